@@ -1,0 +1,97 @@
+//! The one error type that users see.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+named_enum! {
+    /// What went wrong, as a stable name that programs can branch on.
+    #[non_exhaustive]
+    ErrorCode {
+        /// An argument, prompt or file is not acceptable.
+        InvalidInput = "invalid_input",
+        /// A variable or the settings file is wrong or incomplete.
+        InvalidSettings = "invalid_settings",
+        /// Something is larger than a documented limit.
+        LimitExceeded = "limit_exceeded",
+        /// No run, thread, call or sandbox has that id.
+        NotFound = "not_found",
+        /// More than one id starts with that prefix.
+        AmbiguousId = "ambiguous_id",
+        /// The request contradicts an earlier one.
+        Conflict = "conflict",
+        /// The thread has an unfinished run.
+        ThreadBusy = "thread_busy",
+        /// Another host is driving the run.
+        RunHeld = "run_held",
+        /// The run is over.
+        RunFinished = "run_finished",
+        /// The sandbox cannot be set up here, or is stopped.
+        SandboxUnavailable = "sandbox_unavailable",
+        /// An unfinished run holds the sandbox.
+        SandboxBusy = "sandbox_busy",
+        /// A tool that the run needs is missing, or its server does not start.
+        ToolUnavailable = "tool_unavailable",
+        /// The worker is missing, cannot be installed, or has changed its checkpoint schema.
+        WorkerUnavailable = "worker_unavailable",
+        /// The worker gave up, or crashed, hung or broke the protocol too often.
+        WorkerFailed = "worker_failed",
+        /// The worker claimed an outcome that the journal does not bear out.
+        FalseClaim = "false_claim",
+        /// The provider refused the key.
+        ProviderAuth = "provider_auth",
+        /// The provider's account is out of credit.
+        ProviderQuota = "provider_quota",
+        /// The provider refused the request, or cannot be trusted. Trying again will not help.
+        ProviderRefused = "provider_refused",
+        /// The provider is unreachable or overloaded.
+        ProviderUnavailable = "provider_unavailable",
+        /// The conversation cannot be made to fit the model's window.
+        ContextOverflow = "context_overflow",
+        /// The model kept answering with neither text nor calls.
+        EmptyReply = "empty_reply",
+        /// A budget for steps, tokens, cost or time is used up.
+        BudgetSpent = "budget_spent",
+        /// The model keeps making calls that get nowhere.
+        NoProgress = "no_progress",
+        /// The store cannot be read or written at present.
+        StoreUnavailable = "store_unavailable",
+        /// Stored data fails its checks.
+        StoreDamaged = "store_damaged",
+        /// A newer turnhost wrote this data.
+        FormatTooNew = "format_too_new",
+        /// Another host has taken the run over.
+        LeaseLost = "lease_lost",
+        /// A receipt does not match its signature.
+        ReceiptInvalid = "receipt_invalid",
+        /// Output could not be delivered.
+        OutputFailed = "output_failed",
+        /// A fault in turnhost itself.
+        Internal = "internal",
+    }
+}
+
+/// A failure: a stable code, and a message that names the cause and, where there is one, the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Error {
+    /// What went wrong.
+    pub code: ErrorCode,
+    /// The explanation for a person. Its wording may change.
+    pub message: String,
+}
+
+impl Error {
+    /// An error with this code and message.
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

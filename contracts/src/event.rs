@@ -1,0 +1,277 @@
+//! Events: the public view of the journal. Each stored event is one record with its content.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    ApprovalKind, CallId, Decision, Isolation, Message, Outcome, Role, RunId, SandboxId, SandboxLevel,
+    ThreadId, ToolCall, ToolStatus, Usage, Visibility,
+    record::{Content, Millis, Record, Setup, Stop},
+};
+
+/// Something that happened in a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+    /// The run that it happened in.
+    pub run: RunId,
+    /// Its place in the run, rising by one from 1. Deltas are not stored and have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    /// When it was recorded, in milliseconds since the Unix epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at_ms: Option<u64>,
+}
+
+/// What happened. The manual's page on events describes each field.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's documentation covers its fields")]
+pub enum EventKind {
+    /// The run began.
+    #[serde(rename = "run.started")]
+    RunStarted(Box<RunInfo>),
+    /// A host took the run up again.
+    #[serde(rename = "run.resumed")]
+    RunResumed(Box<RunInfo>),
+    /// A message from this `source`: `prompt`, `history`, `worker` or `host`.
+    #[serde(rename = "message.added")]
+    #[non_exhaustive]
+    MessageAdded { source: String, role: Role, text: String },
+    /// Steering input arrived.
+    #[serde(rename = "input.received")]
+    #[non_exhaustive]
+    InputReceived { text: String },
+    /// A piece of the model's reply. Not stored.
+    #[serde(rename = "model.delta")]
+    #[non_exhaustive]
+    ModelDelta { text: String },
+    /// A piece of the model's reasoning. Not stored.
+    #[serde(rename = "model.reasoning")]
+    #[non_exhaustive]
+    ModelReasoning { text: String },
+    /// An attempt failed, its deltas are void, and another follows after `wait_ms`.
+    #[serde(rename = "model.retry")]
+    #[non_exhaustive]
+    ModelRetry { attempt: u32, reason: String, wait_ms: u64 },
+    /// A model call consumed tokens and gave nothing that could be kept.
+    #[serde(rename = "model.discarded")]
+    #[non_exhaustive]
+    ModelDiscarded { usage: Usage },
+    /// The model replied.
+    #[serde(rename = "model.completed")]
+    #[non_exhaustive]
+    ModelCompleted { text: String, calls: Vec<ToolCall>, usage: Usage, duration_ms: u64 },
+    /// A summary replaced this many `messages` in the live context.
+    #[serde(rename = "context.compacted")]
+    #[non_exhaustive]
+    ContextCompacted { messages: usize, summary: String, usage: Usage },
+    /// The provider showed that its window holds no more than `tokens`.
+    #[serde(rename = "context.limited")]
+    #[non_exhaustive]
+    ContextLimited { tokens: u64 },
+    /// A call waits for a person.
+    #[serde(rename = "approval.requested")]
+    #[non_exhaustive]
+    ApprovalRequested { call: CallId, tool: String, arguments: Value, kind: ApprovalKind },
+    /// A person answered.
+    #[serde(rename = "approval.decided")]
+    #[non_exhaustive]
+    ApprovalDecided { call: CallId, decision: Decision, by: String, reason: Option<String>, always: bool },
+    /// A call began.
+    #[serde(rename = "tool.started")]
+    #[non_exhaustive]
+    ToolStarted { call: CallId, tool: String },
+    /// A call has its result.
+    #[serde(rename = "tool.completed")]
+    #[non_exhaustive]
+    ToolCompleted { call: CallId, tool: String, status: ToolStatus, output: String },
+    /// The worker was given the content of these messages, counted from 0 through the thread.
+    #[serde(rename = "content.disclosed")]
+    #[non_exhaustive]
+    ContentDisclosed { messages: Vec<u32> },
+    /// A tool asked to reach an address.
+    #[serde(rename = "network.decided")]
+    #[non_exhaustive]
+    NetworkDecided {
+        host: String,
+        port: u16,
+        allowed: bool,
+        reason: Option<String>,
+        credential: Option<String>,
+    },
+    /// The worker crashed, hung or broke the protocol.
+    #[serde(rename = "worker.faulted")]
+    #[non_exhaustive]
+    WorkerFaulted { cause: String, stderr: String },
+    /// Something that the user should know, and that does not stop the run.
+    #[serde(rename = "run.warning")]
+    #[non_exhaustive]
+    Warning { message: String },
+    /// Someone asked for the run to be cancelled.
+    #[serde(rename = "run.cancelling")]
+    #[non_exhaustive]
+    RunCancelling { by: String },
+    /// The run parked or finished.
+    #[serde(rename = "run.stopped")]
+    #[non_exhaustive]
+    RunStopped {
+        thread: ThreadId,
+        #[serde(flatten)]
+        outcome: Box<Outcome>,
+    },
+}
+
+/// What a run works with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunInfo {
+    /// The run's thread.
+    pub thread: ThreadId,
+    /// The profile's name.
+    pub profile: String,
+    /// `pi`, `rust`, or the path of a manifest.
+    pub worker: String,
+    /// Where the worker runs.
+    pub isolation: Isolation,
+    /// What the worker may learn.
+    pub visibility: Visibility,
+    /// The sandbox that tools run in.
+    pub sandbox: SandboxId,
+    /// How strongly they are confined.
+    pub sandbox_level: SandboxLevel,
+    /// `PROVIDER/MODEL`.
+    pub model: String,
+    /// Whether the model plays back a script.
+    pub scripted: bool,
+    /// The tools' working folder.
+    pub workspace: PathBuf,
+    /// The names of the variables that users set for the tools.
+    pub env: Vec<String>,
+    /// The hosts that tools may reach.
+    pub hosts: Vec<String>,
+    /// The names of the credentials that the run was granted.
+    pub credentials: Vec<String>,
+}
+
+impl From<&Setup> for RunInfo {
+    fn from(setup: &Setup) -> Self {
+        Self {
+            thread: setup.thread,
+            profile: setup.profile.clone(),
+            worker: setup.worker.clone(),
+            isolation: setup.isolation,
+            visibility: setup.visibility,
+            sandbox: setup.sandbox,
+            sandbox_level: setup.sandbox_level,
+            model: setup.model.clone(),
+            scripted: setup.scripted,
+            workspace: setup.workspace.clone(),
+            env: setup.env.clone(),
+            hosts: setup.hosts.clone(),
+            credentials: setup.credentials.clone(),
+        }
+    }
+}
+
+impl Stop {
+    /// The outcome that this record and its content describe.
+    pub fn outcome(&self, content: Option<&Content>) -> Outcome {
+        let (reply, pending) = match content {
+            Some(Content::Outcome { reply, pending }) => (reply.clone(), pending.clone()),
+            _ => Default::default(),
+        };
+        let Self { status, reason, usage, steps, .. } = *self;
+        Outcome { status, reason, reply, pending, usage, steps, error: self.error.clone() }
+    }
+}
+
+#[doc(hidden)]
+impl Event {
+    /// A piece of a reply, or of the reasoning before it.
+    pub fn delta(run: RunId, text: String, reasoning: bool) -> Self {
+        let kind =
+            if reasoning { EventKind::ModelReasoning { text } } else { EventKind::ModelDelta { text } };
+        Self { kind, run, seq: None, at_ms: None }
+    }
+
+    /// The event of a record.
+    pub fn stored(run: RunId, seq: u64, at: Millis, record: Record, content: Option<&Content>) -> Self {
+        Self { kind: EventKind::of(record, content), run, seq: Some(seq), at_ms: Some(at) }
+    }
+}
+
+impl EventKind {
+    fn of(record: Record, content: Option<&Content>) -> Self {
+        let message = match content {
+            Some(Content::Message(message)) => Some(&**message),
+            _ => None,
+        };
+        let text = || message.map(Message::text).unwrap_or_default().to_owned();
+        match record {
+            Record::Started { setup } => Self::RunStarted(Box::new((&*setup).into())),
+            Record::Resumed { setup, .. } => Self::RunResumed(Box::new((&*setup).into())),
+            Record::MessageAdded { source } => {
+                let role = message.map_or(Role::Note, Message::role);
+                Self::MessageAdded { source: source.to_string(), role, text: text() }
+            }
+            Record::InputReceived => Self::InputReceived { text: text() },
+            Record::ModelRetry { attempt, reason, wait_ms } => Self::ModelRetry { attempt, reason, wait_ms },
+            Record::ModelDiscarded { spend } => Self::ModelDiscarded { usage: spend.usage },
+            Record::ModelCompleted { spend, .. } => Self::ModelCompleted {
+                text: text(),
+                calls: message.map(Message::calls).unwrap_or_default().to_vec(),
+                usage: spend.usage,
+                duration_ms: spend.duration_ms,
+            },
+            Record::Compacted { replaced, spend } => {
+                Self::ContextCompacted { messages: replaced.len(), summary: text(), usage: spend.usage }
+            }
+            Record::WindowLimited { tokens } => Self::ContextLimited { tokens },
+            Record::ApprovalRequested { call, tool, kind } => {
+                let arguments = match content {
+                    Some(Content::Arguments(arguments)) => arguments.clone(),
+                    _ => Value::Null,
+                };
+                Self::ApprovalRequested { call, tool, arguments, kind }
+            }
+            Record::ApprovalDecided { call, decision, by, reason, always } => {
+                Self::ApprovalDecided { call, decision, by, reason, always }
+            }
+            Record::ToolStarted { call, tool } => Self::ToolStarted { call, tool },
+            Record::ToolCompleted { call, status } => {
+                let tool = match message {
+                    Some(Message::Tool(result)) => result.tool.clone(),
+                    _ => String::new(),
+                };
+                Self::ToolCompleted { call, tool, status, output: text() }
+            }
+            Record::Disclosed { messages } => Self::ContentDisclosed { messages },
+            Record::NetworkDecided { access } => Self::NetworkDecided {
+                host: access.host,
+                port: access.port,
+                allowed: access.refused.is_none(),
+                reason: access.refused,
+                credential: access.credential,
+            },
+            Record::WorkerFaulted { cause } => {
+                let stderr = match content {
+                    Some(Content::Stderr(tail)) => tail.clone(),
+                    _ => String::new(),
+                };
+                Self::WorkerFaulted { cause, stderr }
+            }
+            Record::Warning { message } => Self::Warning { message },
+            Record::Cancelling { by } => Self::RunCancelling { by },
+            Record::Stopped { stop } => {
+                Self::RunStopped { thread: stop.thread, outcome: Box::new(stop.outcome(content)) }
+            }
+        }
+    }
+}

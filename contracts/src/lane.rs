@@ -1,0 +1,38 @@
+//! How workers and tools are confined.
+
+named_enum! {
+    /// What a worker may learn. It is the operator's grant, never the worker's claim.
+    #[non_exhaustive]
+    Visibility {
+        /// References and metadata only.
+        Blind = "blind",
+        /// May read content and write notes.
+        Resolved = "resolved",
+    }
+}
+
+named_enum! {
+    /// Where a worker runs.
+    #[non_exhaustive]
+    Isolation {
+        /// In a WebAssembly instance inside the host.
+        Wasm = "wasm",
+        /// In a confined child process.
+        Process = "process",
+        /// Inside the host, unconfined.
+        None = "none",
+    }
+}
+
+named_enum! {
+    /// How strongly tools are confined.
+    #[non_exhaustive]
+    SandboxLevel {
+        /// Landlock and seccomp inside user, PID, mount and network namespaces.
+        Full = "full",
+        /// Landlock and seccomp alone, with no network of any kind.
+        Reduced = "reduced",
+        /// Not confined by turnhost: commands have the host's own rights.
+        None = "none",
+    }
+}

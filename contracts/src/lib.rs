@@ -1,0 +1,57 @@
+//! What things mean in turnhost: ids, messages, journal records, events, errors and limits.
+//!
+//! This crate does no I/O. Programs that embed the host use it through the `turnhost` crate.
+
+/// Defines a fieldless enum whose variants have one spelling, in JSON, on the command line and in text.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            /// Every value, in the order of declaration.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),+];
+
+            /// The value's name, as it appears in JSON.
+            pub const fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $text,)+ }
+            }
+
+            /// The value with this name, ignoring letter case and surrounding space.
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.as_str().eq_ignore_ascii_case(name.trim()))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+mod error;
+mod event;
+mod id;
+mod lane;
+pub mod limits;
+mod message;
+mod outcome;
+pub mod record;
+mod rule;
+mod usage;
+
+pub use error::{Error, ErrorCode};
+pub use event::{Event, EventKind, RunInfo};
+pub use id::{CallId, RunId, SandboxId, ThreadId};
+pub use lane::{Isolation, SandboxLevel, Visibility};
+pub use message::{
+    Assistant, Image, Message, Passage, ProviderData, Role, ToolCall, ToolResult, ToolSpec, ToolStatus,
+};
+pub use outcome::{ApprovalKind, Decision, Outcome, ParkReason, PendingCall, RunStatus};
+pub use rule::{Permission, Rule};
+pub use usage::Usage;

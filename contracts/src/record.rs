@@ -1,0 +1,234 @@
+//! The journal's records: the saved form of everything that happens in a run.
+//!
+//! A [`Record`] holds no user, model or tool text. That is its [`Content`], which the chain covers only
+//! through a salted digest, so a receipt can leave it out and still verify.
+//!
+//! Records name messages by their [`Ordinal`]. These types are a stored format: a field may be added
+//! with a default, and nothing may change its meaning.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    ApprovalKind, CallId, Decision, Error, Isolation, Message, ParkReason, PendingCall, Rule, RunStatus,
+    SandboxId, SandboxLevel, ThreadId, ToolSpec, ToolStatus, Usage, Visibility,
+};
+
+/// A message's place among all messages of its thread, counted from 0 in the order they were stored.
+pub type Ordinal = u32;
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = u64;
+
+/// One thing that happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type")]
+#[expect(missing_docs, reason = "each variant's documentation covers its fields")]
+pub enum Record {
+    /// The first record of a run. Its content is the [`Preamble`].
+    #[serde(rename = "run.started")]
+    Started { setup: Box<Setup> },
+    /// A host took the run up again. With `fresh`, earlier checkpoints no longer count.
+    #[serde(rename = "run.resumed")]
+    Resumed { setup: Box<Setup>, fresh: bool },
+    /// A message that neither the model nor a tool produced.
+    #[serde(rename = "message.added")]
+    MessageAdded { source: Source },
+    /// Steering input, to be delivered with the next model call.
+    #[serde(rename = "input.received")]
+    InputReceived,
+    /// An attempt at a model call failed, and another follows after `wait_ms`.
+    #[serde(rename = "model.retry")]
+    ModelRetry { attempt: u32, reason: String, wait_ms: u64 },
+    /// A model call consumed tokens and gave nothing that could be kept.
+    #[serde(rename = "model.discarded")]
+    ModelDiscarded { spend: Spend },
+    /// The model replied to the first `keep` messages of the last list, followed by `append`.
+    #[serde(rename = "model.completed")]
+    ModelCompleted { keep: u32, append: Vec<Ordinal>, spend: Spend },
+    /// A summary took the place of the `replaced` messages in the live context.
+    #[serde(rename = "context.compacted")]
+    Compacted { replaced: Vec<Ordinal>, spend: Spend },
+    /// The provider showed that its window holds no more than `tokens`.
+    #[serde(rename = "context.limited")]
+    WindowLimited { tokens: u64 },
+    /// A call waits for a person. Its content is the arguments.
+    #[serde(rename = "approval.requested")]
+    ApprovalRequested { call: CallId, tool: String, kind: ApprovalKind },
+    /// A person answered. With `always`, the answer stands for that tool for the rest of the thread.
+    #[serde(rename = "approval.decided")]
+    ApprovalDecided { call: CallId, decision: Decision, by: String, reason: Option<String>, always: bool },
+    /// The intent to run a call.
+    #[serde(rename = "tool.started")]
+    ToolStarted { call: CallId, tool: String },
+    /// A call has its result.
+    #[serde(rename = "tool.completed")]
+    ToolCompleted { call: CallId, status: ToolStatus },
+    /// The worker was given the content of these messages.
+    #[serde(rename = "content.disclosed")]
+    Disclosed { messages: Vec<Ordinal> },
+    /// A tool asked to reach an address.
+    #[serde(rename = "network.decided")]
+    NetworkDecided { access: Access },
+    /// The worker crashed, hung or broke the protocol. Its content is the tail of its stderr.
+    #[serde(rename = "worker.faulted")]
+    WorkerFaulted { cause: String },
+    /// Something that the user should know, and that does not stop the run.
+    #[serde(rename = "run.warning")]
+    Warning { message: String },
+    /// Someone asked for the run to be cancelled.
+    #[serde(rename = "run.cancelling")]
+    Cancelling { by: String },
+    /// The run parked or finished.
+    #[serde(rename = "run.stopped")]
+    Stopped { stop: Box<Stop> },
+}
+
+/// The text that goes with a record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    /// A message, which takes the thread's next ordinal.
+    Message(Arc<Message>),
+    /// What precedes the messages in every request.
+    Preamble(Arc<Preamble>),
+    /// A call's arguments.
+    Arguments(Value),
+    /// What a worker wrote to its stderr.
+    Stderr(String),
+    /// The textual part of an outcome.
+    Outcome {
+        /// The model's answer.
+        reply: Option<String>,
+        /// The calls that wait for a decision.
+        pending: Vec<PendingCall>,
+    },
+}
+
+/// What precedes the messages in every request of a run. It never changes, so that caches hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preamble {
+    /// The system prompt.
+    pub system: String,
+    /// The workspace's `AGENTS.md` as the thread first saw it, sent after the system prompt.
+    pub instructions: String,
+    /// The tools that the model is offered.
+    pub tools: Vec<ToolSpec>,
+}
+
+named_enum! {
+    /// Where an added message came from.
+    Source {
+        /// It is the run's task.
+        Prompt = "prompt",
+        /// The thread began with it.
+        History = "history",
+        /// The loop wrote it.
+        Worker = "worker",
+        /// The host wrote it, to be delivered with the next model call.
+        Host = "host",
+    }
+}
+
+/// What a run works with. It holds no secret and no provider address.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// The run's thread.
+    pub thread: ThreadId,
+    /// The profile's name.
+    pub profile: String,
+    /// `pi`, `rust`, or the absolute path of a manifest.
+    pub worker: String,
+    /// Where the worker runs.
+    pub isolation: Isolation,
+    /// What the worker may learn.
+    pub visibility: Visibility,
+    /// The sandbox that tools run in.
+    pub sandbox: SandboxId,
+    /// How strongly they are confined.
+    pub sandbox_level: SandboxLevel,
+    /// The sandbox's working folder.
+    pub workspace: PathBuf,
+    /// `PROVIDER/MODEL`.
+    pub model: String,
+    /// Whether the model plays back a script.
+    pub scripted: bool,
+    /// The model's window.
+    pub context_tokens: u64,
+    /// The part of the window that is kept free for the reply.
+    pub reply_tokens: u64,
+    /// The rules that the caller gave.
+    pub run_rules: Vec<Rule>,
+    /// The rules of the settings and the profile, in falling precedence.
+    pub host_rules: Vec<Vec<Rule>>,
+    /// What the run may consume.
+    pub budget: Budget,
+    /// The names of the variables that users set for its tools.
+    pub env: Vec<String>,
+    /// The hosts that its tools may reach.
+    pub hosts: Vec<String>,
+    /// The names of the credentials that it was granted.
+    pub credentials: Vec<String>,
+    /// The caller's own labels, such as the run that this one was forked from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+}
+
+/// The most that a run may consume, across parks and crashes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    /// Model replies.
+    pub steps: u32,
+    /// Input and output tokens together.
+    pub tokens: Option<u64>,
+    /// US dollars.
+    pub cost_usd: Option<f64>,
+    /// Running time, which leaves out time spent parked or waiting for a person.
+    pub time_ms: Option<u64>,
+}
+
+/// What one model call consumed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spend {
+    /// What the provider reported.
+    pub usage: Usage,
+    /// The host's estimate, which stands in for budgets when the provider reported no counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Usage>,
+    /// How long the call took.
+    pub duration_ms: u64,
+}
+
+/// A decision about reaching the network.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    /// The name or address that was asked for.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+    /// Why it was refused. It was allowed if there is no reason.
+    pub refused: Option<String>,
+    /// The credential that the host added.
+    pub credential: Option<String>,
+}
+
+/// How a run stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    /// The run's thread.
+    pub thread: ThreadId,
+    /// Parked, or one of the finished statuses.
+    pub status: RunStatus,
+    /// Why it parked.
+    pub reason: Option<ParkReason>,
+    /// What the whole run has consumed.
+    pub usage: Usage,
+    /// The model calls that it has completed.
+    pub steps: u32,
+    /// Why it failed, or the detail of why it parked.
+    pub error: Option<Error>,
+    /// When a run that is parked for its provider is worth resuming.
+    pub retry_at: Option<Millis>,
+}

@@ -1,0 +1,18 @@
+//! turnhost runs an agent loop as untrusted code.
+#![allow(dead_code)]
+
+mod launch;
+mod model;
+mod sandbox;
+mod secret;
+mod tool;
+
+pub use async_trait::async_trait;
+pub use model::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
+pub use tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
+pub use turnhost_contracts::{
+    ApprovalKind, Assistant, CallId, Decision, Error, ErrorCode, Event, EventKind, Image, Isolation, Message,
+    Outcome, ParkReason, Passage, PendingCall, Permission, ProviderData, Role, Rule, RunId, RunInfo,
+    RunStatus, SandboxId, SandboxLevel, ThreadId, ToolCall, ToolResult, ToolSpec, ToolStatus, Usage,
+    Visibility,
+};

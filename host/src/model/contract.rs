@@ -1,0 +1,206 @@
+//! What the run asks of a model, and what it gets back.
+
+use std::{any::Any, fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+use turnhost_contracts::{ErrorCode, Message, ProviderData, ThreadId, ToolSpec, Usage};
+
+/// A language model.
+#[async_trait]
+pub trait Model: Send + Sync + 'static {
+    /// The model's name, window and prices.
+    fn info(&self) -> ModelInfo;
+
+    /// Makes one attempt at a reply, passing pieces to `on_delta` as they arrive.
+    ///
+    /// The host retries transient errors, and drops the future to cancel.
+    async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        on_delta: &mut (dyn for<'a> FnMut(Delta<'a>) + Send),
+    ) -> Result<ModelReply, ModelError>;
+}
+
+/// What the host must know about a model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// The name that runs record, as `PROVIDER/MODEL`.
+    pub name: String,
+    /// The size of the window, for the request and the reply together.
+    pub context_tokens: u64,
+    /// The cap on a reply, if requests set one.
+    pub output_tokens: Option<u64>,
+    /// What tokens cost. Without prices, a cost limit is refused.
+    pub prices: Option<Prices>,
+    /// Whether it takes images.
+    pub images: bool,
+    /// Whether it plays back a script. A scripted model is always shown as such.
+    pub scripted: bool,
+}
+
+impl ModelInfo {
+    /// A model with a window of 128,000 tokens that takes images and has no known price.
+    pub fn new(name: impl Into<String>) -> Self {
+        let name = name.into();
+        Self {
+            name,
+            context_tokens: 128_000,
+            output_tokens: None,
+            prices: None,
+            images: true,
+            scripted: false,
+        }
+    }
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Prices {
+    /// For input.
+    pub input: f64,
+    /// For output.
+    pub output: f64,
+    /// For input that is read from the cache, if that differs.
+    pub cached: Option<f64>,
+    /// For input that is written to the cache, if that differs.
+    pub cache_write: Option<f64>,
+}
+
+impl Prices {
+    /// Prices with no discount for cached input.
+    pub fn new(input: f64, output: f64) -> Self {
+        Self { input, output, cached: None, cache_write: None }
+    }
+
+    /// The cost of `usage`, of whose input `cache_written` tokens went into the cache.
+    pub(crate) fn cost(&self, usage: &Usage, cache_written: u64) -> Option<f64> {
+        let cached = usage.cached_tokens.unwrap_or(0);
+        let plain = usage.input_tokens?.saturating_sub(cached).saturating_sub(cache_written);
+        let micro_dollars = plain as f64 * self.input
+            + cached as f64 * self.cached.unwrap_or(self.input)
+            + cache_written as f64 * self.cache_write.unwrap_or(self.input)
+            + usage.output_tokens? as f64 * self.output;
+        Some(micro_dollars / 1e6)
+    }
+}
+
+/// One request to a model.
+///
+/// The host has checked `messages`: they begin and end with something other than the model's own reply,
+/// and every call is directly followed by its one result.
+#[non_exhaustive]
+pub struct ModelRequest<'a> {
+    /// The system prompt.
+    pub system: &'a str,
+    /// The tools on offer. There are none in a request for a summary.
+    pub tools: &'a [ToolSpec],
+    /// The conversation.
+    pub messages: &'a [Arc<Message>],
+    /// The conversation's id, which suits a provider's cache key.
+    pub thread: ThreadId,
+    /// How many replies this run has had.
+    pub step: u32,
+    /// Whether this asks for a summary of earlier messages, and not for the next step.
+    pub summary: bool,
+    /// How many leading `messages` were produced after a different prefix than they have now, because of
+    /// compaction or a change of tools. Reasoning that is bound to its prefix must be left out of these.
+    pub(crate) rebased: usize,
+    pub(crate) cache: &'a mut RequestCache,
+}
+
+/// Room for an adapter to keep its encoding of earlier messages. It lasts while a run is driven.
+pub(crate) type RequestCache = Option<Box<dyn Any + Send + Sync>>;
+
+/// A piece of a reply that is still arriving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delta<'a> {
+    /// More of the reply.
+    Text(&'a str),
+    /// More of the reasoning.
+    Reasoning(&'a str),
+}
+
+/// A whole reply.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ModelReply {
+    /// What the model said.
+    pub text: String,
+    /// The readable part of its reasoning.
+    pub reasoning: String,
+    /// What its provider wants back with this reply in later requests.
+    pub provider_data: Option<ProviderData>,
+    /// What the call consumed. The host works out a missing cost from the model's prices.
+    pub usage: Usage,
+    /// Whether the reply hit the output cap. None of its calls will run.
+    pub truncated: bool,
+    pub(crate) calls: Vec<ProposedCall>,
+}
+
+impl ModelReply {
+    /// A reply with this text.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// Adds a tool call. The host mints its id.
+    pub fn call(mut self, tool: impl Into<String>, arguments: &Value) -> Self {
+        self.calls.push(ProposedCall { tool: tool.into(), arguments: arguments.to_string() });
+        self
+    }
+}
+
+/// A call exactly as the model gave it. The run parses the arguments, and takes blank ones for `{}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ProposedCall {
+    pub(crate) tool: String,
+    pub(crate) arguments: String,
+}
+
+/// Why an attempt failed, sorted by what the host should do about it.
+#[derive(Clone, Debug)]
+pub struct ModelError {
+    pub(crate) kind: FailureKind,
+    pub(crate) message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureKind {
+    /// Try again, after this long if the provider said so.
+    Transient { retry_after: Option<Duration> },
+    /// The request does not fit the window, whose size the provider may have named.
+    Overflow { window: Option<u64> },
+    /// Trying again cannot help.
+    Fatal(ErrorCode),
+}
+
+impl ModelError {
+    /// A failure that may pass. The host retries, and parks the run if it lasts.
+    pub fn transient(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
+        Self { kind: FailureKind::Transient { retry_after }, message: message.into() }
+    }
+
+    /// The request does not fit the window. The host has the loop compact the conversation.
+    pub fn overflow(message: impl Into<String>) -> Self {
+        Self { kind: FailureKind::Overflow { window: None }, message: message.into() }
+    }
+
+    /// A failure that trying again cannot mend. The run fails.
+    pub fn fatal(message: impl Into<String>) -> Self {
+        Self { kind: FailureKind::Fatal(ErrorCode::ProviderRefused), message: message.into() }
+    }
+}
+
+impl fmt::Display for ModelError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ModelError {}

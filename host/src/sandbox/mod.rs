@@ -1,0 +1,4 @@
+//! Sandboxes: where tools run.
+
+/// One use of a sandbox.
+pub(crate) struct Sandbox;

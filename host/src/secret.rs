@@ -1,0 +1,151 @@
+//! Secrets, and keeping them out of text.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+/// A key or token. It cannot be serialised, and prints as a placeholder.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Secret(Arc<str>);
+
+impl Secret {
+    pub(crate) fn new(value: &str) -> Self {
+        Self(value.trim().into())
+    }
+
+    /// The value, for the header that it belongs in.
+    pub(crate) fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(PLACEHOLDER)
+    }
+}
+
+/// The environment variables that a host was given. They may hold secrets, so they do not print.
+#[derive(Clone, Default)]
+pub(crate) struct Variables(Arc<BTreeMap<String, String>>);
+
+impl Variables {
+    /// The value of `name`. An empty variable is unset.
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.trim().is_empty())
+    }
+
+    pub(crate) fn secret(&self, name: &str) -> Option<Secret> {
+        self.get(name).map(Secret::new)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Variables {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self(Arc::new(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()))
+    }
+}
+
+const PLACEHOLDER: &str = "[secret]";
+
+/// Shorter values are placeholders such as `none` or `ollama`, and masking them would mangle plain text.
+const MASKED_BYTES_MIN: usize = 8;
+
+/// Replaces known secrets in text.
+#[derive(Clone, Default)]
+pub(crate) struct Mask(Option<AhoCorasick>);
+
+impl Mask {
+    pub(crate) fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Self {
+        let values: Vec<_> =
+            secrets.into_iter().map(Secret::expose).filter(|value| value.len() >= MASKED_BYTES_MIN).collect();
+        Self((!values.is_empty()).then(|| {
+            let mut builder = AhoCorasick::builder();
+            builder
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(values)
+                .expect("variables are far too small to fail")
+        }))
+    }
+
+    pub(crate) fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match &self.0 {
+            Some(finder) if finder.is_match(text) => {
+                finder.replace_all(text, &vec![PLACEHOLDER; finder.patterns_len()]).into()
+            }
+            _ => text.into(),
+        }
+    }
+
+    pub(crate) fn apply(&self, text: &mut String) {
+        if let Cow::Owned(masked) = self.text(text) {
+            *text = masked;
+        }
+    }
+
+    /// A masker for bytes that arrive in chunks.
+    pub(crate) fn stream(&self) -> MaskStream {
+        MaskStream { finder: self.0.clone(), held: Vec::new() }
+    }
+}
+
+/// Masks a stream, holding back as many bytes as could be the start of a secret.
+pub(crate) struct MaskStream {
+    finder: Option<AhoCorasick>,
+    held: Vec<u8>,
+}
+
+impl MaskStream {
+    /// Takes a chunk, and returns what is now safe to pass on.
+    pub(crate) fn push<'a>(&mut self, chunk: &'a [u8]) -> Cow<'a, [u8]> {
+        let Some(finder) = &self.finder else { return chunk.into() };
+        self.held.extend_from_slice(chunk);
+        let settled = self.held.len().saturating_sub(finder.max_pattern_len() - 1);
+        self.release(settled).into()
+    }
+
+    /// Returns the rest.
+    pub(crate) fn finish(&mut self) -> Vec<u8> {
+        self.release(self.held.len())
+    }
+
+    /// Releases every byte, and every secret, that starts before `settled`.
+    fn release(&mut self, settled: usize) -> Vec<u8> {
+        let mut masked = Vec::with_capacity(settled);
+        let mut done = 0;
+        let matches = self.finder.iter().flat_map(|finder| finder.find_iter(&self.held));
+        for found in matches.take_while(|found| found.start() < settled) {
+            masked.extend_from_slice(&self.held[done..found.start()]);
+            masked.extend_from_slice(PLACEHOLDER.as_bytes());
+            done = found.end();
+        }
+        let end = done.max(settled);
+        masked.extend_from_slice(&self.held[done..end]);
+        self.held.drain(..end);
+        masked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_masked_wherever_chunks_split() {
+        let mask = Mask::new(&["sk-12345678", "sk-12345678-longer", "tiny"].map(Secret::new));
+        let text = "a sk-12345678 b sk-12345678-longer tiny sk-1234567 sk-12345678";
+        let expected = "a [secret] b [secret] tiny sk-1234567 [secret]";
+        assert_eq!(mask.text(text), expected);
+        for size in 1..=text.len() {
+            let mut stream = mask.stream();
+            let mut masked: Vec<u8> =
+                text.as_bytes().chunks(size).flat_map(|c| stream.push(c).into_owned()).collect();
+            masked.extend(stream.finish());
+            assert_eq!(String::from_utf8(masked).unwrap(), expected, "in chunks of {size}");
+        }
+    }
+}

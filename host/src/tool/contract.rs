@@ -1,0 +1,150 @@
+//! What the run asks of a tool, and what it gets back.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::{CallId, Image, RunId, ToolSpec, ToolStatus};
+
+use crate::{sandbox::Sandbox, secret::Mask};
+
+/// Something that the model can call. It runs in the host's process, with the host's rights.
+#[async_trait]
+pub trait Tool: Send + Sync + 'static {
+    /// The arguments, which the host has already checked against the definition's schema.
+    type Arguments: DeserializeOwned + Send;
+
+    /// The tool's name and schema, and how careful the host must be with it.
+    fn definition(&self) -> ToolDefinition;
+
+    /// Runs one call. The host drops the future to cancel it.
+    async fn call(&self, arguments: Self::Arguments, context: &CallContext) -> ToolOutput;
+}
+
+/// What a tool's calls can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effect {
+    /// Nothing. Such calls run in parallel, and run again after a crash.
+    Read,
+    /// Only the run's sandbox.
+    Sandbox,
+    /// Anything. Unless a rule or the profile says otherwise, such calls wait for approval.
+    Outside,
+}
+
+/// A tool's name and schema, and how careful the host must be with it.
+#[derive(Clone, Debug)]
+pub struct ToolDefinition {
+    pub(crate) spec: ToolSpec,
+    pub(crate) effect: Effect,
+    pub(crate) replay_safe: bool,
+}
+
+impl ToolDefinition {
+    /// A tool with [`Effect::Outside`] that is not safe to replay. `schema` is a JSON Schema for an object.
+    pub fn new(name: impl Into<String>, description: impl Into<String>, schema: Value) -> Self {
+        Self { spec: ToolSpec::new(name, description, schema), effect: Effect::Outside, replay_safe: false }
+    }
+
+    /// Says what the tool's calls can change.
+    pub fn effect(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+
+    /// Declares that running a call twice does no harm, so one that a crash cut short may run again.
+    pub fn replay_safe(self) -> Self {
+        Self { replay_safe: true, ..self }
+    }
+}
+
+/// The call that a tool is running.
+pub struct CallContext {
+    pub(crate) id: CallId,
+    pub(crate) run: RunId,
+    pub(crate) sandbox: Arc<Sandbox>,
+    /// Fires when the call must stop. The tool then ends what it started and returns promptly.
+    pub(crate) cancel: CancellationToken,
+    /// Applied before output is cut or kept, so that no part of a secret survives a cut.
+    pub(crate) mask: Mask,
+    /// Whether the run's model takes images.
+    pub(crate) images: bool,
+}
+
+impl CallContext {
+    /// The call's id. It is the same if the call runs again, so use it as an idempotency key.
+    pub fn id(&self) -> CallId {
+        self.id
+    }
+
+    /// The run that made the call.
+    pub fn run(&self) -> RunId {
+        self.run
+    }
+}
+
+/// What a call produced.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolOutput {
+    pub(crate) status: ToolStatus,
+    pub(crate) text: String,
+    pub(crate) images: Vec<Image>,
+}
+
+impl ToolOutput {
+    /// A success.
+    pub fn ok(text: impl Into<String>) -> Self {
+        Self::new(ToolStatus::Ok, text)
+    }
+
+    /// A failure, explained for the model.
+    pub fn error(text: impl Into<String>) -> Self {
+        Self::new(ToolStatus::Error, text)
+    }
+
+    /// Adds an image.
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+
+    pub(crate) fn new(status: ToolStatus, text: impl Into<String>) -> Self {
+        Self { status, text: text.into(), images: Vec::new() }
+    }
+
+    pub(crate) fn interrupted() -> Self {
+        Self::new(ToolStatus::Interrupted, "The call was interrupted. It may have had an effect.")
+    }
+}
+
+/// A tool as the run sees it: untyped, and trusted to heed [`CallContext::cancel`] by itself.
+#[async_trait]
+pub(crate) trait AnyTool: Send + Sync + 'static {
+    fn definition(&self) -> ToolDefinition;
+
+    async fn call(&self, arguments: Value, context: &CallContext) -> ToolOutput;
+}
+
+/// Adapts an embedder's [`Tool`].
+pub(crate) struct Typed<T>(pub(crate) T);
+
+#[async_trait]
+impl<T: Tool> AnyTool for Typed<T> {
+    fn definition(&self) -> ToolDefinition {
+        self.0.definition()
+    }
+
+    async fn call(&self, arguments: Value, context: &CallContext) -> ToolOutput {
+        match serde_json::from_value(arguments) {
+            Ok(arguments) => {
+                let call = self.0.call(arguments, context);
+                context.cancel.run_until_cancelled(call).await.unwrap_or_else(ToolOutput::interrupted)
+            }
+            Err(error) => {
+                ToolOutput::new(ToolStatus::Invalid, format!("The arguments are not valid: {error}"))
+            }
+        }
+    }
+}

@@ -1,1 +1,10 @@
-//! x
+//! turnhost's content-blind agent loop, and the kit for writing other loops in Rust.
+//!
+//! A loop is a pure state machine that implements [`Loop`]. [`run`] connects one to a byte pipe.
+
+mod blind;
+mod pipe;
+
+pub use blind::BlindLoop;
+pub use pipe::{Loop, run, serve};
+pub use turnhost_wire as wire;

@@ -1,0 +1,214 @@
+//! The blind loop. It sees roles, sizes and call ids, and never a word of the conversation.
+
+use serde::{Deserialize, Serialize};
+use turnhost_wire::{
+    Answer, Bytes, Claim, Handle, Hello, HostFrame, List, Meta, Refusal, RefusalCode, Role, Scope, Start,
+    Text, WorkerFrame, binary,
+};
+
+use crate::Loop;
+
+const CHECKPOINT_SCHEMA: &str = "turnhost-rust/1";
+
+/// Calls the model, settles its calls, and compacts when the host says that the window is full.
+#[derive(Debug, Default)]
+pub struct BlindLoop {
+    /// The conversation as the model should see it.
+    context: Vec<Entry>,
+    /// How much of `context` is the host's last list.
+    sent: usize,
+    /// Whether input waits for the next model call.
+    unread: bool,
+    memory: Memory,
+    phase: Phase,
+    last_id: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    handle: Handle,
+    tokens: u32,
+}
+
+/// All that the transcript cannot tell a restarted loop.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Memory {
+    /// Whether the loop has compacted since the model last replied.
+    squeezed: bool,
+}
+
+/// What the loop waits for.
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    Start,
+    History {
+        open_calls: List<Text>,
+    },
+    Model,
+    Tools,
+    Summary {
+        replaced: usize,
+    },
+    Nothing,
+}
+
+impl Loop for BlindLoop {
+    fn hello(&self) -> Hello {
+        Hello {
+            name: "rust".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            checkpoint_schema: CHECKPOINT_SCHEMA.into(),
+            features: List::default(),
+        }
+    }
+
+    fn handle(&mut self, frame: HostFrame) -> Vec<WorkerFrame> {
+        match (std::mem::replace(&mut self.phase, Phase::Nothing), frame) {
+            (Phase::Nothing, _) => Vec::new(),
+            (_, HostFrame::Cancel {}) => vec![finish(Claim::Cancelled)],
+            (Phase::Start, HostFrame::Start(start)) => self.start(*start),
+            (phase, HostFrame::Reply { id, answer }) if id == self.last_id => self.answered(phase, answer),
+            (phase, HostFrame::Input { unread }) => {
+                (self.phase, self.unread) = (phase, unread > 0);
+                Vec::new()
+            }
+            _ => vec![give_up("the host sent a frame out of turn")],
+        }
+    }
+}
+
+impl BlindLoop {
+    fn start(&mut self, start: Start) -> Vec<WorkerFrame> {
+        self.memory = start.checkpoint.and_then(|state| binary::decode(&state.0).ok()).unwrap_or_default();
+        self.unread = start.unread > 0;
+        self.paged(&start.context, start.context_total, start.open_calls)
+    }
+
+    fn answered(&mut self, phase: Phase, answer: Answer) -> Vec<WorkerFrame> {
+        match (phase, answer) {
+            (_, Answer::Refused(refusal)) => self.refused(refusal),
+            (Phase::History { open_calls }, Answer::History { messages, total }) => {
+                self.paged(&messages, total, open_calls)
+            }
+            (Phase::Model, Answer::Model { delivered, message }) => {
+                self.extend(&delivered);
+                self.sent = self.context.len();
+                self.unread &= delivered.is_empty();
+                self.extend(std::slice::from_ref(&message));
+                let mut frames = self.remember(Memory { squeezed: false });
+                frames.push(self.proceed(message.calls.0.into_iter().map(|call| call.call).collect()));
+                frames
+            }
+            (Phase::Tools, Answer::Tools { waiting, .. }) if !waiting.is_empty() => self.park(),
+            (Phase::Tools, Answer::Tools { results, .. }) => {
+                self.extend(&results);
+                vec![self.call_model()]
+            }
+            (Phase::Summary { replaced }, Answer::Compact { summary }) => {
+                self.context.splice(..replaced, [Entry::from(&summary)]);
+                self.sent = self.context.len();
+                let mut frames = self.remember(Memory { squeezed: true });
+                frames.push(self.call_model());
+                frames
+            }
+            _ => vec![give_up("the host's answer does not fit the request")],
+        }
+    }
+
+    fn refused(&mut self, refusal: Refusal) -> Vec<WorkerFrame> {
+        match refusal.code {
+            RefusalCode::ContextOverflow => vec![self.compact()],
+            RefusalCode::Parked => self.park(),
+            RefusalCode::Failed => vec![finish(Claim::Failed)],
+            _ => vec![give_up(&refusal.message)],
+        }
+    }
+
+    fn paged(&mut self, page: &[Meta], total: u32, open_calls: List<Text>) -> Vec<WorkerFrame> {
+        self.extend(page);
+        self.sent = self.context.len();
+        if self.sent < total as usize {
+            let id = self.request(Phase::History { open_calls });
+            return vec![WorkerFrame::History { id, scope: Scope::Context, from: self.sent as u32 }];
+        }
+        vec![self.proceed(open_calls)]
+    }
+
+    /// The whole policy: settle open calls, stop at an answer, and otherwise ask the model.
+    fn proceed(&mut self, calls: List<Text>) -> WorkerFrame {
+        let answered = self.context.last().is_some_and(|entry| entry.handle.role == Role::Assistant);
+        if !calls.is_empty() {
+            WorkerFrame::Tools { id: self.request(Phase::Tools), calls }
+        } else if answered && !self.unread {
+            finish(Claim::Completed)
+        } else {
+            self.call_model()
+        }
+    }
+
+    fn call_model(&mut self) -> WorkerFrame {
+        let append = self.context[self.sent..].iter().map(|entry| entry.handle).collect();
+        WorkerFrame::Model { id: self.request(Phase::Model), keep: self.sent as u32, append }
+    }
+
+    /// Keeps the last quarter of the context, or none of it if that was tried and did not suffice.
+    fn compact(&mut self) -> WorkerFrame {
+        let total: u64 = self.context.iter().map(|entry| u64::from(entry.tokens)).sum();
+        let allowance = if self.memory.squeezed { 0 } else { total / 4 };
+        let (mut replaced, mut tail) = (self.context.len(), 0);
+        for (index, entry) in self.context.iter().enumerate().skip(1).rev() {
+            tail += u64::from(entry.tokens);
+            if tail > allowance {
+                break;
+            }
+            // A result must stay with its call.
+            if entry.handle.role != Role::Tool {
+                replaced = index;
+            }
+        }
+        let messages = self.context[..replaced].iter().map(|entry| entry.handle).collect();
+        WorkerFrame::Compact { id: self.request(Phase::Summary { replaced }), messages }
+    }
+
+    fn park(&mut self) -> Vec<WorkerFrame> {
+        vec![self.checkpoint(), finish(Claim::Parked)]
+    }
+
+    /// Checkpoints `memory` if it is news.
+    fn remember(&mut self, memory: Memory) -> Vec<WorkerFrame> {
+        let changed = self.memory.squeezed != memory.squeezed;
+        self.memory = memory;
+        changed.then(|| self.checkpoint()).into_iter().collect()
+    }
+
+    fn checkpoint(&self) -> WorkerFrame {
+        let mut payload = Vec::new();
+        binary::encode(&self.memory, &mut payload).expect("a flag always encodes");
+        WorkerFrame::Checkpoint { schema: CHECKPOINT_SCHEMA.into(), payload: Bytes(payload) }
+    }
+
+    fn extend(&mut self, messages: &[Meta]) {
+        self.context.extend(messages.iter().map(Entry::from));
+    }
+
+    fn request(&mut self, awaiting: Phase) -> u32 {
+        self.phase = awaiting;
+        self.last_id = self.last_id.wrapping_add(1);
+        self.last_id
+    }
+}
+
+impl From<&Meta> for Entry {
+    fn from(meta: &Meta) -> Self {
+        Self { handle: meta.handle(), tokens: meta.tokens }
+    }
+}
+
+fn finish(claim: Claim) -> WorkerFrame {
+    WorkerFrame::Finish { claim, reason: None }
+}
+
+fn give_up(reason: &str) -> WorkerFrame {
+    WorkerFrame::Finish { claim: Claim::Failed, reason: Some(reason.into()) }
+}

@@ -1,0 +1,111 @@
+//! The host's end of a worker's pipe: frames above, bytes below.
+
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use futures_util::future::BoxFuture;
+use turnhost_contracts::RunId;
+use turnhost_wire::{Codec, Deframer, FrameError, HostFrame, WorkerFrame};
+
+use super::{Tap, Traffic};
+
+/// A worker that leaves more than this unread is not listened to, so it cannot make replies pile up.
+const BACKLOG_BYTES_MAX: usize = 16 * 1024 * 1024;
+
+/// A byte pipe to a worker. Dropping it ends the worker.
+pub(super) trait Pipe: Send {
+    /// Queues bytes, and passes on what the worker takes at once. Bytes for a dead worker are dropped.
+    fn write(&mut self, bytes: Vec<u8>);
+
+    /// How many queued bytes the worker has yet to take.
+    fn backlog(&self) -> usize;
+
+    /// Lets the worker take queued bytes, and wakes the task when it can take more.
+    fn advance(&mut self, cx: &mut Context<'_>);
+
+    /// Advances, and moves a small amount of the worker's output to `frames`. False means that none will come.
+    fn poll_read(&mut self, cx: &mut Context<'_>, frames: &mut Deframer) -> Poll<bool>;
+
+    /// See [`Link::end`].
+    fn end(self: Box<Self>) -> BoxFuture<'static, (String, String)>;
+}
+
+/// A live worker. Dropping the link ends it.
+pub(crate) struct Link {
+    run: RunId,
+    pipe: Box<dyn Pipe>,
+    frames: Deframer,
+    /// The codec of the worker's first frame.
+    codec: Option<Codec>,
+    tap: Option<Arc<dyn Tap>>,
+    /// Whether the tap has cut the link.
+    cut: bool,
+}
+
+impl Link {
+    pub(super) fn new(run: RunId, pipe: Box<dyn Pipe>, tap: Option<Arc<dyn Tap>>) -> Self {
+        Self { run, pipe, frames: Deframer::default(), codec: None, tap, cut: false }
+    }
+
+    /// Queues a frame in the worker's codec, and writes what it can without blocking.
+    ///
+    /// It fails only if the frame is too large. A dead worker shows in [`Self::recv`].
+    pub(crate) fn send(&mut self, frame: &HostFrame) -> Result<(), FrameError> {
+        let mut bytes = Vec::with_capacity(512);
+        self.codec.unwrap_or(Codec::Json).encode(frame, &mut bytes)?;
+        if self.passes(Traffic::ToWorker(frame)) {
+            self.pipe.write(bytes);
+        }
+        Ok(())
+    }
+
+    /// The worker's next frame, or what the worker did instead, as a predicate. It is cancel-safe.
+    ///
+    /// Queued bytes are written, and a wasm worker runs, only while this is awaited.
+    pub(crate) async fn recv(&mut self) -> Result<WorkerFrame, String> {
+        // A worker inside the host always has a frame ready, and must not starve other runs.
+        tokio::task::coop::consume_budget().await;
+        poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    /// Ends the worker. Returns how it ended, which is empty if it still lived, and the tail of its stderr.
+    pub(crate) async fn end(self) -> (String, String) {
+        self.pipe.end().await
+    }
+
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<WorkerFrame, String>> {
+        while !self.cut {
+            if self.pipe.backlog() > BACKLOG_BYTES_MAX {
+                self.pipe.advance(cx);
+                if self.pipe.backlog() > BACKLOG_BYTES_MAX {
+                    return Poll::Pending;
+                }
+            }
+            match self.frames.pop().map_err(|error| format!("broke the protocol: {error}"))? {
+                Some((frame, codec)) => {
+                    self.codec.get_or_insert(codec);
+                    if self.passes(Traffic::FromWorker(&frame)) {
+                        return Poll::Ready(Ok(frame));
+                    }
+                }
+                None if ready!(self.pipe.poll_read(cx, &mut self.frames)) => {}
+                None if self.frames.is_mid_frame() => {
+                    return Poll::Ready(Err("sent a truncated frame".into()));
+                }
+                None => return Poll::Ready(Err("closed its pipe".into())),
+            }
+        }
+        Poll::Ready(Err(CUT.into()))
+    }
+
+    fn passes(&mut self, frame: Traffic<'_>) -> bool {
+        self.cut = self.cut || self.tap.as_ref().is_some_and(|tap| !tap.frame(self.run, frame));
+        !self.cut
+    }
+}
+
+/// What [`Link::recv`] reports once a tap has ended the worker.
+pub(crate) const CUT: &str = "was ended on purpose";

@@ -1,0 +1,139 @@
+//! The file in which an operator describes an outside worker, and grants it what it gets.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use turnhost_contracts::{Isolation, Visibility};
+
+/// The manifest of a worker that is named by its folder.
+const DEFAULT_NAME: &str = "worker.toml";
+
+const MANIFEST_BYTES_MAX: u64 = 64 * 1024;
+
+#[derive(Debug)]
+pub(super) struct Manifest {
+    /// The file's absolute path, which is the worker's name in the journal.
+    pub path: String,
+    /// What relative paths start from.
+    pub folder: PathBuf,
+    pub code: Code,
+    pub visibility: Visibility,
+}
+
+/// The forms that a worker comes in.
+#[derive(Debug, PartialEq)]
+pub(super) enum Code {
+    Command { program: String, arguments: Vec<String>, readable: Vec<PathBuf> },
+    Wasm(PathBuf),
+    JavaScript(PathBuf),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Keys {
+    command: Option<Vec<String>>,
+    wasm: Option<PathBuf>,
+    javascript: Option<PathBuf>,
+    visibility: Option<Visibility>,
+    #[serde(default)]
+    readable: Vec<PathBuf>,
+}
+
+impl Manifest {
+    /// Reads the manifest at `path`, or in that folder. The error names the file and the cause.
+    pub(super) fn read(path: &Path) -> Result<Self, String> {
+        let path = if path.is_dir() { path.join(DEFAULT_NAME) } else { path.to_owned() };
+        let bytes = read_file(&path, MANIFEST_BYTES_MAX).map_err(|cause| {
+            format!("the worker's manifest {cause}; restore it, or choose another worker")
+        })?;
+        Self::parse(&path, bytes)
+            .map_err(|cause| format!("the worker's manifest {} is wrong: {cause}", path.display()))
+    }
+
+    fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self, String> {
+        let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8")?;
+        let keys: Keys = toml::from_str(&text).map_err(|error| {
+            let before = error.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(before).filter(|&byte| byte == b'\n').count();
+            format!("line {line}: {}", error.message())
+        })?;
+        let path = path.canonicalize().map_err(|error| error.to_string())?;
+        let folder = path.parent().unwrap_or(&path).to_owned();
+        let code = match (keys.command.as_deref(), keys.wasm, keys.javascript) {
+            (Some([program, arguments @ ..]), None, None) => Code::Command {
+                program: program.clone(),
+                arguments: arguments.to_vec(),
+                readable: keys.readable.iter().map(|path| folder.join(path)).collect(),
+            },
+            (Some([]), None, None) => {
+                return Err("`command` is empty; give the program and its arguments".into());
+            }
+            (None, ..) if !keys.readable.is_empty() => {
+                return Err("only a `command` can read files; remove `readable`".into());
+            }
+            (None, Some(module), None) => Code::Wasm(folder.join(module)),
+            (None, None, Some(bundle)) => Code::JavaScript(folder.join(bundle)),
+            _ => return Err("give exactly one of `command`, `wasm` and `javascript`".into()),
+        };
+        let path = path.into_os_string().into_string().map_err(|_| "its path is not UTF-8; move it")?;
+        Ok(Self { path, folder, code, visibility: keys.visibility.unwrap_or(Visibility::Blind) })
+    }
+
+    /// Where this worker can run. The first is its default.
+    pub(super) fn isolations(&self) -> &'static [Isolation] {
+        match self.code {
+            Code::Command { .. } => &[Isolation::Process],
+            Code::Wasm(_) => &[Isolation::Wasm],
+            Code::JavaScript(_) => &[Isolation::Wasm, Isolation::Process],
+        }
+    }
+}
+
+/// Reads a regular file of bounded size, so that a FIFO or a device cannot hold the host up.
+pub(super) fn read_file(path: &Path, bytes_max: u64) -> Result<Vec<u8>, String> {
+    let failed = |cause: &dyn std::fmt::Display| format!("{} cannot be read: {cause}", path.display());
+    match fs::metadata(path).map_err(|error| failed(&error))? {
+        found if !found.is_file() => Err(failed(&"it is not a regular file")),
+        found if found.len() > bytes_max => {
+            Err(failed(&format!("it is over its limit of {bytes_max} bytes")))
+        }
+        _ => fs::read(path).map_err(|error| failed(&error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Manifest, String> {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(DEFAULT_NAME), text).unwrap();
+        Manifest::read(folder.path())
+    }
+
+    #[test]
+    fn paths_start_from_the_manifest() {
+        let manifest = read("\u{feff}# A loop\r\nwasm = 'a.wasm'\r\nvisibility = 'resolved'\r\n").unwrap();
+        assert_eq!(manifest.code, Code::Wasm(manifest.folder.join("a.wasm")));
+        assert_eq!(manifest.visibility, Visibility::Resolved);
+    }
+
+    #[test]
+    fn a_wrong_manifest_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("", "exactly one of"),
+            ("wasm = 'a'\njavascript = 'b'", "exactly one of"),
+            ("command = []", "`command` is empty"),
+            ("wasm = 'a'\nreadable = ['b']", "remove `readable`"),
+            ("wasm = 'a'\nvisibility = 'all'", "line 2: unknown variant `all`"),
+            ("wasm = 'a'\n\nisolation = 'none'", "line 3: unknown field `isolation`"),
+        ] {
+            let error = read(text).unwrap_err();
+            assert!(error.contains(cause), "{text:?} gave {error}");
+        }
+        assert!(Manifest::read(Path::new("/dev/null")).unwrap_err().contains("not a regular file"));
+    }
+}

@@ -1,6 +1,7 @@
 //! turnhost runs an agent loop as untrusted code.
 #![allow(dead_code)]
 
+mod http_client;
 mod launch;
 mod model;
 mod sandbox;

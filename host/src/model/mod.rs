@@ -2,7 +2,98 @@
 //!
 //! A model makes one attempt and classifies its failure. Retries, budgets and compaction are the run's.
 
+mod body;
+mod chat;
 mod contract;
+mod draft;
+mod endpoint;
+mod failure;
+mod layout;
+mod messages;
+mod presets;
+mod reader;
+mod remote;
+mod responses;
+mod script;
+mod settings;
+mod sse;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use contract::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub(crate) use contract::{FailureKind, ProposedCall, RequestCache};
+pub(crate) use settings::{ModelSettings, ProviderSettings};
+use turnhost_contracts::{Error, ErrorCode};
+
+use self::{endpoint::Endpoint, presets::PRESETS, remote::Remote, script::Script};
+use crate::secret::Secret;
+
+/// Opens `PROVIDER/MODEL`, `script/PATH` or `script/demo`, without connecting to anything.
+pub(crate) fn open(name: &str, settings: &ModelSettings<'_>) -> Result<Arc<dyn Model>, Error> {
+    let name = name.trim();
+    let Some((provider, model)) = name.split_once('/').filter(|(_, model)| !model.trim().is_empty()) else {
+        return Err(invalid(format!(
+            "the model {name:?} is not PROVIDER/MODEL. {}",
+            choices(settings.providers)
+        )));
+    };
+    if provider.eq_ignore_ascii_case("script") {
+        return Ok(Arc::new(Script::open(model)?.with_window(settings.context_tokens)));
+    }
+    let known = || provider_names(settings.providers);
+    let Some(provider) = known().find(|known| known.eq_ignore_ascii_case(provider)) else {
+        let nearest = known()
+            .chain(["script"])
+            .map(|known| (strsim::damerau_levenshtein(known, &provider.to_lowercase()), known))
+            .min()
+            .filter(|(distance, _)| *distance <= 3);
+        let hint = nearest.map_or(".".to_owned(), |(_, nearest)| format!("; did you mean {nearest:?}?"));
+        return Err(invalid(format!(
+            "there is no provider {provider:?}{hint} {}",
+            choices(settings.providers)
+        )));
+    };
+    Ok(Arc::new(Remote::new(Endpoint::resolve(provider, model.trim(), settings)?)))
+}
+
+/// What to say when no model is set.
+pub(crate) fn no_model_error() -> Error {
+    invalid(format!(
+        "no model is set. Pass --model PROVIDER/MODEL or set TURNHOST_MODEL, such as ollama/qwen3. {}",
+        choices(&BTreeMap::new())
+    ))
+}
+
+/// Every provider's secret that the host holds, used or not, with the name of its source.
+pub(crate) fn secrets(settings: &ModelSettings<'_>) -> Vec<(String, Secret)> {
+    let configured = settings.providers.values().filter_map(|provider| provider.api_key_env.as_deref());
+    let variables = PRESETS.iter().filter_map(|preset| preset.key_variable).chain(configured);
+    let mut found: Vec<_> =
+        variables.filter_map(|name| Some((name.to_owned(), settings.variables.secret(name)?))).collect();
+    found.extend(settings.api_key.map(|key| (endpoint::KEY_VARIABLE.to_owned(), key.clone())));
+    let password = settings.base_url.and_then(settings::password);
+    found.extend(password.map(|password| ("TURNHOST_BASE_URL".to_owned(), password)));
+    for (name, provider) in settings.providers {
+        found.extend(provider.secrets().map(|secret| (format!("[providers.{name}]"), secret)));
+    }
+    found
+}
+
+/// A model that plays back `script`, and is recorded as `name`.
+pub(crate) fn scripted(name: &str, script: &str) -> Result<Arc<dyn Model>, Error> {
+    Ok(Arc::new(Script::parse(name, script)?))
+}
+
+fn provider_names(configured: &BTreeMap<String, ProviderSettings>) -> impl Iterator<Item = &str> {
+    let presets = PRESETS.iter().map(|preset| preset.name).filter(|name| !configured.contains_key(*name));
+    configured.keys().map(String::as_str).chain(presets)
+}
+
+fn choices(configured: &BTreeMap<String, ProviderSettings>) -> String {
+    let names = provider_names(configured).collect::<Vec<_>>().join(", ");
+    format!("The providers are {names}. To try turnhost without a key, use --model script/demo")
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorCode::InvalidSettings, message)
+}

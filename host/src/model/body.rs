@@ -1,0 +1,190 @@
+//! Builds a request's body, encoding only what the last one did not hold.
+//!
+//! A body is the fixed fields, then the conversation as the last array. The conversation is encoded in turns:
+//! one reply of the model, or everything between two replies.
+
+use std::{borrow::Cow, sync::Arc};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use serde_json::Value;
+use turnhost_contracts::{Assistant, Image, Message, ThreadId, ToolSpec};
+
+use super::{ModelRequest, chat, endpoint::Endpoint, messages, responses, settings::Api};
+
+const TOOL_NAME_BYTES_MAX: usize = 64;
+
+/// The last request's body, and what it was made from.
+struct Encoded {
+    origin: String,
+    thread: ThreadId,
+    system: String,
+    tools: Vec<ToolSpec>,
+    rebased: usize,
+    messages: Vec<Arc<Message>>,
+    /// Where each turn starts: the index of its first message, and its offset in `body`.
+    turns: Vec<(usize, usize)>,
+    body: Bytes,
+}
+
+impl Encoded {
+    /// How many leading messages are encoded as `request` needs them, or `None` if the fixed fields differ.
+    fn shared(&self, endpoint: &Endpoint, request: &ModelRequest<'_>) -> Option<usize> {
+        let fixed = (&*self.origin, self.thread, &*self.system, &*self.tools);
+        if fixed != (&*endpoint.origin, request.thread, request.system, request.tools) {
+            return None;
+        }
+        let same = self.messages.iter().zip(request.messages).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
+        let rebased = if self.rebased == request.rebased { same } else { self.rebased.min(request.rebased) };
+        // The last shared message may belong to a turn that has since grown.
+        let whole = same.saturating_sub(1).min(rebased);
+        Some(whole.min(marked_from(endpoint, &self.messages)).min(marked_from(endpoint, request.messages)))
+    }
+}
+
+pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Bytes {
+    let last = request.cache.take().and_then(|cache| cache.downcast::<Encoded>().ok());
+    let kept = last.and_then(|mut last| {
+        let shared = last.shared(endpoint, request)?;
+        last.turns.truncate(last.turns.partition_point(|(first, _)| *first <= shared));
+        let (first, offset) = last.turns.pop()?;
+        last.messages.truncate(first);
+        // This copies nothing, unless a connection still holds the last body.
+        let mut body = BytesMut::from(std::mem::take(&mut last.body));
+        body.truncate(offset);
+        Some((last, body))
+    });
+    let (mut encoded, mut body) = kept.unwrap_or_else(|| start(endpoint, request));
+
+    let marked_from = marked_from(endpoint, request.messages);
+    let mut index = encoded.messages.len();
+    let new = &request.messages[index..];
+    for turn in new.chunk_by(|a, b| reply(a).is_none() && reply(b).is_none()) {
+        encoded.turns.push((index, body.len()));
+        let items = match (reply(&turn[0]), endpoint.api) {
+            (Some(reply), Api::Chat) => vec![chat::reply(endpoint, reply, index < request.rebased)],
+            (Some(reply), Api::Messages) => vec![messages::reply(endpoint, reply, index < request.rebased)],
+            (Some(reply), Api::Responses) => responses::reply(endpoint, reply, index < request.rebased),
+            (None, Api::Chat) => chat::input(endpoint, inputs(turn)),
+            (None, Api::Messages) => messages::input(endpoint, inputs(turn), index >= marked_from),
+            (None, Api::Responses) => responses::input(endpoint, inputs(turn)),
+        };
+        for item in &items {
+            if body.last() != Some(&b'[') {
+                body.put_u8(b',');
+            }
+            write(&mut body, item);
+        }
+        index += turn.len();
+    }
+    body.put_slice(b"]}");
+
+    encoded.messages.extend_from_slice(new);
+    encoded.rebased = request.rebased;
+    encoded.body = body.freeze();
+    let body = encoded.body.clone();
+    *request.cache = Some(encoded);
+    body
+}
+
+fn start(endpoint: &Endpoint, request: &ModelRequest<'_>) -> (Box<Encoded>, BytesMut) {
+    let fields = match endpoint.api {
+        Api::Chat => chat::fields(endpoint, request),
+        Api::Messages => messages::fields(endpoint, request),
+        Api::Responses => responses::fields(endpoint, request),
+    };
+    let mut body = BytesMut::new();
+    write(&mut body, &without_nulls(fields));
+    body.truncate(body.len() - "]}".len());
+    let encoded = Encoded {
+        origin: endpoint.origin.clone(),
+        thread: request.thread,
+        system: request.system.to_owned(),
+        tools: request.tools.to_vec(),
+        rebased: request.rebased,
+        messages: Vec::new(),
+        turns: Vec::new(),
+        body: Bytes::new(),
+    };
+    (Box::new(encoded), body)
+}
+
+fn write(body: &mut BytesMut, value: &Value) {
+    body.put_slice(&serde_json::to_vec(value).expect("a JSON value always serialises"));
+}
+
+/// The first message of the turns that carry cache markers: the last two that are not the model's.
+///
+/// The earlier marker is where the last request ended, so its entry is found however long the new turn is.
+fn marked_from(endpoint: &Endpoint, messages: &[Arc<Message>]) -> usize {
+    if endpoint.api != Api::Messages {
+        return messages.len();
+    }
+    let mut replies = messages.iter().enumerate().rev().filter(|(_, message)| reply(message).is_some());
+    replies.nth(1).map_or(0, |(index, _)| index + 1)
+}
+
+/// Providers refuse a reply with neither text nor calls, so such a message is left out.
+fn reply(message: &Message) -> Option<&Assistant> {
+    match message {
+        Message::Assistant(reply) if !is_blank(&reply.text) || !reply.calls.is_empty() => Some(reply),
+        _ => None,
+    }
+}
+
+fn inputs(turn: &[Arc<Message>]) -> impl Iterator<Item = &Message> {
+    turn.iter().map(Arc::as_ref).filter(|message| !matches!(message, Message::Assistant(_)))
+}
+
+/// Whether `text` is all white space, by the broadest of the providers' definitions.
+pub(super) fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || c.is_control() || c == '\u{feff}')
+}
+
+/// The text and images to send for a message that is not the model's. The text is never blank.
+pub(super) fn content<'a>(endpoint: &Endpoint, message: &'a Message) -> (Cow<'a, str>, &'a [Image]) {
+    let text = match message {
+        _ if !is_blank(message.text()) => message.text(),
+        _ if !message.images().is_empty() => "(image)",
+        Message::Tool(_) => "(no output)",
+        _ => "(empty message)",
+    };
+    if endpoint.info.images || message.images().is_empty() {
+        return (text.into(), message.images());
+    }
+    (format!("{text}\n[An image was left out: this model does not take images.]").into(), &[])
+}
+
+pub(super) fn data_url(image: &Image) -> String {
+    format!("data:{};base64,{}", image.media_type, image.base64)
+}
+
+/// A model can call a tool by any name, and its provider then refuses that name in the history.
+pub(super) fn tool_name(name: &str) -> String {
+    let fit = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    if name.is_empty() {
+        "unnamed".to_owned()
+    } else {
+        name.chars().take(TOOL_NAME_BYTES_MAX).map(fit).collect()
+    }
+}
+
+/// A tool's schema, with the two keys that some providers demand even of a tool with no arguments.
+pub(super) fn schema(tool: &ToolSpec) -> Value {
+    let mut schema = tool.schema.as_object().cloned().unwrap_or_default();
+    schema.entry("type").or_insert_with(|| "object".into());
+    schema.entry("properties").or_insert_with(|| Value::Object(Default::default()));
+    schema.into()
+}
+
+/// Drops an object's null fields, which strict servers refuse.
+pub(super) fn without_nulls(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
+/// `items`, or nothing in place of an empty list, which strict servers refuse too.
+pub(super) fn non_empty(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
+    Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
+}

@@ -1,0 +1,118 @@
+//! The parts of a Chat Completions request.
+
+use serde_json::{Value, json};
+use turnhost_contracts::{Assistant, Image, Message};
+
+use super::Extensions;
+use crate::model::{
+    ModelRequest,
+    body::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
+    draft::string,
+    endpoint::Endpoint,
+    layout::own_data,
+    presets::Vendor,
+};
+
+/// What Gemini takes in place of its signature, on a call that another model made.
+const GEMINI_UNSIGNED: &str = "skip_thought_signature_validator";
+
+pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
+    let tools = request.tools.iter().map(|tool| {
+        let function =
+            json!({ "name": tool.name, "description": tool.description, "parameters": schema(tool) });
+        json!({ "type": "function", "function": function })
+    });
+    let system = (!is_blank(request.system)).then(|| json!({ "role": "system", "content": request.system }));
+    let vendor = endpoint.vendor;
+    let marks_cache = vendor == Vendor::OpenRouter && endpoint.model.starts_with("anthropic/");
+    json!({
+        "model": endpoint.model,
+        "stream": true,
+        // Mistral refuses the option, and reports usage anyway.
+        "stream_options": (vendor != Vendor::Mistral).then(|| json!({ "include_usage": true })),
+        cap_field(endpoint): endpoint.info.output_tokens,
+        "temperature": endpoint.temperature,
+        "reasoning_effort": endpoint.reasoning_effort,
+        "prompt_cache_key": (vendor == Vendor::OpenAi).then_some(request.thread),
+        "cache_control": marks_cache.then(|| json!({ "type": "ephemeral" })),
+        "tools": non_empty(tools),
+        "messages": Vec::from_iter(system),
+    })
+}
+
+/// OpenAI's reasoning models refuse the older name wherever they are served, and most servers know no other.
+fn cap_field(endpoint: &Endpoint) -> &'static str {
+    let version = |prefix| endpoint.model.strip_prefix(prefix)?.chars().next()?.to_digit(10);
+    let reasons = version("o").is_some() || version("gpt-").is_some_and(|version| version >= 5);
+    if reasons || endpoint.vendor == Vendor::OpenAi { "max_completion_tokens" } else { "max_tokens" }
+}
+
+pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: bool) -> Value {
+    let mut own: Extensions = own_data(endpoint, reply).unwrap_or_default();
+    if endpoint.vendor == Vendor::Gemini && own.calls.is_empty() {
+        own.calls.insert(0, json!({ "google": { "thought_signature": GEMINI_UNSIGNED } }));
+    }
+    let calls = reply.calls.iter().enumerate().map(|(position, call)| {
+        without_nulls(json!({
+            "id": call.call,
+            "type": "function",
+            "function": { "name": tool_name(&call.tool), "arguments": call.arguments.to_string() },
+            "extra_content": own.calls.get(&position),
+        }))
+    });
+    let mut message = without_nulls(json!({
+        "role": "assistant",
+        "tool_calls": non_empty(calls),
+        "extra_content": own.extra_content,
+    }));
+    message["content"] = if is_blank(&reply.text) { Value::Null } else { reply.text.as_str().into() };
+
+    // Only Claude binds reasoning to its prefix. DeepSeek and Gemini refuse a call that comes without theirs.
+    if !own.reasoning_details.is_empty() {
+        own.reasoning_details
+            .retain(|detail| !(rebased && string(&detail["format"]).starts_with("anthropic")));
+        if !own.reasoning_details.is_empty() {
+            message["reasoning_details"] = own.reasoning_details.into();
+        }
+    } else if let Some(field) = own.reasoning_field {
+        message[field] = reply.reasoning.as_str().into();
+    } else if endpoint.vendor == Vendor::DeepSeek {
+        message["reasoning_content"] = "".into();
+    }
+    message
+}
+
+pub(in crate::model) fn input<'a>(
+    endpoint: &Endpoint,
+    turn: impl Iterator<Item = &'a Message>,
+) -> Vec<Value> {
+    // A result holds only text, and nothing may come between results, so their images follow them all.
+    let (mut results, mut said) = (Vec::new(), Vec::new());
+    for message in turn {
+        let (text, images) = content(endpoint, message);
+        let Message::Tool(result) = message else {
+            said.push(user(&text, images));
+            continue;
+        };
+        results.push(json!({ "role": "tool", "tool_call_id": result.call, "content": text }));
+        if !images.is_empty() {
+            said.push(user(&format!("The images in the result of call {}:", result.call), images));
+        }
+    }
+    // Mistral refuses a user's message directly after a result.
+    if endpoint.vendor == Vendor::Mistral && !results.is_empty() && !said.is_empty() {
+        results.push(json!({ "role": "assistant", "content": "(results received)" }));
+    }
+    results.append(&mut said);
+    results
+}
+
+fn user(text: &str, images: &[Image]) -> Value {
+    if images.is_empty() {
+        return json!({ "role": "user", "content": text });
+    }
+    let images =
+        images.iter().map(|image| json!({ "type": "image_url", "image_url": { "url": data_url(image) } }));
+    let parts: Vec<_> = [json!({ "type": "text", "text": text })].into_iter().chain(images).collect();
+    json!({ "role": "user", "content": parts })
+}

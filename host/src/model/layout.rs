@@ -1,0 +1,65 @@
+//! The order of a reply's parts, so that signed reasoning goes back exactly where it stood.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use turnhost_contracts::{Assistant, ToolCall};
+
+use super::{body::is_blank, endpoint::Endpoint};
+
+/// One part, as provider data stores it. Text and calls are in the message itself.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Slot {
+    Reasoning(Value),
+    Text {
+        bytes: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        phase: Option<String>,
+    },
+    Call,
+}
+
+/// One part, as a request needs it.
+pub(super) enum Part<'a> {
+    Reasoning(Value),
+    Text { text: &'a str, phase: Option<String> },
+    Call(&'a ToolCall),
+}
+
+/// The provider data for these parts, unless they hold nothing that the message does not.
+pub(super) fn store(slots: &[Slot]) -> Option<String> {
+    let matters = |slot: &Slot| matches!(slot, Slot::Reasoning(_) | Slot::Text { phase: Some(_), .. });
+    slots.iter().any(matters).then(|| serde_json::to_string(slots).ok())?
+}
+
+/// The provider data of `reply`, if `endpoint` made it.
+pub(super) fn own_data<T: for<'de> Deserialize<'de>>(endpoint: &Endpoint, reply: &Assistant) -> Option<T> {
+    let data = reply.provider_data.as_ref().filter(|data| data.origin == endpoint.origin)?;
+    serde_json::from_str(&data.data).ok()
+}
+
+/// All of the text and calls of `reply`, even if they have changed since its layout was stored.
+pub(super) fn parts<'a>(endpoint: &Endpoint, reply: &'a Assistant, rebased: bool) -> Vec<Part<'a>> {
+    let slots: Vec<Slot> = own_data(endpoint, reply).unwrap_or_default();
+    let last_text = slots.iter().rposition(|slot| matches!(slot, Slot::Text { .. }));
+    let (mut rest, mut calls) = (reply.text.as_str(), reply.calls.iter());
+    let mut parts = Vec::new();
+    for (index, slot) in slots.into_iter().enumerate() {
+        match slot {
+            Slot::Reasoning(_) if rebased => {}
+            Slot::Reasoning(block) => parts.push(Part::Reasoning(block)),
+            Slot::Text { bytes, phase } => {
+                let end = if Some(index) == last_text { rest.len() } else { rest.floor_char_boundary(bytes) };
+                parts.push(Part::Text { text: &rest[..end], phase });
+                rest = &rest[end..];
+            }
+            Slot::Call => parts.extend(calls.next().map(Part::Call)),
+        }
+    }
+    parts.push(Part::Text { text: rest, phase: None });
+    parts.extend(calls.map(Part::Call));
+    parts.retain(|part| !matches!(part, Part::Text { text, .. } if is_blank(text)));
+    // Reasoning that leads to nothing, as in a reply that was cut off, is refused.
+    while parts.pop_if(|part| matches!(part, Part::Reasoning(_))).is_some() {}
+    parts
+}

@@ -1,0 +1,109 @@
+//! A model behind HTTP: sends one request, and reads its answer against the clock.
+
+use std::{sync::OnceLock, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use reqwest::{Client, Response};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{
+    Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, body,
+    draft::{OnDelta, Stage},
+    endpoint::Endpoint,
+    failure::{Failure, Report},
+    reader::Reader,
+};
+use crate::http_client;
+
+const ERROR_BODY_BYTES_MAX: usize = 64 * 1024;
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a whole reply waits for its usage.
+const USAGE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a closed stream waits for the end of its body, without which the connection cannot be used again.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub(super) struct Remote {
+    endpoint: Endpoint,
+    client: OnceLock<Client>,
+}
+
+impl Remote {
+    pub(super) fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, client: OnceLock::new() }
+    }
+
+    fn client(&self) -> Result<&Client, Failure> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let builder = http_client::builder(&self.endpoint.url).map_err(Failure::Setup)?;
+        let client = builder.build().map_err(|error| Failure::Setup(http_client::cause(error)))?;
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    async fn attempt(&self, body: Bytes, on_delta: OnDelta<'_>) -> Result<ModelReply, Failure> {
+        let endpoint = &self.endpoint;
+        let request = self.client()?.post(endpoint.url.clone()).headers(endpoint.headers.clone()).body(body);
+        let mut deadline = Instant::now() + endpoint.first_token_timeout;
+        let sent = timeout_at(deadline, request.send()).await.map_err(|_| Failure::NoFirstToken)?;
+        let mut response = sent.map_err(Failure::Transport)?;
+        if !response.status().is_success() {
+            return Err(Failure::Reported(report(response).await));
+        }
+
+        let mut reader = Reader::new(endpoint.api, on_delta);
+        let cut = loop {
+            let before = (reader.draft.bytes, reader.draft.stage);
+            // A timeout is noticed only while waiting, and a flood of pings never waits.
+            let chunk =
+                timeout_at(deadline, response.chunk()).await.ok().filter(|_| Instant::now() < deadline);
+            match chunk {
+                Some(Ok(Some(chunk))) => reader.push(&chunk)?,
+                Some(Ok(None)) => break Failure::CutOff,
+                Some(Err(error)) => break Failure::Transport(error),
+                None if reader.draft.bytes == 0 => break Failure::NoFirstToken,
+                None => break Failure::NoProgress,
+            }
+            if (reader.draft.bytes, reader.draft.stage) != before {
+                let patience = match reader.draft.stage {
+                    Stage::Open => endpoint.progress_timeout,
+                    Stage::Complete => USAGE_TIMEOUT.min(endpoint.progress_timeout),
+                    Stage::Closed => DRAIN_TIMEOUT,
+                };
+                deadline = Instant::now() + patience;
+            }
+        };
+        reader.finish(endpoint, cut)
+    }
+}
+
+async fn report(mut response: Response) -> Report {
+    let mut body = Vec::new();
+    let read = async {
+        while body.len() < ERROR_BODY_BYTES_MAX
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+    };
+    // The status is enough to go on if the body never ends.
+    let _ = timeout(ERROR_BODY_TIMEOUT, read).await;
+    Report::from_http(response.status().as_u16(), response.headers(), &body)
+}
+
+#[async_trait]
+impl Model for Remote {
+    fn info(&self) -> ModelInfo {
+        self.endpoint.info.clone()
+    }
+
+    async fn complete(
+        &self,
+        mut request: ModelRequest<'_>,
+        on_delta: &mut (dyn for<'a> FnMut(Delta<'a>) + Send),
+    ) -> Result<ModelReply, ModelError> {
+        let body = body::encode(&self.endpoint, &mut request);
+        self.attempt(body, on_delta).await.map_err(|failure| failure.classify(&self.endpoint))
+    }
+}

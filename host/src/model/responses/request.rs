@@ -1,0 +1,83 @@
+//! The parts of a Responses request.
+
+use serde_json::{Value, json};
+use turnhost_contracts::{Assistant, Message};
+
+use crate::model::{
+    ModelRequest,
+    body::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
+    endpoint::Endpoint,
+    layout::{self, Part},
+};
+
+pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
+    let tools = request.tools.iter().map(|tool| {
+        json!({
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": schema(tool),
+            // Strict is the default here, and makes every optional argument required.
+            "strict": false,
+        })
+    });
+    // Models that do not reason refuse to be asked for their reasoning.
+    let reasons = !["gpt-3", "gpt-4", "chatgpt-"].iter().any(|family| endpoint.model.starts_with(family));
+    json!({
+        "model": endpoint.model,
+        "stream": true,
+        "store": false,
+        "include": reasons.then_some(["reasoning.encrypted_content"]),
+        "prompt_cache_key": request.thread,
+        "max_output_tokens": endpoint.info.output_tokens,
+        "temperature": endpoint.temperature,
+        "reasoning": endpoint.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort, "summary": "auto" })),
+        "tools": non_empty(tools),
+        "instructions": (!is_blank(request.system)).then_some(request.system),
+        "input": [],
+    })
+}
+
+pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: bool) -> Vec<Value> {
+    let items = layout::parts(endpoint, reply, rebased).into_iter().map(|part| match part {
+        Part::Reasoning(item) => item,
+        Part::Text { text, phase } => without_nulls(json!({
+            "type": "message",
+            "role": "assistant",
+            "phase": phase,
+            "content": [{ "type": "output_text", "text": text, "annotations": [] }],
+        })),
+        Part::Call(call) => json!({
+            "type": "function_call",
+            "call_id": call.call,
+            "name": tool_name(&call.tool),
+            "arguments": call.arguments.to_string(),
+        }),
+    });
+    items.collect()
+}
+
+pub(in crate::model) fn input<'a>(
+    endpoint: &Endpoint,
+    turn: impl Iterator<Item = &'a Message>,
+) -> Vec<Value> {
+    let items = turn.map(|message| {
+        let (text, images) = content(endpoint, message);
+        let parts = || {
+            let image =
+                |image| json!({ "type": "input_image", "image_url": data_url(image), "detail": "auto" });
+            [json!({ "type": "input_text", "text": text })]
+                .into_iter()
+                .chain(images.iter().map(image))
+                .collect::<Value>()
+        };
+        match message {
+            Message::Tool(result) => {
+                let output = if images.is_empty() { Value::from(&*text) } else { parts() };
+                json!({ "type": "function_call_output", "call_id": result.call, "output": output })
+            }
+            _ => json!({ "type": "message", "role": "user", "content": parts() }),
+        }
+    });
+    items.collect()
+}

@@ -1,0 +1,138 @@
+//! Decodes Responses events.
+//!
+//! Ids and indexes cannot be relied on to match deltas to items. So deltas are only shown, and the reply
+//! is made from the finished items.
+
+use serde_json::Value;
+
+use crate::model::{
+    ProposedCall,
+    draft::{Decoder, Draft, Stage, arguments, list, string, update},
+    failure::{Failure, Report},
+    layout::{self, Slot},
+};
+
+#[derive(Default)]
+pub(in crate::model) struct Stream {
+    slots: Vec<Slot>,
+    /// The text of the finished items.
+    text: String,
+    /// A call that has begun and not finished.
+    open_call: Option<ProposedCall>,
+    /// How much reasoning there was when the last item finished.
+    reasoning_bytes: usize,
+}
+
+impl Decoder for Stream {
+    fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), Failure> {
+        let (delta, item) = (string(&event["delta"]), &event["item"]);
+        match string(&event["type"]).trim_start_matches("response.") {
+            "output_text.delta" | "refusal.delta" => draft.text(delta),
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => draft.reasoning(delta),
+            "reasoning_summary_part.added" if !draft.reply.reasoning.is_empty() => draft.reasoning("\n\n"),
+            "output_item.added" if item["type"] == "function_call" => self.open_call = Some(call(item)),
+            "function_call_arguments.delta" => match &mut self.open_call {
+                Some(call) => draft.append(&mut call.arguments, delta),
+                None => draft.bytes += delta.len(),
+            },
+            "output_item.done" => self.take_item(item, draft),
+            "completed" | "done" => self.end(&event["response"], draft)?,
+            "incomplete" => {
+                draft.reply.truncated = true;
+                self.end(&event["response"], draft)?;
+            }
+            "failed" | "cancelled" => return Err(failure(&event["response"])),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, answer: &Value, draft: &mut Draft<'_>) -> Result<(), Failure> {
+        if answer["output"].is_array() { self.end(answer, draft) } else { Ok(()) }
+    }
+
+    fn finish(&mut self, draft: &mut Draft<'_>) -> Option<String> {
+        // The deltas hold more than the items only when the last item never finished.
+        if !draft.reply.text.starts_with(&self.text) {
+            draft.reply.text = std::mem::take(&mut self.text);
+        }
+        draft.reply.calls.extend(self.open_call.take());
+        layout::store(&self.slots)
+    }
+}
+
+impl Stream {
+    fn take_item(&mut self, item: &Value, draft: &mut Draft<'_>) {
+        match string(&item["type"]) {
+            "message" => {
+                let parts = list(&item["content"]).iter().flat_map(|part| [&part["text"], &part["refusal"]]);
+                let text: String = parts.chain([&item["content"]]).map(string).collect();
+                self.text.push_str(&text);
+                match self.text.strip_prefix(&draft.reply.text) {
+                    Some(unseen) => draft.text(unseen),
+                    None => draft.bytes += text.len(),
+                }
+                draft.count_part(&item["phase"]);
+                self.slots
+                    .push(Slot::Text { bytes: text.len(), phase: item["phase"].as_str().map(str::to_owned) });
+            }
+            "function_call" => {
+                let streamed = self.open_call.take().map_or(0, |call| call.arguments.len());
+                let call = call(item);
+                draft.count_part(&item["name"]);
+                draft.bytes += call.arguments.len().saturating_sub(streamed);
+                draft.reply.truncated |= item["status"] == "incomplete";
+                draft.reply.calls.push(call);
+                self.slots.push(Slot::Call);
+            }
+            "reasoning" => {
+                if draft.reply.reasoning.len() == self.reasoning_bytes {
+                    let parts = list(&item["summary"]).iter().chain(list(&item["content"]));
+                    parts.for_each(|part| draft.reasoning(string(&part["text"])));
+                }
+                self.reasoning_bytes = draft.reply.reasoning.len();
+                // Nothing is stored at the provider, so an item without its content could not be looked up.
+                if !string(&item["encrypted_content"]).is_empty() {
+                    draft.count_part(item);
+                    self.slots.push(Slot::Reasoning(item.clone()));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, response: &Value, draft: &mut Draft<'_>) -> Result<(), Failure> {
+        if matches!(string(&response["status"]), "failed" | "cancelled") {
+            return Err(failure(response));
+        }
+        if self.slots.is_empty() {
+            list(&response["output"]).iter().for_each(|item| self.take_item(item, draft));
+        }
+        let (usage, reported) = (&mut draft.reply.usage, &response["usage"]);
+        let details = &reported["input_tokens_details"];
+        update(&mut usage.input_tokens, &reported["input_tokens"]);
+        update(&mut usage.cached_tokens, &details["cached_tokens"]);
+        update(&mut usage.output_tokens, &reported["output_tokens"]);
+        draft.cache_written = details["cache_write_tokens"].as_u64().unwrap_or(0);
+        draft.reply.truncated |= response["status"] == "incomplete";
+        draft.reach(Stage::Closed);
+        match string(&response["incomplete_details"]["reason"]) {
+            reason @ "content_filter" => draft.filtered(reason),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn call(item: &Value) -> ProposedCall {
+    ProposedCall {
+        tool: string(&item["name"]).to_owned(),
+        arguments: arguments(&item["arguments"]).into_owned(),
+    }
+}
+
+fn failure(response: &Value) -> Failure {
+    Failure::Reported(match &response["error"] {
+        Value::Null => Report::from_body(b"the response failed, and no reason was given"),
+        error => Report::from_json(error),
+    })
+}

@@ -1,0 +1,72 @@
+//! What an operator can say about providers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+
+use super::Prices;
+use crate::{
+    http_client::{self, Address, Hidden, Timeout},
+    secret::{Secret, Variables},
+};
+
+/// Everything that bears on opening a model.
+pub(crate) struct ModelSettings<'a> {
+    pub(crate) providers: &'a BTreeMap<String, ProviderSettings>,
+    /// Replaces the provider's address.
+    pub(crate) base_url: Option<&'a str>,
+    /// The only key that goes to a replaced address.
+    pub(crate) api_key: Option<&'a Secret>,
+    pub(crate) context_tokens: Option<u64>,
+    pub(crate) variables: &'a Variables,
+}
+
+/// A `[providers.NAME]` table, which changes a preset or defines a provider.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ProviderSettings {
+    pub(super) api: Option<Api>,
+    pub(super) base_url: Option<Address>,
+    pub(super) api_key_env: Option<String>,
+    pub(super) headers: BTreeMap<String, Hidden>,
+    pub(super) context_tokens: Option<u64>,
+    #[serde(serialize_with = "serialize_prices")]
+    pub(super) prices: Option<Prices>,
+    pub(super) max_output_tokens: Option<u64>,
+    pub(super) temperature: Option<f64>,
+    pub(super) reasoning_effort: Option<String>,
+    pub(super) images: Option<bool>,
+    pub(super) first_token_timeout: Option<Timeout>,
+    pub(super) progress_timeout: Option<Timeout>,
+}
+
+impl ProviderSettings {
+    /// The secrets that are written in the table itself.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = Secret> {
+        let headers = self.headers.iter().flat_map(|(name, value)| value.secrets(name));
+        headers.chain(self.base_url.as_ref().and_then(|address| password(&address.0)))
+    }
+}
+
+/// The protocol that a provider speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Api {
+    #[serde(alias = "compat")]
+    Chat,
+    #[serde(alias = "anthropic")]
+    Messages,
+    #[serde(alias = "openai")]
+    Responses,
+}
+
+pub(super) fn password(url: &str) -> Option<Secret> {
+    let url = http_client::parse_url(url).ok()?;
+    Some(Secret::new(&percent_encoding::percent_decode_str(url.password()?).decode_utf8_lossy()))
+}
+
+fn serialize_prices<S: Serializer>(prices: &Option<Prices>, serializer: S) -> Result<S::Ok, S::Error> {
+    let table = |Prices { input, output, cached, cache_write }| json!({ "input": input, "output": output, "cached": cached, "cache_write": cache_write });
+    prices.map(table).serialize(serializer)
+}

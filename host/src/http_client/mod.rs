@@ -1,6 +1,8 @@
 //! How the host makes HTTP requests.
 
 mod setting;
+#[cfg(test)]
+pub(crate) mod test_server;
 
 use std::{
     error::Error,
@@ -9,7 +11,7 @@ use std::{
 };
 
 use reqwest::{ClientBuilder, redirect};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
 use rustls_platform_verifier::BuilderVerifierExt;
 pub(crate) use setting::{Address, Hidden, Timeout, headers};
 use url::{Host, Url};
@@ -30,13 +32,12 @@ pub(crate) fn builder(url: &Url) -> Result<ClientBuilder, String> {
 }
 
 /// Reading the system's roots takes longer than a whole step, so it happens once, and never for plain HTTP.
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc")]
 fn tls(with_roots: bool) -> Result<ClientConfig, String> {
     static WITH_ROOTS: OnceLock<ClientConfig> = OnceLock::new();
     if let Some(config) = WITH_ROOTS.get() {
         return Ok(config.clone());
     }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let builder = ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?;
     if !with_roots {
@@ -46,6 +47,11 @@ fn tls(with_roots: bool) -> Result<ClientConfig, String> {
         format!("cannot load root certificates ({error}); install ca-certificates or set SSL_CERT_FILE")
     })?;
     Ok(WITH_ROOTS.get_or_init(|| builder.with_no_client_auth()).clone())
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc")]
+pub(crate) fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn is_local(url: &Url) -> bool {

@@ -17,6 +17,8 @@ mod responses;
 mod script;
 mod settings;
 mod sse;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -149,7 +149,9 @@ impl Stream {
 fn stop(message: &Value, draft: &mut Draft<'_>) -> Result<(), Failure> {
     match string(&message["stop_reason"]) {
         "" => return Ok(()),
-        "max_tokens" | "model_context_window_exceeded" => draft.reply.truncated = true,
+        "max_tokens" | "model_context_window_exceeded" | "schema_enforcement_failed" => {
+            draft.reply.truncated = true
+        }
         "refusal" => draft.filtered(message["stop_details"]["explanation"].as_str().unwrap_or("refusal"))?,
         _ => {}
     }

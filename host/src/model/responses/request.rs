@@ -45,7 +45,7 @@ pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: b
             "type": "message",
             "role": "assistant",
             "phase": phase,
-            "content": [{ "type": "output_text", "text": text, "annotations": [] }],
+            "content": [{ "type": "output_text", "text": text }],
         })),
         Part::Call(call) => json!({
             "type": "function_call",

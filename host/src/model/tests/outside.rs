@@ -1,0 +1,65 @@
+//! Suites that need something from outside the repository.
+
+use std::{fs, path::PathBuf};
+
+use super::*;
+
+fn required(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}"))
+}
+
+/// The folder has `expected.json`, and the bodies of answers under `chat`, `messages` and `responses`.
+#[test]
+#[ignore = "needs a folder of recordings in TEST_STREAMS_DIR"]
+fn recorded_streams() {
+    let folder = PathBuf::from(required("TEST_STREAMS_DIR"));
+    let expected: BTreeMap<String, Value> =
+        serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let mut checked = 0;
+    for (api, provider) in ["chat", "messages", "responses"].into_iter().zip(PROVIDERS) {
+        let endpoint = endpoint(provider, "m", "");
+        for file in fs::read_dir(folder.join(api)).into_iter().flatten().map(Result::unwrap) {
+            let name = format!("{api}/{}", file.file_name().display());
+            let expected = expected.get(&name).unwrap_or_else(|| panic!("expected.json lacks {name}"));
+            let body = fs::read(file.path()).unwrap();
+            for size in (1..=17).chain([61, 127, 509, 1400, 4096, body.len()]) {
+                let reply =
+                    decode(&endpoint, body.chunks(size)).unwrap_or_else(|error| panic!("{name}: {error}"));
+                assert_eq!(&outline(&reply), expected, "{name} in chunks of {size}");
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked > 0 && checked == expected.len(), "found {checked} of {} recordings", expected.len());
+}
+
+fn outline(reply: &ModelReply) -> Value {
+    let calls = calls(reply).into_iter().map(|(tool, arguments)| {
+        let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
+        json!({ "tool": tool, "arguments": serde_json::from_str::<Value>(arguments).unwrap() })
+    });
+    let usage =
+        json!({ "input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens });
+    json!({ "text": reply.text, "calls": calls.collect::<Value>(), "usage": usage })
+}
+
+#[tokio::test]
+#[ignore = "needs the address of a llama.cpp server in TEST_LLAMA_URL"]
+async fn a_real_server_calls_a_tool_over_each_api() {
+    for provider in PROVIDERS {
+        let model =
+            model_at(provider, &required("TEST_LLAMA_URL"), "temperature = 0\nmax_output_tokens = 80");
+        let mut conversation = Conversation::new("Run the shell command: echo hello");
+        let first = conversation.ask(&*model).await.unwrap();
+        let call = json!([{ "tool": "shell", "arguments": { "command": "echo hello" } }]);
+        assert_eq!(outline(&first)["calls"], call, "{provider}: {first:?}");
+
+        conversation.settle(first.clone(), ToolStatus::Ok, "hello");
+        let second = conversation.ask(&*model).await.unwrap();
+        assert!(second.usage.input_tokens > first.usage.input_tokens, "{provider}: {second:?}");
+        assert!(second.usage.cached_tokens > Some(0), "{provider}: {second:?}");
+
+        let error = Conversation::new(&"word ".repeat(20_000)).ask(&*model).await.unwrap_err();
+        assert!(matches!(error.kind, crate::model::FailureKind::Overflow { window: Some(_) }), "{error:?}");
+    }
+}

@@ -1,1 +1,46 @@
-//! x
+//! What survives a crash: the hash-chained journal with its content, sealed checkpoints, and the store
+//! that keeps them.
+//!
+//! This crate serves the `turnhost` crate, and its API may change with any release. Its stored formats do
+//! not: `docs/storage.md` describes them.
+
+mod checkpoint;
+mod journal;
+mod key;
+mod mail;
+mod secret;
+mod sqlite;
+mod store;
+
+pub use checkpoint::{Checkpoint, SealedCheckpoint};
+pub use journal::{Chain, Entry, Hash, Row, read_journal};
+pub use key::{PublicKey, Signature, SigningKey};
+pub use mail::{Mail, MailId, Posted};
+pub use secret::{RunSecret, random};
+pub use sqlite::SqliteStore;
+pub use store::{
+    Commit, Committed, Created, IdKind, Idempotency, Lease, NewRun, RunFilter, RunRow, SandboxRow, Store,
+    Transition,
+};
+
+use turnhost_contracts::{Error, ErrorCode};
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    let message =
+        format!("{what}. Nothing was changed; restore the store from a backup, or run `turnhost doctor`");
+    Error::new(ErrorCode::StoreDamaged, message)
+}
+
+fn too_new(what: impl std::fmt::Display, found: u32, known: u32) -> Error {
+    let message = format!(
+        "{what} has format version {found}, and this turnhost knows only up to {known}. \
+         It was left untouched; upgrade turnhost"
+    );
+    Error::new(ErrorCode::FormatTooNew, message)
+}
+
+/// The one field that every version of every stored JSON format has.
+#[derive(serde::Deserialize)]
+struct Versioned {
+    v: u32,
+}

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ApprovalKind, CallId, Decision, Isolation, Message, Outcome, Role, RunId, SandboxId, SandboxLevel,
+    ApprovalKind, CallId, Decision, Error, Isolation, Message, Outcome, Role, RunId, SandboxId, SandboxLevel,
     ThreadId, ToolCall, ToolStatus, Usage, Visibility,
     record::{Content, Millis, Record, Setup, Stop},
 };
@@ -183,12 +183,15 @@ impl From<&Setup> for RunInfo {
 impl Stop {
     /// The outcome that this record and its content describe.
     pub fn outcome(&self, content: Option<&Content>) -> Outcome {
-        let (reply, pending) = match content {
-            Some(Content::Outcome { reply, pending }) => (reply.clone(), pending.clone()),
+        let (reply, pending, message) = match content {
+            Some(Content::Outcome { reply, pending, message }) => {
+                (reply.clone(), pending.clone(), message.clone())
+            }
             _ => Default::default(),
         };
         let Self { status, reason, usage, steps, .. } = *self;
-        Outcome { status, reason, reply, pending, usage, steps, error: self.error.clone() }
+        let error = self.error.map(|code| Error::new(code, message.unwrap_or_default()));
+        Outcome { status, reason, reply, pending, usage, steps, error }
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ApprovalKind, CallId, Decision, Error, Isolation, Message, ParkReason, PendingCall, Rule, RunStatus,
+    ApprovalKind, CallId, Decision, ErrorCode, Isolation, Message, ParkReason, PendingCall, Rule, RunStatus,
     SandboxId, SandboxLevel, ThreadId, ToolSpec, ToolStatus, Usage, Visibility,
 };
 
@@ -104,6 +104,8 @@ pub enum Content {
         reply: Option<String>,
         /// The calls that wait for a decision.
         pending: Vec<PendingCall>,
+        /// The error's message, which may quote a provider or a worker.
+        message: Option<String>,
     },
 }
 
@@ -163,6 +165,8 @@ pub struct Setup {
     pub run_rules: Vec<Rule>,
     /// The rules of the settings and the profile, in falling precedence.
     pub host_rules: Vec<Vec<Rule>>,
+    /// Whether calls with effects outside the sandbox wait for a person when no rule matches.
+    pub asks_outside: bool,
     /// What the run may consume.
     pub budget: Budget,
     /// The names of the variables that users set for its tools.
@@ -228,7 +232,7 @@ pub struct Stop {
     /// The model calls that it has completed.
     pub steps: u32,
     /// Why it failed, or the detail of why it parked.
-    pub error: Option<Error>,
+    pub error: Option<ErrorCode>,
     /// When a run that is parked for its provider is worth resuming.
     pub retry_at: Option<Millis>,
 }

@@ -156,7 +156,7 @@ pub enum RefusalCode {
     NotPermitted,
     /// The list of messages is not a conversation that a model accepts.
     InvalidContext,
-    /// A call id is not one of the latest reply's, or skips an earlier call.
+    /// A call id is not one of this run's, or skips an earlier call.
     InvalidCall,
     /// The model is busy, or the latest reply's calls are not settled.
     OutOfTurn,

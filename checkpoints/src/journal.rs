@@ -1,0 +1,162 @@
+//! The journal: versioned JSON records in a SHA-256 chain, which covers content through salted digests.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use turnhost_contracts::{
+    Error, RunId,
+    record::{Content, Millis, Record},
+};
+
+use crate::{RunRow, RunSecret, Store, Versioned, damaged, too_new};
+
+const RECORD_VERSION: u32 = 1;
+
+/// A SHA-256 digest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hash(#[serde(with = "hex")] pub [u8; 32]);
+
+impl Hash {
+    /// The digest of `first` followed by `second`.
+    pub fn of(first: &[u8], second: &str) -> Self {
+        Self(Sha256::new().chain_update(first).chain_update(second).finalize().into())
+    }
+
+    /// What the first record of `run` is chained to.
+    pub fn genesis(run: RunId) -> Self {
+        Self::of(b"turnhost-journal-1:", &run.to_string())
+    }
+}
+
+/// A record with its place, its time and its content.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    /// Its place in the run, from 1.
+    pub seq: u64,
+    /// When it was recorded.
+    pub at: Millis,
+    /// What happened.
+    pub record: Record,
+    /// The text that goes with it.
+    pub content: Option<Content>,
+}
+
+/// An entry as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// Its place in the run, from 1.
+    pub seq: u64,
+    /// The record as JSON.
+    pub body: String,
+    /// The digest of the previous row's hash and this body.
+    pub hash: Hash,
+    /// The content as JSON.
+    pub content: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Body<R> {
+    v: u32,
+    seq: u64,
+    at: Millis,
+    #[serde(flatten)]
+    record: R,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    content: Option<Hash>,
+}
+
+/// The end of one run's chain.
+#[derive(Clone, Debug)]
+pub struct Chain {
+    run: RunId,
+    secret: RunSecret,
+    seq: u64,
+    hash: Hash,
+}
+
+impl Chain {
+    /// The chain of a run with no records.
+    pub fn new(run: RunId, secret: RunSecret) -> Self {
+        Self { run, secret, seq: 0, hash: Hash::genesis(run) }
+    }
+
+    /// The place of the last record.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    /// Extends the chain with `entry`, which must be the next one.
+    pub fn append(&mut self, entry: &Entry) -> Row {
+        debug_assert_eq!(entry.seq, self.seq + 1);
+        let content = entry.content.as_ref().map(to_json);
+        let digest = content.as_deref().map(|content| self.digest(entry.seq, content));
+        let body =
+            Body { v: RECORD_VERSION, seq: entry.seq, at: entry.at, record: &entry.record, content: digest };
+        let body = to_json(&body);
+        (self.seq, self.hash) = (entry.seq, Hash::of(&self.hash.0, &body));
+        Row { seq: self.seq, body, hash: self.hash, content }
+    }
+
+    /// Checks that `row` is the next one and is whole, and extends the chain with it.
+    pub fn follow(&mut self, row: &Row) -> Result<Entry, Error> {
+        let seq = self.seq + 1;
+        let name = || format!("record {seq} of run {}", self.run);
+        let fault = |problem: &str| damaged(format!("{} {problem}", name()));
+        if row.seq != seq {
+            return Err(fault("is missing"));
+        }
+        if Hash::of(&self.hash.0, &row.body) != row.hash {
+            return Err(fault("does not match its hash"));
+        }
+        let body = match serde_json::from_str::<Body<Record>>(&row.body) {
+            Ok(body) if body.v == RECORD_VERSION && body.seq == seq => body,
+            _ => {
+                return Err(match serde_json::from_str(&row.body) {
+                    Ok(Versioned { v }) if v > RECORD_VERSION => too_new(name(), v, RECORD_VERSION),
+                    _ => fault("is not a record"),
+                });
+            }
+        };
+        if row.content.as_deref().map(|content| self.digest(seq, content)) != body.content {
+            return Err(fault("has content that does not match its digest"));
+        }
+        let content = row.content.as_deref().map(serde_json::from_str).transpose();
+        let content = content.map_err(|_| fault("has content that cannot be read"))?;
+        (self.seq, self.hash) = (seq, row.hash);
+        Ok(Entry { seq, at: body.at, record: body.record, content })
+    }
+
+    fn digest(&self, seq: u64, content: &str) -> Hash {
+        Hash::of(&self.secret.salt(seq), content)
+    }
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("records have text keys, and paths are checked to be UTF-8")
+}
+
+/// Verifies records `after + 1..=until` of `run` a page at a time, passes each to `visit`, and returns the
+/// chain as it stands after them.
+pub async fn read_journal(
+    store: &dyn Store,
+    run: &RunRow,
+    after: u64,
+    until: u64,
+    mut visit: impl FnMut(Entry, Row) + Send,
+) -> Result<Chain, Error> {
+    let mut chain = Chain::new(run.id, run.secret.clone());
+    let missing = |seq| damaged(format!("record {seq} of run {} is missing", run.id));
+    if after > 0 {
+        let anchor = store.rows(run.id, after, after).await?.pop().ok_or_else(|| missing(after))?;
+        (chain.seq, chain.hash) = (after, anchor.hash);
+    }
+    while chain.seq < until {
+        let page = store.rows(run.id, chain.seq + 1, until).await?;
+        if page.is_empty() {
+            return Err(missing(chain.seq + 1));
+        }
+        for row in page {
+            visit(chain.follow(&row)?, row);
+        }
+    }
+    Ok(chain)
+}

@@ -1,0 +1,61 @@
+//! The inbox: how other processes reach a run without writing to its driver's chain.
+
+use serde::{Deserialize, Serialize};
+use turnhost_contracts::{CallId, Decision};
+
+/// Orders the mail of a run.
+pub type MailId = i64;
+
+/// Something for the driver of a run to journal and act on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mail {
+    /// A person's answer about a call.
+    Decision {
+        /// The call.
+        call: CallId,
+        /// The place of the `approval.requested` record. It binds the answer to that one question, and
+        /// through it to the exact arguments.
+        question: u64,
+        /// The answer.
+        decision: Decision,
+        /// Who gave it.
+        by: String,
+        /// Why, for the model.
+        reason: Option<String>,
+        /// Whether it stands for the tool for the rest of the thread.
+        always: bool,
+    },
+    /// A request to cancel the run.
+    Cancel {
+        /// Who asked.
+        by: String,
+    },
+    /// Steering input.
+    Input {
+        /// What the user said.
+        text: String,
+    },
+}
+
+impl Mail {
+    /// A run takes only the first mail with each key.
+    pub(crate) fn key(&self) -> Option<String> {
+        match self {
+            Self::Decision { question, .. } => Some(format!("decision/{question}")),
+            Self::Cancel { .. } => Some("cancel".to_owned()),
+            Self::Input { .. } => None,
+        }
+    }
+}
+
+/// What became of posted mail.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Posted {
+    /// It is on disk, and the run cannot stop without reading it.
+    Accepted,
+    /// This mail came first, and stands.
+    Preceded(Mail),
+    /// The run is over.
+    Finished,
+}

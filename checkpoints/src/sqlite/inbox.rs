@@ -1,0 +1,46 @@
+//! The statements on the inbox.
+
+use rusqlite::{Connection, OptionalExtension, Result, params, types::FromSqlError};
+use turnhost_contracts::RunId;
+
+use super::runs;
+use crate::{Mail, MailId, Posted, RunFilter};
+
+fn mail(body: String) -> Result<Mail> {
+    serde_json::from_str(&body).map_err(|error| FromSqlError::Other(error.into()).into())
+}
+
+pub(super) fn post(db: &Connection, run: RunId, new: &Mail) -> Result<Posted> {
+    let (number, key) = (runs::number(db, run)?, new.key());
+    let mut earlier = db.prepare_cached("SELECT body FROM inbox WHERE run = ? AND key = ?")?;
+    if let Some(earlier) = earlier.query_row(params![number, key], |row| mail(row.get(0)?)).optional()? {
+        return Ok(Posted::Preceded(earlier));
+    }
+    if runs::list(db, RunFilter::Id(run))?.pop().is_none_or(|row| row.status.is_finished()) {
+        return Ok(Posted::Finished);
+    }
+    let body = serde_json::to_string(new).expect("mail has only text keys");
+    db.prepare_cached("INSERT INTO inbox (run, key, unread, body) VALUES (?, ?, 1, ?)")?
+        .execute(params![number, key, body])?;
+    Ok(Posted::Accepted)
+}
+
+pub(super) fn unread(db: &Connection, number: i64) -> Result<Vec<(MailId, Mail)>> {
+    db.prepare_cached("SELECT id, body FROM inbox WHERE run = ? AND unread ORDER BY id")?
+        .query_map([number], |row| Ok((row.get(0)?, mail(row.get(1)?)?)))?
+        .collect()
+}
+
+pub(super) fn mark_read(db: &Connection, id: MailId) -> Result<()> {
+    db.prepare_cached("DELETE FROM inbox WHERE id = ? AND key IS NULL")?.execute([id])?;
+    db.prepare_cached("UPDATE inbox SET unread = 0 WHERE id = ?")?.execute([id]).map(drop)
+}
+
+pub(super) fn running_with_mail(db: &Connection) -> Result<Vec<RunId>> {
+    db.prepare_cached(
+        "SELECT DISTINCT runs.id FROM inbox INDEXED BY unread_mail CROSS JOIN runs ON number = run
+         WHERE unread AND status = 'running'",
+    )?
+    .query_map([], |row| runs::parse(row.get(0)?))?
+    .collect()
+}

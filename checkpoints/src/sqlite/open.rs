@@ -1,0 +1,99 @@
+//! Opens the database file, and says what is wrong when that or a query fails.
+
+use std::{
+    fmt::Display,
+    fs::{self, File},
+    io,
+    path::Path,
+    time::Duration,
+};
+
+use rusqlite::{Connection, ErrorCode as Sqlite, OpenFlags};
+use turnhost_contracts::{Error, ErrorCode};
+
+use crate::{damaged, too_new};
+
+const STORE_VERSION: u32 = 1;
+const APPLICATION_ID: u32 = u32::from_be_bytes(*b"turn");
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) fn open(path: &Path) -> Result<Connection, Error> {
+    let size = match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create(path).and_then(|()| fs::metadata(path))
+        }
+        found => found,
+    };
+    // SQLite would take an empty file for a new database, and discard the log beside it.
+    if size.map_err(|error| unavailable(path, error))?.len() == 0 {
+        return Err(damaged(format!("the store {} is an empty file", path.display())));
+    }
+    let connect = || {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(path, flags)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(64);
+        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+        let identity = (pragma("application_id")?, pragma("user_version")?);
+        Ok((connection, identity))
+    };
+    match connect().map_err(|error| explain(path, &error))? {
+        (connection, (APPLICATION_ID, STORE_VERSION)) => Ok(connection),
+        (_, (APPLICATION_ID, version)) if version > STORE_VERSION => {
+            Err(too_new(format!("the store {}", path.display()), version, STORE_VERSION))
+        }
+        _ => Err(damaged(format!("{} is not a turnhost store", path.display()))),
+    }
+}
+
+/// Builds the database beside its place and moves it in, so that a store which exists is always whole.
+fn create(path: &Path) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let draft = tempfile::NamedTempFile::new_in(folder)?;
+    let build = || {
+        let connection = Connection::open(draft.path())?;
+        connection.execute_batch(&format!(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;
+             PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {STORE_VERSION};
+             {} COMMIT; PRAGMA journal_mode = WAL;",
+            include_str!("schema.sql")
+        ))?;
+        connection.close().map_err(|(_, error)| error)
+    };
+    build().map_err(io::Error::other)?;
+    draft.as_file().sync_all()?;
+    // Closing any descriptor of a database drops this process's locks on it, so close this one first.
+    match draft.into_temp_path().persist_noclobber(path) {
+        Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
+        _ if cfg!(unix) => File::open(folder)?.sync_all(),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn unavailable(path: &Path, cause: impl Display) -> Error {
+    let message = format!(
+        "cannot use the store {}: {cause}. Check that its folder is writable and its disk has room, \
+         or set TURNHOST_HOME to another folder",
+        path.display()
+    );
+    Error::new(ErrorCode::StoreUnavailable, message)
+}
+
+pub(super) fn explain(path: &Path, error: &rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        Some(Sqlite::DatabaseBusy | Sqlite::DatabaseLocked) => {
+            let message = format!(
+                "another process has kept the store {} locked for {} s; end it, or try again later",
+                path.display(),
+                BUSY_TIMEOUT.as_secs()
+            );
+            Error::new(ErrorCode::StoreUnavailable, message)
+        }
+        // Our statements are fixed, so a missing column or a value of the wrong type is damage too.
+        None
+        | Some(
+            Sqlite::DatabaseCorrupt | Sqlite::NotADatabase | Sqlite::Unknown | Sqlite::ConstraintViolation,
+        ) => damaged(format!("the store {} is damaged ({error})", path.display())),
+        Some(_) => unavailable(path, error),
+    }
+}

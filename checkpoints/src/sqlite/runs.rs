@@ -1,0 +1,219 @@
+//! The statements on runs, their journals and their checkpoints.
+
+use std::str::FromStr;
+
+use rusqlite::{Connection, OptionalExtension, Params, Result, params, types::FromSqlError};
+use turnhost_contracts::{RunId, RunStatus, ThreadId, record::Millis};
+
+use super::{inbox, sandboxes};
+use crate::{
+    Commit, Committed, Created, Hash, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret,
+    SealedCheckpoint,
+};
+
+const PAGE_ROWS_MAX: usize = 1024;
+const PAGE_BYTES_MAX: usize = 1024 * 1024;
+const SEQ_MAX: u64 = u32::MAX as u64;
+
+fn place(number: i64, seq: u64) -> i64 {
+    number << 32 | seq.min(SEQ_MAX) as i64
+}
+
+pub(super) fn parse<T: FromStr>(text: String) -> Result<T> {
+    text.parse().map_err(|_| FromSqlError::InvalidType.into())
+}
+
+pub(super) fn unsigned(row: &rusqlite::Row<'_>, column: usize) -> Result<u64> {
+    row.get::<_, i64>(column)?.try_into().map_err(|_| FromSqlError::InvalidType.into())
+}
+
+pub(super) fn number(db: &Connection, run: RunId) -> Result<Option<i64>> {
+    db.prepare_cached("SELECT number FROM runs WHERE id = ?")?
+        .query_row([run.to_string()], |row| row.get(0))
+        .optional()
+}
+
+fn select(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<RunRow>> {
+    let columns = "id, thread, turn, sandbox, status, head, opened, secret, private, key, fingerprint, created, updated";
+    let mut statement = db.prepare_cached(&format!("SELECT {columns} FROM runs WHERE {condition}"))?;
+    let rows = statement.query_map(values, |row| {
+        let key: Option<String> = row.get(9)?;
+        Ok(RunRow {
+            id: parse(row.get(0)?)?,
+            thread: parse(row.get(1)?)?,
+            turn: row.get(2)?,
+            sandbox: parse(row.get(3)?)?,
+            status: RunStatus::from_name(&row.get::<_, String>(4)?).ok_or(FromSqlError::InvalidType)?,
+            head: unsigned(row, 5)?,
+            opened: unsigned(row, 6)?,
+            secret: RunSecret::new(row.get(7)?),
+            private: row.get(8)?,
+            idempotency: key.zip(row.get(10)?).map(|(key, fingerprint)| Idempotency { key, fingerprint }),
+            created: unsigned(row, 11)?,
+            updated: unsigned(row, 12)?,
+        })
+    })?;
+    rows.collect()
+}
+
+pub(super) fn list(db: &Connection, filter: RunFilter) -> Result<Vec<RunRow>> {
+    match filter {
+        RunFilter::Id(run) => select(db, "id = ?", [run.to_string()]),
+        RunFilter::Key(key) => select(db, "key = ?", [key]),
+        RunFilter::Thread(thread) => select(db, "thread = ? ORDER BY turn DESC", [thread.to_string()]),
+        RunFilter::Page { status, before, limit } => {
+            let before = before.map_or(Ok(Some(i64::MAX)), |run| number(db, run))?;
+            match status {
+                None => select(db, "number < ? ORDER BY number DESC LIMIT ?", params![before, limit]),
+                Some(status) => select(
+                    db,
+                    "status = ? AND number < ? ORDER BY number DESC LIMIT ?",
+                    params![status.as_str(), before, limit],
+                ),
+            }
+        }
+    }
+}
+
+/// Stores a run with epoch 0, or returns what prevents that.
+pub(super) fn create(db: &Connection, new: NewRun) -> Result<Option<Created>> {
+    let run = &new.row;
+    let (key, fingerprint) = run.idempotency.as_ref().map(|named| (&named.key, &named.fingerprint)).unzip();
+    if let Some(earlier) = select(db, "key = ?", [key])?.pop() {
+        return Ok(Some(Created::Repeated(earlier.into())));
+    }
+    let (thread, sandbox) = (run.thread.to_string(), run.sandbox.to_string());
+    let rival = select(db, "thread = ? AND turn = ?", params![thread, run.turn])?.pop();
+    let holder = select(db, "sandbox = ? AND status IN ('queued', 'running', 'parked')", [&sandbox])?.pop();
+    if let Some(blocker) = rival.or(holder) {
+        return Ok(Some(Created::Blocked(blocker.into())));
+    }
+    match &new.sandbox {
+        Some(sandbox) => sandboxes::add(db, sandbox)?,
+        None if sandboxes::touch(db, run.sandbox, run.created, false)?
+            .is_some_and(|found| !found.stopped) => {}
+        None => return Ok(Some(Created::NoSandbox)),
+    }
+    db.prepare_cached(
+        "INSERT INTO runs (id, thread, turn, sandbox, status, head, opened, epoch, worker, secret, key,
+                           fingerprint, created, updated, private)
+         VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?, ?, ?)",
+    )?
+    .execute(params![
+        run.id.to_string(),
+        thread,
+        run.turn,
+        sandbox,
+        run.status.as_str(),
+        run.head as i64,
+        run.opened as i64,
+        new.worker,
+        run.secret.bytes(),
+        key,
+        fingerprint,
+        run.created as i64,
+        run.updated as i64,
+        run.private,
+    ])?;
+    append(db, db.last_insert_rowid(), &new.rows).map(|()| None)
+}
+
+pub(super) fn claim(db: &Connection, run: RunId) -> Result<Option<i64>> {
+    let mut statement =
+        db.prepare_cached("UPDATE runs SET epoch = epoch + 1 WHERE id = ? RETURNING epoch")?;
+    statement.query_row([run.to_string()], |row| row.get(0)).optional()
+}
+
+/// Returns `None` if `epoch` is not the run's latest.
+pub(super) fn commit(db: &Connection, run: RunId, epoch: i64, commit: Commit) -> Result<Option<Committed>> {
+    let mut fence = db.prepare_cached("SELECT number FROM runs WHERE id = ? AND epoch = ?")?;
+    let Some(number) = fence.query_row(params![run.to_string(), epoch], |row| row.get(0)).optional()? else {
+        return Ok(None);
+    };
+    if commit.unless_mail && inbox::unread(db, number)?.iter().any(|(id, _)| !commit.read.contains(id)) {
+        return Ok(Some(Committed::MailWaits));
+    }
+    append(db, number, &commit.rows)?;
+    if let Some(last) = commit.rows.last() {
+        db.prepare_cached("UPDATE runs SET head = ? WHERE number = ?")?.execute([last.seq as i64, number])?;
+    }
+    for id in commit.read {
+        inbox::mark_read(db, id)?;
+    }
+    if let Some(sealed) = commit.checkpoint {
+        let superseded = commit.supersedes.map(|position| place(number, position));
+        db.prepare_cached("DELETE FROM checkpoints WHERE place = ?")?.execute([superseded])?;
+        db.prepare_cached("INSERT OR IGNORE INTO checkpoints VALUES (?, ?)")?
+            .execute(params![place(number, sealed.position), sealed.bytes])?;
+    }
+    if let Some(change) = commit.transition {
+        let (opened, worker) = change.opened.map(|(seq, worker)| (seq as i64, worker)).unzip();
+        let (at, wake_at) = (change.at as i64, change.wake_at.map(|at| at as i64));
+        db.prepare_cached(
+            "UPDATE runs SET status = ?, updated = ?, wake_at = ?, opened = coalesce(?, opened),
+                             worker = coalesce(?, worker)
+             WHERE number = ?",
+        )?
+        .execute(params![change.status.as_str(), at, wake_at, opened, worker, number])?;
+        db.prepare_cached(
+            "UPDATE sandboxes SET used = ? WHERE id = (SELECT sandbox FROM runs WHERE number = ?)",
+        )?
+        .execute([at, number])?;
+    }
+    Ok(Some(Committed::Yes))
+}
+
+fn append(db: &Connection, number: i64, rows: &[Row]) -> Result<()> {
+    let mut insert = db.prepare_cached("INSERT INTO journal VALUES (?, ?, ?, ?)")?;
+    for row in rows {
+        insert.execute(params![place(number, row.seq), row.body, row.hash.0, row.content])?;
+    }
+    Ok(())
+}
+
+pub(super) fn rows(db: &Connection, run: RunId, from: u64, until: u64) -> Result<Vec<Row>> {
+    let Some(number) = number(db, run)? else { return Ok(Vec::new()) };
+    let mut statement =
+        db.prepare_cached("SELECT * FROM journal WHERE place BETWEEN ? AND ? ORDER BY place")?;
+    let mut found = statement.query([place(number, from), place(number, until)])?;
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while page.len() < PAGE_ROWS_MAX
+        && bytes < PAGE_BYTES_MAX
+        && let Some(row) = found.next()?
+    {
+        let row = Row {
+            seq: unsigned(row, 0)? & SEQ_MAX,
+            body: row.get(1)?,
+            hash: Hash(row.get(2)?),
+            content: row.get(3)?,
+        };
+        bytes += row.body.len() + row.content.as_ref().map_or(0, String::len);
+        page.push(row);
+    }
+    Ok(page)
+}
+
+pub(super) fn checkpoint(db: &Connection, run: RunId) -> Result<Option<SealedCheckpoint>> {
+    let Some(number) = number(db, run)? else { return Ok(None) };
+    db.prepare_cached("SELECT * FROM checkpoints WHERE place BETWEEN ? AND ? ORDER BY place DESC LIMIT 1")?
+        .query_row([place(number, 0), place(number, SEQ_MAX)], |row| {
+            Ok(SealedCheckpoint { position: unsigned(row, 0)? & SEQ_MAX, bytes: row.get(1)? })
+        })
+        .optional()
+}
+
+pub(super) fn remove_thread(db: &Connection, thread: ThreadId, before: Millis) -> Result<bool> {
+    let runs = list(db, RunFilter::Thread(thread))?;
+    if runs.is_empty() || runs.iter().any(|run| !run.status.is_finished() || run.updated >= before) {
+        return Ok(false);
+    }
+    for run in runs {
+        let Some(number) = number(db, run.id)? else { continue };
+        let places = [place(number, 0), place(number, SEQ_MAX)];
+        db.execute("DELETE FROM journal WHERE place BETWEEN ? AND ?", places)?;
+        db.execute("DELETE FROM checkpoints WHERE place BETWEEN ? AND ?", places)?;
+        db.execute("DELETE FROM inbox WHERE run = ?", [number])?;
+        db.execute("DELETE FROM runs WHERE number = ?", [number])?;
+    }
+    Ok(true)
+}

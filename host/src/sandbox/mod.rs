@@ -1,4 +1,190 @@
-//! Sandboxes: where tools run.
+//! Sandboxes, where tools run, and the jail, where worker processes run.
 
-/// One use of a sandbox.
-pub(crate) struct Sandbox;
+mod baseline;
+mod command;
+mod driver;
+mod environment;
+mod files;
+mod jail;
+mod kept;
+#[cfg(target_os = "linux")]
+mod linux;
+mod paths;
+#[cfg(any(test, not(target_os = "linux")))]
+mod portable;
+#[cfg(all(test, target_os = "linux"))]
+pub(crate) mod tests;
+mod toolchain;
+
+use std::{
+    fmt, io,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use turnhost_contracts::{Error, ErrorCode, SandboxLevel};
+
+#[cfg(target_os = "linux")]
+use self::linux as platform;
+#[cfg(not(target_os = "linux"))]
+use self::portable as platform;
+pub(crate) use self::{
+    driver::Exit,
+    environment::Environment,
+    files::{Access, Files, Place},
+    jail::{Jailed, JailedProcess, Program, jail},
+    kept::Kept,
+    paths::check_workspace,
+};
+use crate::secret::Variables;
+
+/// The kind that is stored with a sandbox, and names its driver.
+pub(crate) const KIND: &str = "linux";
+
+/// The `[sandbox]` table of the settings. A limit that is not set has a default.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Allowances {
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub max_processes: Option<u32>,
+    pub max_memory_mib: Option<u64>,
+    pub max_file_mib: Option<u64>,
+}
+
+/// Everything that one use of a sandbox is made from.
+pub(crate) struct Spec {
+    pub level: SandboxLevel,
+    /// Exists, and is canonical. It may lie inside a protected folder.
+    pub workspace: PathBuf,
+    /// The sandbox's own lasting folder, made on first need. Commands reach only its `home` and `tmp`.
+    pub private: PathBuf,
+    /// What stays out of reach even when another grant covers it.
+    pub protected: Vec<PathBuf>,
+    /// The host's variables, read only to find the user's toolchains and language.
+    pub host: Variables,
+    /// The user's layers, merged.
+    pub env: Environment,
+    /// The host's own variables, which win over all others.
+    pub metadata: Vec<(&'static str, String)>,
+    pub allowances: Allowances,
+    pub egress: Option<Arc<dyn Egress>>,
+    /// Whether the workspace is the user's own folder, and not one that turnhost made.
+    pub preexisting: bool,
+}
+
+/// The way out to the network.
+pub(crate) trait Egress: Send + Sync {
+    /// Serves a listener that commands can reach, and returns the variables that point them at it.
+    fn serve(self: Arc<Self>, listener: TcpListener) -> Vec<(String, String)>;
+}
+
+/// One use of a sandbox. Dropping it ends its processes too, but only [`Sandbox::stop`] confirms that.
+pub(crate) struct Sandbox {
+    spec: Arc<Spec>,
+    driver: Box<dyn driver::Driver>,
+    kept: Kept,
+}
+
+impl Sandbox {
+    /// Does no work: everything starts on first use.
+    pub(crate) fn new(spec: Spec) -> Self {
+        let spec = Arc::new(spec);
+        Self { driver: platform::driver(spec.clone()), kept: Kept::new(&spec.private), spec }
+    }
+
+    /// The files that tools may reach.
+    pub(crate) fn files(&self) -> &Files {
+        self.driver.files()
+    }
+
+    /// Output that was too long to show.
+    pub(crate) fn kept(&self) -> &Kept {
+        &self.kept
+    }
+
+    /// Names the setting that would help, if the sandbox seems to be why a command failed with this output.
+    pub(crate) fn explain(&self, output: &str) -> Option<String> {
+        self.driver.explain(output)
+    }
+
+    /// Ends every process of this use, and confirms that they are dead. No command starts afterwards.
+    pub(crate) async fn stop(&self) -> Result<(), Error> {
+        self.driver.stop().await
+    }
+}
+
+/// Finds the level to use by running a confined command: exactly `wanted`, or else the best that works.
+pub(crate) async fn probe(wanted: Option<SandboxLevel>) -> Result<SandboxLevel, Error> {
+    match wanted {
+        Some(SandboxLevel::None) => Ok(SandboxLevel::None),
+        Some(level) => try_level(level).await,
+        None => match try_level(SandboxLevel::Full).await {
+            Ok(level) => Ok(level),
+            Err(error) => {
+                tracing::debug!(%error, "trying the reduced sandbox");
+                try_level(SandboxLevel::Reduced).await
+            }
+        },
+    }
+}
+
+async fn try_level(level: SandboxLevel) -> Result<SandboxLevel, Error> {
+    let no_folder = |error| unavailable("cannot make a folder to try the sandbox in; check TMPDIR", error);
+    let folder = tempfile::Builder::new().prefix("turnhost-probe").tempdir().map_err(no_folder)?;
+    let workspace = folder.path().canonicalize().map_err(no_folder)?.join("workspace");
+    std::fs::create_dir(&workspace).map_err(no_folder)?;
+    let sandbox = Sandbox::new(Spec {
+        level,
+        private: workspace.with_file_name("private"),
+        workspace,
+        protected: Vec::new(),
+        host: Variables::default(),
+        env: Environment::default(),
+        metadata: Vec::new(),
+        allowances: Allowances::default(),
+        egress: None,
+        preexisting: false,
+    });
+    // The command proves both halves: it can write inside, and its write outside does not arrive.
+    let argv = ["/bin/sh", "-c", "true > inside; true > ../outside"].map(String::from);
+    let mut complaint = Vec::new();
+    let ran = sandbox.exec(&argv, tokio::io::empty(), tokio::io::sink(), &mut complaint).await;
+    ran.and(sandbox.stop().await)?;
+    if sandbox.spec.workspace.join("inside").exists() && !folder.path().join("outside").exists() {
+        return Ok(level);
+    }
+    let cause = format!("a trial command went wrong ({})", String::from_utf8_lossy(&complaint).trim());
+    Err(level_unavailable(level, cause))
+}
+
+/// Ends the processes of every live use of the sandbox with this private folder, and confirms that.
+pub(crate) async fn stop_all(private: &Path) -> Result<(), Error> {
+    platform::stop_all(private).await
+}
+
+fn unavailable(what: &str, error: io::Error) -> Error {
+    Error::new(ErrorCode::SandboxUnavailable, format!("{what}: {error}"))
+}
+
+fn level_unavailable(level: SandboxLevel, cause: impl fmt::Display) -> Error {
+    let remedy = match level {
+        SandboxLevel::Full => {
+            "Allow user namespaces (docs/sandbox.md has an AppArmor profile for Ubuntu), or set \
+             TURNHOST_SANDBOX_LEVEL=reduced"
+        }
+        SandboxLevel::Reduced => {
+            "Use Linux 5.19 or later with Landlock and seccomp enabled, or run inside a container or VM \
+             with TURNHOST_PROFILE=contained"
+        }
+        _ => "Check that the workspace exists and that turnhost's home folder is writable",
+    };
+    let message = format!("the sandbox cannot start at the level `{level}`: {cause}. {remedy}");
+    Error::new(ErrorCode::SandboxUnavailable, message)
+}
+
+fn stopped() -> Error {
+    Error::new(ErrorCode::SandboxUnavailable, "the sandbox has been stopped, and runs no more commands")
+}

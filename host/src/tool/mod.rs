@@ -1,5 +1,6 @@
 //! Tools: the trait that embedders implement, and the built-in ones.
 
+pub(crate) mod builtin;
 mod contract;
 
 pub(crate) use contract::{AnyTool, Typed};

@@ -1,0 +1,70 @@
+//! What every command starts with: a private home, a temporary folder and its variables.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder},
+    io,
+    net::TcpListener,
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+};
+
+use super::{Spec, paths, toolchain};
+
+/// Nothing may wait for a person. An editor that fails makes `git commit` without a message fail at once.
+const UNATTENDED: [(&str, &str); 6] = [
+    ("TERM", "dumb"),
+    ("EDITOR", "false"),
+    ("GIT_EDITOR", "false"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
+
+/// Git refuses to commit without an identity. A repository's own, or `GIT_AUTHOR_NAME` and its kin, win.
+const GIT_SETTINGS: &str = "[user]\n\tname = turnhost\n\temail = turnhost@localhost\n";
+
+pub(super) type Variables = BTreeMap<String, String>;
+
+impl Spec {
+    pub(super) fn home(&self) -> PathBuf {
+        paths::real(&self.private).join("home")
+    }
+
+    pub(super) fn tmp(&self) -> PathBuf {
+        paths::real(&self.private).join("tmp")
+    }
+
+    /// The real folders whose content a command may have chosen.
+    pub(super) fn changeable(&self) -> Vec<PathBuf> {
+        let extra = self.allowances.writable.iter().map(|path| paths::real(path));
+        extra.chain([self.workspace.clone(), self.home(), self.tmp()]).collect()
+    }
+
+    pub(super) fn make_private_folders(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.tmp())?;
+        match DirBuilder::new().mode(0o700).create(self.home()) {
+            // Only a new home is safe to write in: commands may have left links in an old one.
+            Ok(()) => fs::write(self.home().join(".gitconfig"), GIT_SETTINGS),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// All layers of the environment. `listener` is handed to the proxy, whose variables point at it.
+    pub(super) fn variables(&self, listener: Option<TcpListener>) -> Variables {
+        let mut variables: Variables = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
+        let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
+        set("PATH", toolchain::search_path(&self.host));
+        set("LANG", self.host.get("LANG").unwrap_or("C.UTF-8"));
+        set("HOME", &self.home().to_string_lossy());
+        set("TMPDIR", &self.tmp().to_string_lossy());
+        // The machine's git settings may hold credentials, and git stops if it is refused them.
+        set("GIT_CONFIG_NOSYSTEM", "1");
+        variables.extend(toolchain::variables(&self.host));
+        variables.extend(self.env.pairs());
+        variables.extend(self.egress.clone().zip(listener).into_iter().flat_map(|(to, from)| to.serve(from)));
+        variables.extend(self.metadata.iter().map(|(name, value)| (name.to_string(), value.clone())));
+        variables
+    }
+}

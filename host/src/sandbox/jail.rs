@@ -1,0 +1,50 @@
+//! The jail for worker processes: a pipe to the host, and nothing else.
+
+use std::{ffi::OsString, io::PipeWriter, path::PathBuf};
+
+use tokio::{net::unix::pipe, sync::oneshot};
+use turnhost_contracts::Error;
+
+/// What to run in the jail.
+#[derive(Clone, Debug)]
+pub(crate) enum Program {
+    /// The Rust loop, in another process of this executable.
+    RustLoop,
+    /// Any program. It may read and execute `readable`, even where that names a part of a protected folder,
+    /// as an installed worker in the cache does. A protected path that `readable` merely covers stays closed.
+    Command { argv: Vec<OsString>, readable: Vec<PathBuf> },
+}
+
+/// A worker's process and its pipes.
+pub(crate) struct Jailed {
+    pub stdin: pipe::Sender,
+    pub stdout: pipe::Receiver,
+    pub process: JailedProcess,
+}
+
+/// A worker's process. Dropping it kills the process.
+pub(crate) struct JailedProcess {
+    /// The thread that watches the process ends it when this closes.
+    pub(super) leash: PipeWriter,
+    pub(super) report: oneshot::Receiver<(String, String)>,
+}
+
+impl JailedProcess {
+    /// Kills the process if it still lives, and returns how it ended and the tail of its stderr.
+    pub(crate) async fn end(self) -> (String, String) {
+        drop(self.leash);
+        self.report.await.unwrap_or_else(|_| ("ended in an unknown way".into(), String::new()))
+    }
+}
+
+/// Starts a confined worker. It must be called within the runtime that will use the pipes.
+#[cfg(target_os = "linux")]
+pub(crate) fn jail(program: &Program, protected: &[PathBuf]) -> Result<Jailed, Error> {
+    super::linux::jail(program, protected)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn jail(_program: &Program, _protected: &[PathBuf]) -> Result<Jailed, Error> {
+    let message = "only Linux can confine a worker process; set TURNHOST_ISOLATION to wasm or none";
+    Err(Error::new(turnhost_contracts::ErrorCode::SandboxUnavailable, message))
+}

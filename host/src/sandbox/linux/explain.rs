@@ -1,0 +1,89 @@
+//! Recognises the sandbox's own refusals in a failed command's output.
+//!
+//! The kernel tells only the command that was refused, so its complaint is all there is to go on.
+
+use std::path::Path;
+
+use turnhost_contracts::SandboxLevel;
+
+use super::{
+    layout::{DEVICES, Layout, covers},
+    limits::{Limits, file_limit_note},
+};
+use crate::sandbox::{Spec, paths};
+
+const REFUSED: [&str; 4] =
+    ["permission denied", "operation not permitted", "read-only file system", "eacces"];
+const MISSING: [&str; 4] = ["no such file", "not found", "enoent", "nonexistent"];
+const TOO_LARGE: [&str; 2] = ["file too large", "file size limit exceeded"];
+const OFFLINE: [&str; 8] = [
+    "network is unreachable",
+    "could not resolve",
+    "couldn't resolve",
+    "name resolution",
+    "name or service not known",
+    "couldn't connect to server",
+    "enetunreach",
+    "eai_again",
+];
+
+pub(super) fn explain(spec: &Spec, layout: &Layout, output: &str) -> Option<String> {
+    let lowered = output.to_lowercase();
+    if mentions(&lowered, &TOO_LARGE) {
+        return Limits::new(spec).file_mib.map(file_limit_note);
+    }
+    let network = match spec.level {
+        SandboxLevel::None => return None,
+        SandboxLevel::Full => {
+            "The sandbox reaches only its own loopback, and hosts allowed with `--allow-host`."
+        }
+        _ => {
+            "The sandbox has no network at the `reduced` level. `--allow-host` opens a host to the `http` tool."
+        }
+    };
+    let about_files = || output.lines().rev().find_map(|line| explain_line(spec, layout, line));
+    mentions(&lowered, &OFFLINE).then_some(network).or_else(about_files).map(String::from)
+}
+
+fn explain_line(spec: &Spec, layout: &Layout, line: &str) -> Option<&'static str> {
+    let lowered = line.to_lowercase();
+    let refused = mentions(&lowered, &REFUSED);
+    if !layout.frozen.is_empty()
+        && line.contains(".git")
+        && mentions(&lowered, &["read-only file", "resource busy"])
+    {
+        return Some("The sandbox protects the repository's hooks and settings, and keeps `.git` in place.");
+    }
+    if !refused && !mentions(&lowered, &MISSING) {
+        return None;
+    }
+    // A complaint often starts with the program's own path.
+    let complaint =
+        line.split_once(": ").filter(|(program, _)| !program.contains(' ')).map_or(line, |(_, rest)| rest);
+    let words =
+        complaint.split(|character: char| character.is_whitespace() || "'\"`‘’:,()".contains(character));
+    words.filter(|word| word.starts_with('/') || word.starts_with("../")).find_map(|word| {
+        let path = paths::resolve(&spec.workspace, Path::new(word)).ok()?.real;
+        let is_own = path.starts_with("/proc") || DEVICES.iter().any(|device| path == Path::new(device));
+        if is_own || covers(&layout.writable, &path) {
+            None
+        } else if spec.protected.iter().any(|protected| path.starts_with(paths::real(protected))) {
+            Some("The sandbox never lets commands reach turnhost's own files.")
+        } else if covers(&layout.readable, &path) {
+            refused.then_some(
+                "The sandbox keeps that path read-only. The user can add it to the setting `sandbox.writable`.",
+            )
+        } else {
+            // At the `full` level, what is outside seems not to exist.
+            let hidden = path.exists() || path.parent().is_some_and(|up| up.exists() && up.parent().is_some());
+            (refused || spec.level == SandboxLevel::Full && hidden).then_some(
+                "That path is outside the sandbox. Use $TMPDIR for temporary files. The user can add the path \
+                 to the setting `sandbox.readable` or `sandbox.writable`.",
+            )
+        }
+    })
+}
+
+fn mentions(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}

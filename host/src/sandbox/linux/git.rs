@@ -1,0 +1,93 @@
+//! Lets commands commit to the user's repository, but not change what git would later run outside.
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use turnhost_contracts::SandboxLevel;
+
+use crate::sandbox::{Spec, paths};
+
+/// The files that name programs to run, or that say where those files are.
+const FROZEN: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "gitdir"];
+
+/// What a commit writes in the repository that a linked worktree belongs to.
+const COMMITTED_TO: [&str; 4] = ["objects", "refs", "logs", "reftable"];
+
+const POINTER_BYTES_MAX: u64 = 8 * 1024;
+
+/// What the workspace's repository adds to a `Layout`, whose fields these are.
+#[derive(Default)]
+pub(super) struct Parts {
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub pinned: Vec<PathBuf>,
+    pub frozen: Vec<PathBuf>,
+}
+
+pub(super) fn repository(spec: &Spec, changeable: &[PathBuf]) -> Parts {
+    let mut parts = Parts::default();
+    let dot_git = spec.workspace.join(".git");
+    let shared = match dot_git.symlink_metadata() {
+        Ok(found) if found.is_dir() => dot_git,
+        Ok(found) if found.is_file() => {
+            parts.frozen.push(dot_git.clone());
+            let Some((own, shared)) = linked_worktree(&dot_git, changeable) else { return parts };
+            if spec.level == SandboxLevel::Full {
+                parts.writable.push(shared.clone());
+            } else {
+                parts.readable.push(shared.clone());
+                parts.writable.extend(COMMITTED_TO.map(|name| shared.join(name)).into_iter().chain([own]));
+            }
+            shared
+        }
+        _ => return parts,
+    };
+    if spec.level == SandboxLevel::Full {
+        // A folder that is missing cannot be frozen, and a command could then make it.
+        _ = fs::create_dir(shared.join("hooks"));
+        parts.guard(shared);
+    }
+    parts
+}
+
+impl Parts {
+    /// Guards a git folder, and those of its worktrees and submodules.
+    fn guard(&mut self, folder: PathBuf) {
+        let is_plain = |path: &PathBuf| path.symlink_metadata().is_ok_and(|found| !found.is_symlink());
+        self.frozen.extend(FROZEN.map(|name| folder.join(name)).into_iter().filter(is_plain));
+        for group in ["worktrees", "modules"].map(|name| folder.join(name)).into_iter().filter(is_plain) {
+            for entry in fs::read_dir(&group).into_iter().flatten().flatten() {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    self.guard(entry.path());
+                }
+            }
+            self.pinned.push(group);
+        }
+        self.pinned.push(folder);
+    }
+}
+
+/// A linked worktree's own git folder, and the repository's.
+///
+/// A command may have written the `.git` file, so it is believed only if the repository points back at it
+/// from a place where commands cannot write.
+fn linked_worktree(dot_git: &Path, changeable: &[PathBuf]) -> Option<(PathBuf, PathBuf)> {
+    let own = follow_pointer(dot_git, "gitdir: ")?;
+    let shared = own.parent().filter(|group| group.ends_with("worktrees"))?.parent()?.to_owned();
+    let is_genuine = !paths::within(&own, changeable) && follow_pointer(&own.join("gitdir"), "")? == dot_git;
+    is_genuine.then_some((own, shared))
+}
+
+fn follow_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let mut text = String::new();
+    file.is_file()
+        .then(|| fs::File::open(file))?
+        .ok()?
+        .take(POINTER_BYTES_MAX)
+        .read_to_string(&mut text)
+        .ok()?;
+    file.parent()?.join(text.strip_prefix(prefix)?.trim_end()).canonicalize().ok()
+}

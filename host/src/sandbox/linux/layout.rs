@@ -1,0 +1,112 @@
+//! Decides which of the machine's files a sandbox has.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use turnhost_contracts::SandboxLevel;
+
+use super::git;
+use crate::sandbox::{Spec, paths, toolchain};
+
+const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /sys/devices/system/cpu \
+                      /sys/kernel/mm/transparent_hugepage";
+
+/// `/etc` is granted piece by piece. Root owns the secrets there, and needs no capability to read them, and
+/// even files that everyone can read, such as `pip.conf`, may hold tokens.
+const ETC: &str = "alternatives bash.bashrc ca-certificates crypto-policies debian_version fonts gai.conf \
+                   group host.conf hosts inputrc ld.so.cache ld.so.conf ld.so.conf.d locale.alias localtime \
+                   lsb-release magic man_db.conf manpath.config mime.types mtab nsswitch.conf os-release \
+                   passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf profile protocols \
+                   services shells ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone";
+
+/// Languages keep part of their library in `/etc`, under names that hold a version.
+const ETC_PREFIXES: [&str; 5] = ["java", "ld-musl", "perl", "php", "python"];
+
+/// Devices that hold nothing. Every command may read and write them.
+pub(super) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// Real paths that exist, each with everything beneath it. The sets keep a folder before its contents.
+#[derive(Default, Deserialize, Serialize)]
+pub(super) struct Layout {
+    pub readable: BTreeSet<PathBuf>,
+    pub writable: BTreeSet<PathBuf>,
+    /// Writable folders that cannot be renamed or removed. Only the `full` level can see to that.
+    pub pinned: BTreeSet<PathBuf>,
+    /// Read-only parts of writable folders. Only the `full` level can see to that.
+    pub frozen: BTreeSet<PathBuf>,
+    /// The symbolic links on the way to all of these, with their targets.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Layout {
+    pub(super) fn new(spec: &Spec) -> Self {
+        let mut layout = Self::default();
+        if spec.level == SandboxLevel::None {
+            return layout;
+        }
+        let changeable = spec.changeable();
+        let protected: Vec<_> =
+            spec.protected.iter().chain([&spec.private]).map(|p| paths::real(p)).collect();
+        let repository =
+            if spec.preexisting { git::repository(spec, &changeable) } else { git::Parts::default() };
+        let mut grant = |wanted: Vec<PathBuf>| -> BTreeSet<PathBuf> {
+            let existing = wanted.iter().filter(|path| path.exists());
+            let resolved = existing.filter_map(|path| paths::resolve_grant(path, &changeable));
+            let allowed = resolved.filter(|found| !paths::within(&found.real, &protected));
+            let carved = allowed.flat_map(|found| {
+                layout.links.extend(found.links);
+                paths::carve(found.real, &protected)
+            });
+            carved.collect()
+        };
+        let toolchains = toolchain::readable(&spec.host, &changeable);
+        let mut readable =
+            grant([system(), toolchains, spec.allowances.readable.clone(), repository.readable].concat());
+        let mut writable = grant([spec.allowances.writable.clone(), repository.writable].concat());
+        writable.extend([spec.workspace.clone(), spec.home(), spec.tmp()]);
+        readable.retain(|path| !covers(&writable, path));
+        layout.readable = outermost(&readable);
+        layout.writable = outermost(&writable);
+        layout.pinned = repository.pinned.into_iter().filter(|path| covers(&writable, path)).collect();
+        layout.frozen = repository.frozen.into_iter().filter(|path| covers(&writable, path)).collect();
+        layout
+    }
+}
+
+pub(super) fn covers(grants: &BTreeSet<PathBuf>, path: &Path) -> bool {
+    path.ancestors().any(|ancestor| grants.contains(ancestor))
+}
+
+fn outermost(grants: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    grants
+        .iter()
+        .filter(|path| !path.parent().is_some_and(|parent| covers(grants, parent)))
+        .cloned()
+        .collect()
+}
+
+fn system() -> Vec<PathBuf> {
+    let etc = Path::new("/etc");
+    let versioned = fs::read_dir(etc).into_iter().flatten().flatten().filter(|entry| {
+        entry
+            .file_name()
+            .to_str()
+            .is_some_and(|name| ETC_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+    });
+    let named = SYSTEM.split(' ').map(PathBuf::from).chain(ETC.split(' ').map(|name| etc.join(name)));
+    named.chain(versioned.map(|entry| entry.path())).chain(harmless_git_settings()).collect()
+}
+
+/// Programs built on libgit2, such as cargo, stop if this file exists and is refused to them.
+fn harmless_git_settings() -> Option<PathBuf> {
+    let path = PathBuf::from("/etc/gitconfig");
+    let text = fs::read_to_string(&path).ok()?.to_lowercase();
+    let has_login = text.split_whitespace().any(|word| word.contains("http") && word.contains('@'));
+    let may_hold_secret =
+        has_login || ["extraheader", "pass", "token"].iter().any(|sign| text.contains(sign));
+    (!may_hold_secret).then_some(path)
+}

@@ -1,0 +1,215 @@
+//! Linux's own sandbox, with no daemon and no root. This file is the host's side of it.
+//!
+//! Each use of a sandbox has one supervisor process. It confines itself once, so a command is a plain spawn
+//! from it, and it kills everything beneath it as soon as its socket to the host closes.
+
+mod access;
+mod bpf;
+mod cell;
+mod explain;
+mod git;
+mod helper;
+mod layout;
+mod limits;
+mod metadata;
+mod namespaces;
+mod processes;
+mod protocol;
+mod setup;
+mod supervisor;
+mod syscalls;
+mod uses;
+mod warden;
+
+use std::{
+    io,
+    net::{Ipv4Addr, TcpListener},
+    os::fd::{AsFd, OwnedFd},
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use tokio::{
+    io::{AsyncWriteExt, Interest},
+    net::UnixStream,
+    process::Child,
+    sync::{Mutex, OnceCell},
+};
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::{Error, ErrorCode, SandboxLevel};
+
+use self::{
+    helper::Helper,
+    layout::Layout,
+    limits::Limits,
+    protocol::{Plan, Ready, Request},
+};
+pub(super) use self::{uses::stop_all, warden::jail};
+use super::{
+    Files, Spec,
+    baseline::Variables,
+    driver::{Driver, Ending, Exit, Streams},
+    level_unavailable, stopped, unavailable,
+};
+
+/// How long processes get to die. Only one that is stuck in the kernel, or is another user's, needs longer.
+const DEATH_WAIT_MAX: Duration = Duration::from_secs(10);
+
+pub(super) fn driver(spec: Arc<Spec>) -> Box<dyn Driver> {
+    let files = Files::new(spec.clone());
+    Box::new(Supervised { spec, files, supervisor: OnceCell::new() })
+}
+
+struct Supervised {
+    spec: Arc<Spec>,
+    files: Files,
+    /// Holds `None` if the sandbox was stopped before it started.
+    supervisor: OnceCell<Option<Supervisor>>,
+}
+
+/// The host's hold on a supervisor process.
+struct Supervisor {
+    control: UnixStream,
+    process: Mutex<Child>,
+    variables: Variables,
+    layout: Layout,
+    _registration: uses::Registration,
+}
+
+impl Supervised {
+    fn running(&self) -> Option<&Supervisor> {
+        self.supervisor.get()?.as_ref()
+    }
+}
+
+#[async_trait]
+impl Driver for Supervised {
+    async fn start(&self) -> Result<(), Error> {
+        let start = || async {
+            let command = Helper::Supervisor.command()?;
+            let started = Supervisor::start(command, &self.spec).await;
+            started.map(Some).map_err(|error| level_unavailable(self.spec.level, error))
+        };
+        self.supervisor.get_or_try_init(start).await.map(drop)
+    }
+
+    async fn execute(
+        &self,
+        argv: &[String],
+        streams: Streams,
+        kill: &CancellationToken,
+    ) -> Result<Ending, Error> {
+        let ending = self.running().ok_or_else(stopped)?.execute(argv, streams, kill).await;
+        ending.map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                stopped()
+            }
+            _ => unavailable("cannot pass the command to the sandbox", error),
+        })
+    }
+
+    fn files(&self) -> &Files {
+        &self.files
+    }
+
+    fn explain(&self, output: &str) -> Option<String> {
+        explain::explain(&self.spec, &self.running()?.layout, output)
+    }
+
+    async fn stop(&self) -> Result<(), Error> {
+        let Some(supervisor) = self.supervisor.get_or_init(|| async { None }).await else { return Ok(()) };
+        _ = rustix::net::shutdown(&supervisor.control, rustix::net::Shutdown::Both);
+        // The supervisor exits with success only once it has no descendant left.
+        match tokio::time::timeout(DEATH_WAIT_MAX, supervisor.process.lock().await.wait()).await {
+            Ok(Ok(status)) if status.success() => Ok(()),
+            _ => Err(unconfirmed()),
+        }
+    }
+}
+
+impl Supervisor {
+    async fn start(mut command: std::process::Command, spec: &Spec) -> io::Result<Self> {
+        spec.make_private_folders()?;
+        let (registration, stop_requests) = uses::Registration::new(&spec.private)?;
+        let (mut control, theirs) = socket_pair()?;
+        command.stdin(theirs).stdout(stop_requests).stderr(Stdio::null());
+        let process = tokio::process::Command::from(command).spawn()?;
+        let plan = Plan {
+            level: spec.level,
+            workspace: spec.workspace.clone(),
+            scratch: registration.folder().to_owned(),
+            layout: Layout::new(spec),
+            limits: Limits::new(spec),
+            listen: spec.egress.is_some(),
+            host: std::process::id(),
+        };
+        control.write_all(&protocol::encode(&plan)?).await?;
+        let mut passed =
+            control.async_io(Interest::READABLE, || protocol::receive_descriptors(&control)).await?;
+        protocol::read_async::<Ready>(&mut control).await?.map_err(io::Error::other)?;
+        let listener = match spec.level {
+            SandboxLevel::None if plan.listen => Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?),
+            _ => passed.pop().map(TcpListener::from),
+        };
+        let variables = spec.variables(listener);
+        Ok(Self {
+            control,
+            process: process.into(),
+            variables,
+            layout: plan.layout,
+            _registration: registration,
+        })
+    }
+
+    async fn execute(
+        &self,
+        argv: &[String],
+        streams: Streams,
+        kill: &CancellationToken,
+    ) -> io::Result<Ending> {
+        let (mut channel, theirs) = socket_pair()?;
+        {
+            let Streams { stdin, stdout, stderr } = streams;
+            let owned: Vec<OwnedFd> = [theirs, stdout, stderr].into_iter().chain(stdin).collect();
+            let passed: Vec<_> = owned.iter().map(AsFd::as_fd).collect();
+            let send = || protocol::send_descriptors(&self.control, &passed);
+            self.control.async_io(Interest::WRITABLE, send).await?;
+        }
+        let request = Request { argv: argv.to_vec(), variables: self.variables.clone() };
+        channel.write_all(&protocol::encode(&request)?).await?;
+        let (mut answers, mut hold) = channel.split();
+        let give_up = async {
+            kill.cancelled().await;
+            _ = hold.shutdown().await;
+            tokio::time::sleep(DEATH_WAIT_MAX).await;
+        };
+        tokio::select! {
+            ending = protocol::read_async(&mut answers) => ending,
+            () = give_up => Ok(Ending { exit: Exit::Killed { confirmed: false }, limit: None }),
+        }
+    }
+}
+
+/// The host's end, and a blocking end for the supervisor.
+fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
+fn unconfirmed() -> Error {
+    let message = "cannot confirm that all of the sandbox's processes are dead; look for them with `ps`";
+    Error::new(ErrorCode::SandboxUnavailable, message)
+}
+
+/// Turns the result of a C call that reports failure as -1 into Rust's kind.
+fn checked<T: Copy + Into<i64>>(result: T) -> io::Result<T> {
+    if result.into() == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Says which step of a set-up failed, since an errno alone does not.
+fn step<T>(what: impl std::fmt::Display, result: Result<T, impl Into<io::Error>>) -> io::Result<T> {
+    result.map_err(|error| io::Error::other(format!("cannot {what}: {}", error.into())))
+}

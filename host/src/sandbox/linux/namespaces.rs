@@ -1,0 +1,166 @@
+//! The `full` level's namespaces: its own processes, network and view of the files.
+
+use std::{
+    ffi::{CStr, CString},
+    fs::{self, File},
+    io, mem,
+    net::{Ipv4Addr, UdpSocket},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, fs::symlink},
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    mount::{self, MountFlags, MountPropagationFlags, UnmountFlags},
+    process::{self, Pid, Signal, WaitOptions},
+    thread::UnshareFlags,
+};
+
+use super::{checked, layout::DEVICES, protocol::Plan, step};
+
+/// Folders that the sandbox has to itself, in memory.
+pub(super) const IN_MEMORY: [&str; 2] = ["/tmp", "/dev/shm"];
+pub(super) const TERMINALS: &str = "/dev/pts";
+
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+/// Returns in a child, which is process 1 of new namespaces. The caller only waits for it and then exits.
+#[expect(unsafe_code)]
+pub(super) fn enter(plan: &Plan) -> io::Result<()> {
+    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let kinds = UnshareFlags::NEWUSER
+        | UnshareFlags::NEWNS
+        | UnshareFlags::NEWPID
+        | UnshareFlags::NEWNET
+        | UnshareFlags::NEWIPC;
+    // SAFETY: the table of descriptors is not among the things unshared.
+    step("create namespaces", unsafe { rustix::thread::unshare_unsafe(kinds) })?;
+    let maps = [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("{user} {user} 1")),
+        ("gid_map", format!("{group} {group} 1")),
+    ];
+    for (file, content) in maps {
+        step("map the user into a namespace", fs::write(Path::new("/proc/self").join(file), content))?;
+    }
+    // SAFETY: a helper has only one thread at this point.
+    if let Some(child) = Pid::from_raw(step("start process 1", checked(unsafe { libc::fork() }))?) {
+        // However process 1 ends, the kernel reports it only when all others in the namespace are dead.
+        let code = process::waitpid(Some(child), WaitOptions::empty()).map_or(1, |_| 0);
+        // SAFETY: this only ends the process.
+        unsafe { libc::_exit(code) }
+    }
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    step("start the private loopback", raise_loopback())?;
+    build_root(plan)
+}
+
+#[expect(unsafe_code)]
+fn raise_loopback() -> io::Result<()> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    // SAFETY: zeroes are a valid `ifreq`, which is what this ioctl reads.
+    let result = unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+    };
+    checked(result).map(drop)
+}
+
+/// Moves to a root that holds only the layout. Read-only mounts guard modes and times, as Landlock cannot.
+fn build_root(plan: &Plan) -> io::Result<()> {
+    let (root, layout) = (Root(&plan.scratch), &plan.layout);
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    step("make mounts private", mount::mount_change("/", private))?;
+    root.mount("tmpfs", "/", MountFlags::NODEV, c"mode=755")?;
+    let size = plan.limits.memory_mib.map(|mib| format!(",size={mib}m")).unwrap_or_default();
+    for folder in IN_MEMORY {
+        root.mount("tmpfs", folder, MountFlags::NODEV, &CString::new(format!("mode=1777{size}"))?)?;
+    }
+    root.mount("devpts", TERMINALS, MountFlags::NOEXEC, c"newinstance,ptmxmode=666")?;
+    let links = layout.links.iter().map(|(link, target)| (link.as_path(), target.as_path()));
+    for (link, target) in
+        DEVICE_LINKS.map(|(link, target)| (Path::new(link), Path::new(target))).into_iter().chain(links)
+    {
+        step(format_args!("link {}", link.display()), root.link(link, target))?;
+    }
+    let read_only = DEVICES.iter().map(Path::new).chain(layout.readable.iter().map(PathBuf::as_path));
+    let mut binds: Vec<(&Path, bool)> = read_only.map(|path| (path, false)).collect();
+    binds.extend(layout.writable.union(&layout.pinned).map(|path| (path.as_path(), true)));
+    binds.extend(layout.frozen.iter().map(|path| (path.as_path(), false)));
+    // A mount hides what was mounted beneath it before.
+    binds.sort();
+    for (path, writable) in binds {
+        step(format_args!("mount {}", path.display()), root.bind(path, writable))?;
+    }
+    root.mount("proc", "/proc", MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::RDONLY, c"")?;
+    process::chdir(root.0)?;
+    step("change the root", process::pivot_root(".", "."))?;
+    step("let go of the old root", mount::unmount(".", UnmountFlags::DETACH))?;
+    step("make the root read-only", make_read_only(Path::new("/"), 0))
+}
+
+/// The folder in which the new root is put together.
+struct Root<'a>(&'a Path);
+
+impl Root<'_> {
+    fn at(&self, path: &Path) -> PathBuf {
+        self.0.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    fn mount(&self, kind: &str, path: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
+        let target = self.at(Path::new(path));
+        fs::create_dir_all(&target)?;
+        step(
+            format_args!("mount {path}"),
+            mount::mount(kind, target, kind, flags | MountFlags::NOSUID, options),
+        )
+    }
+
+    fn link(&self, link: &Path, target: &Path) -> io::Result<()> {
+        let link = self.at(link);
+        link.parent().map_or(Ok(()), fs::create_dir_all)?;
+        symlink(target, link)
+            .or_else(|e| if e.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(e) })
+    }
+
+    fn bind(&self, path: &Path, writable: bool) -> io::Result<()> {
+        let target = self.at(path);
+        if path.is_dir() {
+            fs::create_dir_all(&target)?;
+        } else if !target.exists() {
+            target.parent().map_or(Ok(()), fs::create_dir_all)?;
+            File::create_new(&target)?;
+        }
+        mount::mount_bind_recursive(path, &target)?;
+        if writable { Ok(()) } else { make_read_only(&target, libc::AT_RECURSIVE) }
+    }
+}
+
+#[expect(unsafe_code)]
+fn make_read_only(mount: &Path, flags: i32) -> io::Result<()> {
+    let path = CString::new(mount.as_os_str().as_bytes())?;
+    let change =
+        libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    // SAFETY: both pointers are valid for the call, and the size is that of the structure.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+            &change,
+            size_of_val(&change),
+        )
+    };
+    checked(result).map(drop)
+}

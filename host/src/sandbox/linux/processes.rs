@@ -1,0 +1,95 @@
+//! Finds and kills the processes beneath another.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs, io, thread,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// How long a supervisor tries to kill one command before it turns to its other duties.
+const KILL_WAIT_MAX: Duration = Duration::from_secs(5);
+const KILL_PAUSE: Duration = Duration::from_millis(1);
+
+pub(super) struct Process {
+    pub id: Pid,
+    /// False once all its threads have exited, even if nobody has reaped it.
+    pub alive: bool,
+    pub resident_bytes: u64,
+}
+
+impl Process {
+    pub(super) fn kill(&self) {
+        _ = kill_process(self.id, Signal::KILL);
+    }
+}
+
+/// Every process beneath `root`, parents first.
+pub(super) fn descendants(root: Pid) -> io::Result<Vec<Process>> {
+    let mut children = HashMap::<Pid, Vec<Process>>::new();
+    for entry in fs::read_dir("/proc")? {
+        let id = entry?.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        if let Some((parent, process)) = id.and_then(inspect) {
+            children.entry(parent).or_default().push(process);
+        }
+    }
+    let mut found = children.remove(&root).unwrap_or_default();
+    let mut visited = 0;
+    while let Some(process) = found.get(visited) {
+        found.extend(children.remove(&process.id).unwrap_or_default());
+        visited += 1;
+    }
+    Ok(found)
+}
+
+/// A process and its parent.
+fn inspect(id: Pid) -> Option<(Pid, Process)> {
+    let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+    // The name before these fields is the process's own choice, and may hold any byte.
+    let fields: Vec<_> =
+        str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?.split_whitespace().collect();
+    let (state, parent, threads, resident) =
+        (fields.first()?, fields.get(1)?, fields.get(17)?, fields.get(21)?);
+    let resident_bytes = resident.parse::<u64>().ok()? * page_bytes();
+    let process = Process { id, alive: *state != "Z" || *threads != "1", resident_bytes };
+    Some((Pid::from_raw(parent.parse().ok()?)?, process))
+}
+
+#[expect(unsafe_code)]
+fn page_bytes() -> u64 {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// Kills a command's first process and all beneath it, and says whether the latter were all seen dead.
+///
+/// That process is a subreaper, so `setsid` and double forks stay beneath it. It is stopped first and killed
+/// last, so that it goes on collecting orphans but starts nothing.
+pub(super) fn kill_tree(root: Pid) -> bool {
+    _ = kill_process(root, Signal::STOP);
+    let deadline = Instant::now() + KILL_WAIT_MAX;
+    let mut seen = HashSet::new();
+    let confirmed = loop {
+        let Ok(found) = descendants(root) else { break false };
+        // One that is new, even if dead, may have forked after the listing.
+        let unsettled = found.iter().filter(|process| seen.insert(process.id) | process.alive).count();
+        found.iter().filter(|process| process.alive).for_each(Process::kill);
+        if unsettled == 0 || Instant::now() > deadline {
+            break unsettled == 0;
+        }
+        thread::sleep(KILL_PAUSE);
+    };
+    _ = kill_process(root, Signal::KILL);
+    confirmed
+}
+
+/// Adds up the named lines of a file in `/proc/ID`. Gives `None` if there are none.
+pub(super) fn memory_bytes(id: Pid, file: &str, names: &[&str]) -> Option<u64> {
+    let text = fs::read(format!("/proc/{id}/{file}")).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let wanted =
+        text.lines().filter_map(|line| line.split_once(':')).filter(|(name, _)| names.contains(name));
+    let kib = wanted.filter_map(|(_, size)| size.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kib.reduce(u64::saturating_add).map(|kib| kib * 1024)
+}

@@ -1,0 +1,100 @@
+//! The start of a supervisor process: it confines itself, and commands inherit that.
+
+use std::{
+    io::{self, Write},
+    net::{Ipv4Addr, TcpListener},
+    os::{fd::AsFd, unix::net::UnixStream},
+    path::Path,
+    sync::mpsc,
+    thread,
+};
+
+use rustix::process::{self, DumpableBehavior};
+use turnhost_contracts::SandboxLevel;
+
+use super::{
+    access::{self, Landlock, Right},
+    bpf::Action,
+    layout::DEVICES,
+    metadata, namespaces,
+    protocol::{self, Plan, Ready},
+    step,
+    supervisor::{self, Supervisor},
+    syscalls,
+};
+
+/// The whole life of a supervisor. Its stdin is the control socket, and its stdout the FIFO for stopping it.
+pub(super) fn run() -> io::Result<()> {
+    let child_exits = supervisor::catch_signals()?;
+    let mut control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let stop_requests = io::stdout().as_fd().try_clone_to_owned()?;
+    let plan: Plan = protocol::read(&control)?;
+    let confined = confine(&plan);
+    let listener = confined.iter().flatten().map(AsFd::as_fd);
+    protocol::send_descriptors(&control, &listener.collect::<Vec<_>>())?;
+    let ready: Ready = confined.map(drop).map_err(|error| error.to_string());
+    control.write_all(&protocol::encode(&ready)?)?;
+    ready.map_err(io::Error::other)?;
+    Supervisor::new(plan.workspace, plan.limits).serve(&control, &stop_requests, &child_exits);
+    Ok(())
+}
+
+/// Returns the listener for the proxy, if that has to be made in here.
+fn confine(plan: &Plan) -> io::Result<Option<TcpListener>> {
+    let mut listener = None;
+    match plan.level {
+        SandboxLevel::None => {}
+        SandboxLevel::Full => {
+            let landlock = Landlock::detect()?;
+            namespaces::enter(plan)?;
+            listener = plan.listen.then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
+            // The root holds nothing but the layout and what is the sandbox's own.
+            let own = namespaces::IN_MEMORY.map(|folder| (folder, Right::Write));
+            restrict(
+                plan,
+                &[&own[..], &[(namespaces::TERMINALS, Right::Device), ("/", Right::Read)]].concat(),
+            )?;
+            step("apply seccomp", syscalls::full(landlock)?.install())?;
+        }
+        _ => {
+            let landlock = Landlock::detect()?;
+            restrict(plan, &[("/proc", Right::Read)])?;
+            step("apply seccomp", filter_reduced(plan, landlock))?;
+        }
+    }
+    // No command can now trace this process, or reach its memory or descriptors.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    step("set limits", plan.limits.set())?;
+    Ok(listener)
+}
+
+fn restrict(plan: &Plan, more: &[(&str, Right)]) -> io::Result<()> {
+    let fixed = DEVICES.iter().map(|device| (*device, Right::Device)).chain(more.iter().copied());
+    let readable = plan.layout.readable.iter().map(|path| (path.as_path(), Right::Execute));
+    let writable = plan.layout.writable.iter().map(|path| (path.as_path(), Right::Write));
+    access::restrict(fixed.map(|(path, right)| (Path::new(path), right)).chain(readable).chain(writable))
+}
+
+fn filter_reduced(plan: &Plan, landlock: Landlock) -> io::Result<()> {
+    let (tell_id, thread_id) = mpsc::channel();
+    let (hand_over, listener) = mpsc::channel();
+    let writable = plan.layout.writable.clone();
+    // It starts before the filter, or its own changes would be handed back to it.
+    thread::Builder::new().spawn(move || {
+        _ = tell_id.send(rustix::thread::gettid().as_raw_pid());
+        if let Ok(listener) = listener.recv() {
+            metadata::serve(&listener, &writable);
+        }
+    })?;
+    let guarded =
+        [process::getpid().as_raw_pid(), thread_id.recv().map_err(io::Error::other)?, plan.host as i32];
+    match syscalls::reduced(landlock, &guarded, Action::Notify)?.install_listening() {
+        Ok(listener) => hand_over.send(listener).map_err(io::Error::other),
+        // A process can have only one listener, and a sandbox around this one has it. Refusing is the safe side.
+        Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
+            syscalls::reduced(landlock, &guarded, Action::Fail(libc::EPERM))?.install()
+        }
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,201 @@
+//! A confined supervisor at work: it starts commands, reports their ends, and leaves nothing behind.
+
+use std::{
+    io::{self, Write},
+    mem,
+    os::{
+        fd::{AsFd, FromRawFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::PathBuf,
+    process::{Command, Stdio},
+    ptr, thread,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec},
+    process::{self, Pid, WaitOptions},
+};
+
+use super::{
+    Ending, Exit, checked,
+    limits::{Limits, WATCH_INTERVAL},
+    processes::{self, Process},
+    protocol::{self, Request},
+};
+
+pub(super) struct Supervisor {
+    workspace: PathBuf,
+    limits: Limits,
+    commands: Vec<Running>,
+    /// When to check the limits next. `None` while there are no processes to check.
+    next_watch: Option<Instant>,
+    /// A limit that background jobs passed between commands, for the next command to report.
+    unreported: Option<String>,
+}
+
+struct Running {
+    id: Pid,
+    channel: UnixStream,
+    /// Set once it has been killed: whether its tree was seen dead.
+    killed: Option<bool>,
+    limit: Option<String>,
+}
+
+impl Supervisor {
+    pub(super) fn new(workspace: PathBuf, limits: Limits) -> Self {
+        Self { workspace, limits, commands: Vec::new(), next_watch: None, unreported: None }
+    }
+
+    /// Serves until the host goes or someone asks for a stop. Returns only when no process is left.
+    pub(super) fn serve(mut self, control: &UnixStream, stop_requests: &OwnedFd, child_exits: &OwnedFd) {
+        while let Ok(true) = self.turn(control, stop_requests, child_exits) {}
+        let mut pause = Duration::from_micros(250);
+        // Their callers learn of the stop when their sockets close, after the last process has died.
+        let _interrupted = mem::take(&mut self.commands);
+        while self.reap() {
+            processes::descendants(process::getpid()).iter().flatten().for_each(Process::kill);
+            thread::sleep(pause);
+            pause = WATCH_INTERVAL.min(pause * 2);
+        }
+    }
+
+    /// Waits for something to happen and deals with it. Says whether to go on.
+    fn turn(
+        &mut self,
+        control: &UnixStream,
+        stop_requests: &OwnedFd,
+        child_exits: &OwnedFd,
+    ) -> io::Result<bool> {
+        let channels = self.commands.iter().filter(|command| command.killed.is_none());
+        let sources = [stop_requests.as_fd(), control.as_fd(), child_exits.as_fd()].into_iter();
+        let sources = sources.chain(channels.map(|command| command.channel.as_fd()));
+        let mut polled: Vec<_> =
+            sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let wait = self.next_watch.map(|at| at.saturating_duration_since(Instant::now()));
+        let wait = wait.and_then(|wait| Timespec::try_from(wait).ok());
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, wait.as_ref()))?;
+        let ready: Vec<bool> = polled.iter().map(|source| !source.revents().is_empty()).collect();
+        let [false, has_request, has_exit, abandoned @ ..] = &ready[..] else { return Ok(false) };
+
+        let channels = self.commands.iter_mut().filter(|command| command.killed.is_none());
+        for (command, _) in channels.zip(abandoned).filter(|(_, abandoned)| **abandoned) {
+            command.killed = Some(processes::kill_tree(command.id));
+        }
+        if *has_exit {
+            rustix::io::read(child_exits, &mut [0; size_of::<libc::signalfd_siginfo>()])?;
+            if !self.reap() {
+                self.next_watch = None;
+            }
+        }
+        if *has_request {
+            self.start(protocol::receive_descriptors(control)?);
+        }
+        if self.next_watch.is_some_and(|at| at <= Instant::now()) {
+            self.watch();
+        }
+        Ok(true)
+    }
+
+    fn start(&mut self, descriptors: Vec<OwnedFd>) {
+        let mut descriptors = descriptors.into_iter();
+        let Some(channel) = descriptors.next().map(UnixStream::from) else { return };
+        // The host may have given the command up already.
+        let Ok(Request { argv, variables }) = protocol::read(&channel) else { return };
+        let Some((program, arguments)) = argv.split_first() else { return };
+        let mut stream = || descriptors.next().map_or_else(Stdio::null, Stdio::from);
+        let mut command = Command::new(program);
+        command.args(arguments).envs(variables).current_dir(&self.workspace);
+        command.stdout(stream()).stderr(stream()).stdin(stream());
+        match spawn(command) {
+            Ok(id) => {
+                self.commands.push(Running { id, channel, killed: None, limit: self.unreported.take() });
+                if self.limits.need_watching() {
+                    self.next_watch.get_or_insert_with(|| Instant::now() + WATCH_INTERVAL);
+                }
+            }
+            Err(error) => report(&channel, &Ending { exit: Exit::not_started(&error), limit: None }),
+        }
+    }
+
+    /// Collects the children that have died, and says whether any are left.
+    fn reap(&mut self) -> bool {
+        let mut ended = Vec::new();
+        let any_left = loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((id, status))) => {
+                    ended.extend(
+                        self.commands.extract_if(.., |command| command.id == id).map(|c| (c, status)),
+                    );
+                }
+                other => break other.is_ok(),
+            }
+        };
+        for (Running { channel, killed, limit, .. }, status) in ended {
+            let exit = match killed {
+                Some(confirmed) => Exit::Killed { confirmed },
+                None => Exit::from_status(status.exit_status(), status.terminating_signal()),
+            };
+            let limit = match exit {
+                Exit::Code(code) => limit.or_else(|| self.limits.explain_exit(code)),
+                _ => limit,
+            };
+            report(&channel, &Ending { exit, limit });
+        }
+        any_left
+    }
+
+    fn watch(&mut self) {
+        let passed = self.limits.enforce(process::getpid());
+        // After a kill it looks again soon, since a fork bomb regrows from one survivor.
+        let pause = if passed.is_some() { WATCH_INTERVAL / 10 } else { WATCH_INTERVAL };
+        self.next_watch = Some(Instant::now() + pause);
+        if passed.is_some() {
+            self.commands.iter_mut().for_each(|command| command.limit.clone_from(&passed));
+            self.unreported = passed.filter(|_| self.commands.is_empty());
+        }
+    }
+}
+
+fn report(mut channel: &UnixStream, ending: &Ending) {
+    // A host that no longer listens needs no answer.
+    _ = protocol::encode(ending).and_then(|message| channel.write_all(&message));
+}
+
+#[expect(unsafe_code)]
+fn spawn(mut command: Command) -> io::Result<Pid> {
+    let prepare = || {
+        process::setsid()?;
+        // This lasts through `exec`, so the command's orphans stay beneath it while it runs.
+        process::set_child_subreaper(Some(process::getpid()))?;
+        block_signals(libc::sigemptyset).map(drop)
+    };
+    // SAFETY: `prepare` makes only system calls, which are safe between `fork` and `exec`.
+    unsafe { command.pre_exec(prepare) };
+    command.spawn().map(|child| Pid::from_child(&child))
+}
+
+/// Blocks every signal that can be blocked, and returns a descriptor that is readable after a child's exit.
+#[expect(unsafe_code)]
+pub(super) fn catch_signals() -> io::Result<OwnedFd> {
+    let mut set = block_signals(libc::sigfillset)?;
+    // SAFETY: `set` is a valid signal set, and `signalfd` returns a new descriptor.
+    unsafe {
+        // If the host ignores this signal, the kernel would reap children and lose their exit codes.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGCHLD);
+        Ok(OwnedFd::from_raw_fd(checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))?))
+    }
+}
+
+#[expect(unsafe_code)]
+fn block_signals(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> i32) -> io::Result<libc::sigset_t> {
+    // SAFETY: zeroes are a valid signal set, and `fill` is one of the C library's functions that set one up.
+    unsafe {
+        let mut set = mem::zeroed();
+        fill(&mut set);
+        checked(libc::sigprocmask(libc::SIG_SETMASK, &set, ptr::null_mut())).map(|_| set)
+    }
+}

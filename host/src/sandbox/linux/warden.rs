@@ -1,0 +1,203 @@
+//! The outside of a worker's jail: a thread of the host that starts the process, watches it and ends it.
+//!
+//! The signal that kills a worker when its parent dies follows the *thread* that started it. Tokio retires
+//! its threads, so each worker gets one that lives exactly as long as it does.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::{self, PipeReader, Read},
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec},
+    process::Pid,
+};
+use tokio::{net::unix::pipe, sync::oneshot};
+use turnhost_contracts::{Error, ErrorCode, limits::WORKER_MEMORY_BYTES_MAX};
+
+use super::{
+    access::Landlock,
+    cell::{CPU_SECONDS_MAX, Cell, PLAN_VARIABLE},
+    helper::Helper,
+    processes, unavailable,
+};
+use crate::sandbox::{Jailed, JailedProcess, Program, paths, toolchain};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+const STDERR_TAIL_BYTES: usize = 2 * 1024;
+
+/// As much of a script's first line as the kernel reads.
+const SHEBANG_BYTES_MAX: u64 = 256;
+
+const LIBRARIES: &str = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /nix/store /etc/ld.so.cache \
+                         /sys/devices/system/cpu";
+const LOADERS: &str = "/lib64/ld-linux-x86-64.so.2 /lib/ld-linux-aarch64.so.1 /lib/ld-musl-x86_64.so.1 \
+                       /lib/ld-musl-aarch64.so.1";
+
+pub(in crate::sandbox) fn jail(program: &Program, protected: &[PathBuf]) -> Result<Jailed, Error> {
+    Landlock::detect().map_err(|cause| {
+        let message = format!(
+            "a worker process cannot be confined: {cause}. Use Linux 5.19 or later with Landlock enabled, or \
+             set TURNHOST_ISOLATION to wasm or none"
+        );
+        Error::new(ErrorCode::SandboxUnavailable, message)
+    })?;
+    let (helper, cell) = match program {
+        Program::RustLoop => (Helper::RustLoop, Cell::default()),
+        Program::Command { argv, readable } => (Helper::Worker, furnish(argv, readable, protected)?),
+    };
+    let cell = Cell { host: rustix::process::getpid().as_raw_pid(), ..cell };
+    start(helper.command()?, &cell).map_err(|error| unavailable("cannot start a worker process", error))
+}
+
+/// Works out what a program needs in order to start.
+fn furnish(argv: &[OsString], readable: &[PathBuf], protected: &[PathBuf]) -> Result<Cell, Error> {
+    let name = argv.first().map_or(OsStr::new(""), OsString::as_os_str);
+    let program = find(name).ok_or_else(|| {
+        let message = format!(
+            "the worker's program {name:?} is missing or not executable; install it, or give its path"
+        );
+        Error::new(ErrorCode::WorkerUnavailable, message)
+    })?;
+    let mut command = interpreter(&program).unwrap_or_default();
+    command.push(program.clone().into());
+    let runtime = PathBuf::from(&command[0]);
+    command.extend_from_slice(&argv[1..]);
+
+    let protected: Vec<_> = protected.iter().map(|path| paths::real(path)).collect();
+    let grant = |wanted: Vec<PathBuf>| -> Vec<PathBuf> {
+        let real = wanted.iter().filter_map(|path| path.canonicalize().ok());
+        real.flat_map(|path| paths::carve(path, &protected)).collect()
+    };
+    // A runtime keeps its standard library beside its `bin`.
+    let real_runtime = paths::real(&runtime);
+    let own_library =
+        real_runtime.parent().filter(|up| up.ends_with("bin")).map(|bin| bin.with_file_name("lib"));
+    let libraries = LIBRARIES.split(' ').map(PathBuf::from).chain(own_library);
+    let programs = LOADERS.split(' ').map(PathBuf::from).chain([program, runtime]);
+    let executable = grant(programs.chain(readable.iter().cloned()).collect());
+    Ok(Cell { argv: command, readable: grant(libraries.collect()), executable, ..Cell::default() })
+}
+
+/// Finds a program as a shell would. The worker itself has no `PATH` and another current folder.
+fn find(name: &OsStr) -> Option<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return std::path::absolute(name).ok().filter(|path| toolchain::is_program(path));
+    }
+    let search_path = std::env::var_os("PATH")?;
+    // A version manager's shim works by starting other programs, which a worker may not do.
+    let folders = std::env::split_paths(&search_path).filter(|up| up.is_absolute() && !up.ends_with("shims"));
+    folders.map(|folder| folder.join(name)).find(|path| toolchain::is_program(path))
+}
+
+/// The command that a script's first line names, with `env` seen through.
+fn interpreter(script: &Path) -> Option<Vec<OsString>> {
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(SHEBANG_BYTES_MAX).read_to_end(&mut start).ok()?;
+    let line = str::from_utf8(start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?).ok()?;
+    let mut words = line.split_whitespace().skip_while(|word| word.ends_with("/env") || *word == "-S");
+    let program = find(words.next()?.as_ref())?;
+    Some([program.into()].into_iter().chain(words.map(OsString::from)).collect())
+}
+
+fn start(mut command: Command, cell: &Cell) -> io::Result<Jailed> {
+    let (its_stdin, stdin) = io::pipe()?;
+    let (stdout, its_stdout) = io::pipe()?;
+    let (stderr, its_stderr) = io::pipe()?;
+    let (released, leash) = io::pipe()?;
+    let (tell, report) = oneshot::channel();
+    command
+        .env(PLAN_VARIABLE, serde_json::to_string(cell)?)
+        .stdin(its_stdin)
+        .stdout(its_stdout)
+        .stderr(its_stderr);
+    thread::Builder::new().name("turnhost-warden".into()).spawn(move || {
+        let spawned = command.spawn();
+        // It holds the worker's ends of the pipes, which would hide the worker's exit.
+        drop(command);
+        _ = tell.send(match spawned {
+            Ok(child) => watch(child, stderr, &released),
+            Err(error) => (format!("could not be started: {error}"), String::new()),
+        });
+    })?;
+    Ok(Jailed {
+        stdin: pipe::Sender::from_owned_fd(stdin.into())?,
+        stdout: pipe::Receiver::from_owned_fd(stdout.into())?,
+        process: JailedProcess { leash, report },
+    })
+}
+
+/// Drains stderr and checks memory until the worker must end. Returns how it ended, and its stderr's tail.
+fn watch(mut child: Child, stderr: PipeReader, released: &PipeReader) -> (String, String) {
+    let mut tail = Tail { pipe: Some(stderr), bytes: Vec::new() };
+    let interval = Timespec::try_from(WATCH_INTERVAL).ok();
+    let mut checked_at = Instant::now();
+    let reason = loop {
+        let sources = [released].into_iter().chain(&tail.pipe);
+        let mut polled: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::IN)).collect();
+        _ = rustix::event::poll(&mut polled, interval.as_ref());
+        match polled.iter().position(|source| !source.revents().is_empty()) {
+            Some(0) => break "was stopped by the host".into(),
+            Some(_) => tail.read(),
+            None => {}
+        }
+        if checked_at.elapsed() >= WATCH_INTERVAL {
+            checked_at = Instant::now();
+            match processes::memory_bytes(
+                Pid::from_child(&child),
+                "status",
+                &["RssAnon", "RssShmem", "VmSwap"],
+            ) {
+                Some(bytes) if bytes <= WORKER_MEMORY_BYTES_MAX as u64 => {}
+                Some(_) => {
+                    break format!("was killed for using more than {} MiB", WORKER_MEMORY_BYTES_MAX >> 20);
+                }
+                // Its first thread has exited. Any others could no longer be measured, so they go too.
+                None => {
+                    break format!("was killed, perhaps for using more than {CPU_SECONDS_MAX} s of CPU time");
+                }
+            }
+        }
+    };
+    _ = child.kill();
+    let ended =
+        child.wait().map_or_else(|error| format!("was lost: {error}"), |status| describe(status, reason));
+    while tail.pipe.is_some() {
+        tail.read();
+    }
+    (ended, String::from_utf8_lossy(&tail.bytes).into_owned())
+}
+
+fn describe(status: ExitStatus, reason_for_kill: String) -> String {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exited with code {code}"),
+        (_, Some(signal)) if signal != libc::SIGKILL => format!("was killed by signal {signal}"),
+        _ => reason_for_kill,
+    }
+}
+
+/// The end of what has come through a pipe.
+struct Tail {
+    /// Gone once the writer has closed it.
+    pipe: Option<PipeReader>,
+    bytes: Vec<u8>,
+}
+
+impl Tail {
+    fn read(&mut self) {
+        let mut chunk = [0; 16 * 1024];
+        match self.pipe.as_mut().map(|pipe| pipe.read(&mut chunk)) {
+            Some(Ok(count @ 1..)) => {
+                self.bytes.extend_from_slice(&chunk[..count]);
+                self.bytes.drain(..self.bytes.len().saturating_sub(STDERR_TAIL_BYTES));
+            }
+            _ => self.pipe = None,
+        }
+    }
+}

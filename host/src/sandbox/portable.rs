@@ -1,0 +1,105 @@
+//! The driver for systems other than Linux. It confines nothing, and knows a command by its process group.
+
+use std::{
+    net::{Ipv4Addr, TcpListener},
+    os::unix::process::ExitStatusExt,
+    process::Stdio,
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::{Error, SandboxLevel};
+
+use super::{
+    Files, Spec,
+    baseline::Variables,
+    driver::{Driver, Ending, Exit, Streams},
+    level_unavailable, stopped, unavailable,
+};
+
+pub(super) fn driver(spec: Arc<Spec>) -> Box<dyn Driver> {
+    let files = Files::new(spec.clone());
+    Box::new(Unconfined { spec, files, variables: OnceCell::new(), stopped: CancellationToken::new() })
+}
+
+/// No process outlives its call here, and calls in another host are out of reach.
+#[cfg(not(target_os = "linux"))]
+pub(super) async fn stop_all(_private: &std::path::Path) -> Result<(), Error> {
+    Ok(())
+}
+
+struct Unconfined {
+    spec: Arc<Spec>,
+    files: Files,
+    variables: OnceCell<Variables>,
+    stopped: CancellationToken,
+}
+
+/// A process group, which dies with its call: later its id could be another's.
+struct Group(Pid);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        _ = kill_process_group(self.0, Signal::KILL);
+    }
+}
+
+#[async_trait]
+impl Driver for Unconfined {
+    async fn start(&self) -> Result<(), Error> {
+        let level = self.spec.level;
+        if level != SandboxLevel::None {
+            return Err(level_unavailable(level, "only Linux can confine commands"));
+        }
+        let prepare = || async {
+            self.spec.make_private_folders()?;
+            let listener = self.spec.egress.as_ref().map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+            std::io::Result::Ok(self.spec.variables(listener.transpose()?))
+        };
+        self.variables.get_or_try_init(prepare).await.map(drop).map_err(|e| level_unavailable(level, e))
+    }
+
+    async fn execute(
+        &self,
+        argv: &[String],
+        streams: Streams,
+        kill: &CancellationToken,
+    ) -> Result<Ending, Error> {
+        let variables = self.variables.get().filter(|_| !self.stopped.is_cancelled()).ok_or_else(stopped)?;
+        let spawned = tokio::process::Command::new(&argv[0])
+            .args(&argv[1..])
+            .env_clear()
+            .envs(variables)
+            .current_dir(&self.spec.workspace)
+            .process_group(0)
+            .stdin(streams.stdin.map_or_else(Stdio::null, Stdio::from))
+            .stdout(streams.stdout)
+            .stderr(streams.stderr)
+            .spawn();
+        let mut child = match spawned {
+            Ok(child) => child,
+            Err(error) => return Ok(Ending { exit: Exit::not_started(&error), limit: None }),
+        };
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32)).map(Group);
+        let exited = self.stopped.run_until_cancelled(kill.run_until_cancelled(child.wait())).await.flatten();
+        drop(group);
+        let status = child.wait().await.map_err(|error| unavailable("cannot wait for the command", error))?;
+        let exit = match exited {
+            Some(_) => Exit::from_status(status.code(), status.signal()),
+            None => Exit::Killed { confirmed: false },
+        };
+        Ok(Ending { exit, limit: None })
+    }
+
+    fn files(&self) -> &Files {
+        &self.files
+    }
+
+    async fn stop(&self) -> Result<(), Error> {
+        self.stopped.cancel();
+        Ok(())
+    }
+}

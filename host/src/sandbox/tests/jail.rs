@@ -1,0 +1,92 @@
+//! Workers in their jail.
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::*;
+
+pub(super) fn python(code: &str, arguments: &[&str], readable: &[PathBuf]) -> Jailed {
+    let argv = [&["/usr/bin/python3", "-c", code], arguments].concat().into_iter().map(Into::into).collect();
+    let protected: Vec<_> = readable.iter().map(|folder| folder.join("home")).collect();
+    crate::sandbox::jail(&Program::Command { argv, readable: readable.to_vec() }, &protected).unwrap()
+}
+
+/// Its stdout, how it ended, and its stderr's tail.
+async fn finish(mut worker: Jailed) -> (String, String, String) {
+    let mut output = Vec::new();
+    worker.stdout.read_to_end(&mut output).await.unwrap();
+    let (ended, stderr) = worker.process.end().await;
+    (String::from_utf8_lossy(&output).into(), ended, stderr)
+}
+
+#[tokio::test]
+async fn a_worker_has_only_its_pipes_threads_and_readable_files() {
+    let scene = Scene::new(SandboxLevel::None);
+    let other = Scene::new(SandboxLevel::None);
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let code = r#"
+import os, socket, sys, threading
+top, other, port = sys.argv[1:]
+for attempt in [
+    "open(other + '/outside/file')", "open(top + '/home/key')", "open(top + '/outside/file', 'a')",
+    "os.chmod(top + '/outside/file', 0o777)", "os.listdir('.')", "open(f'/proc/{os.getppid()}/environ')",
+    "socket.create_connection(('127.0.0.1', int(port)))", "socket.socket(socket.AF_UNIX)", "os.fork()",
+    "os.posix_spawn(sys.executable, ['python3', '-V'], {})", "os.execv('/bin/true', ['true'])",
+    "os.kill(os.getppid(), 0)",
+]:
+    try: eval(attempt); print('allowed', attempt)
+    except OSError: pass
+thread = threading.Thread(target=lambda: print(input(), open(top + '/outside/file').read()))
+thread.start(); thread.join()
+print(repr(open('/proc/self/environ').read()))
+"#;
+    let port = server.local_addr().unwrap().port().to_string();
+    let arguments = [scene.top.path().to_str().unwrap(), other.top.path().to_str().unwrap(), &port];
+    let mut worker = python(code, &arguments, &[scene.top.path().into()]);
+    worker.stdin.write_all(b"hello\n").await.unwrap();
+    assert_eq!(
+        finish(worker).await,
+        ("hello outside\n''\n".into(), "exited with code 0".into(), String::new())
+    );
+}
+
+#[tokio::test]
+async fn the_end_of_a_worker_is_described() {
+    let (_, ended, stderr) =
+        finish(python("import sys; sys.stderr.write('x' * 999999 + 'end'); exit(3)", &[], &[])).await;
+    assert_eq!((ended.as_str(), stderr.len(), stderr.ends_with("xend")), ("exited with code 3", 2048, true));
+    let (_, ended, _) = finish(python("x = b'x' * (300 << 20); input()", &[], &[])).await;
+    assert_eq!(ended, "was killed for using more than 256 MiB");
+    assert_eq!(python("while True: pass", &[], &[]).process.end().await.0, "was stopped by the host");
+
+    let Jailed { mut stdout, process, stdin: _stdin } = python("input()", &[], &[]);
+    drop(process);
+    assert_eq!(stdout.read(&mut [0]).await.unwrap(), 0);
+
+    let missing = Program::Command { argv: vec!["no-such-program".into()], readable: Vec::new() };
+    assert_eq!(crate::sandbox::jail(&missing, &[]).err().unwrap().code, ErrorCode::WorkerUnavailable);
+}
+
+#[tokio::test]
+async fn a_script_runs_on_its_interpreter() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("worker.py");
+    put_program(&script, "#!/usr/bin/env python3\nimport json; print(json.dumps(1))");
+    let program = Program::Command { argv: vec![script.into()], readable: Vec::new() };
+    let ending = finish(crate::sandbox::jail(&program, &[]).unwrap()).await;
+    assert_eq!(ending, ("1\n".into(), "exited with code 0".into(), String::new()));
+}
+
+#[tokio::test]
+async fn the_rust_loop_says_hello_and_outlives_the_thread_that_started_it() {
+    let runtime = tokio::runtime::Handle::current();
+    let start = move || {
+        let _entered = runtime.enter();
+        crate::sandbox::jail(&Program::RustLoop, &[]).unwrap()
+    };
+    let mut worker = std::thread::spawn(start).join().unwrap();
+    assert!(worker.stdout.read_u32().await.unwrap() > 0);
+    assert_eq!(worker.stdout.read_u8().await.unwrap(), 2, "the wire's version");
+    worker.stdin.write_all(b"this is not a frame").await.unwrap();
+    let (_, ended, stderr) = finish(worker).await;
+    assert_eq!((ended.as_str(), stderr.is_empty()), ("exited with code 125", false));
+}

@@ -1,0 +1,184 @@
+//! Real commands in the real sandbox, at each level, against files and servers that the tests make.
+
+mod confinement;
+mod jail;
+mod lifetime;
+mod work;
+
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    process::Command,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::{CallId, RunId, ToolStatus};
+
+use super::*;
+use crate::{
+    secret::{Mask, Secret},
+    tool::{CallContext, ToolOutput, builtin},
+};
+
+pub(crate) const SECRET: &str = "sk-test-0123456789";
+const CONFINED: [SandboxLevel; 2] = [SandboxLevel::Full, SandboxLevel::Reduced];
+const NOBODY: u32 = 65534;
+
+/// A folder with turnhost's `home`, a workspace inside that, and the file `outside/file`.
+pub(crate) struct Scene {
+    top: TempDir,
+    pub context: CallContext,
+}
+
+impl Scene {
+    pub(crate) fn new(level: SandboxLevel) -> Self {
+        Self::with(level, |_, _| {})
+    }
+
+    /// `adjust` gets the scene's top folder.
+    pub(crate) fn with(level: SandboxLevel, adjust: impl FnOnce(&mut Spec, &Path)) -> Self {
+        // Not in `/tmp`, since the `full` level has its own.
+        let top = tempfile::tempdir_in(Path::new("/var/tmp").canonicalize().unwrap()).unwrap();
+        let mut spec = spec(level, top.path());
+        fs::create_dir_all(&spec.workspace).unwrap();
+        put(&top.path().join("home/key"), "the key");
+        put(&top.path().join("outside/file"), "outside");
+        adjust(&mut spec, top.path());
+        let context = CallContext {
+            id: CallId::from_random(1),
+            run: RunId::from_random([1; 16]),
+            sandbox: Arc::new(Sandbox::new(spec)),
+            cancel: CancellationToken::new(),
+            mask: Mask::new(&[Secret::new(SECRET)]),
+            images: true,
+        };
+        Self { top, context }
+    }
+
+    pub(crate) fn at(&self, path: &str) -> PathBuf {
+        self.top.path().join(path)
+    }
+
+    pub(crate) fn inside(&self, path: &str) -> PathBuf {
+        self.context.sandbox.spec.workspace.join(path)
+    }
+
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> ToolOutput {
+        let tool = builtin::all().into_iter().find(|known| known.definition().spec.name == tool).unwrap();
+        tool.call(arguments, &self.context).await
+    }
+
+    /// Runs a command, which has the scene's top folder as `$TOP`.
+    pub(crate) async fn shell(&self, command: &str) -> ToolOutput {
+        self.call("shell", json!({"command": command})).await
+    }
+
+    async fn succeeds(&self, command: &str) -> String {
+        self.ends_with(ToolStatus::Ok, command).await
+    }
+
+    async fn fails(&self, command: &str) -> String {
+        let text = self.ends_with(ToolStatus::Error, command).await;
+        assert!(text.contains("[Exit code") && !text.contains("command not found"), "`{command}`: {text}");
+        text
+    }
+
+    async fn ends_with(&self, status: ToolStatus, command: &str) -> String {
+        let output = self.shell(command).await;
+        assert_eq!(
+            output.status, status,
+            "`{command}` at {}: {}",
+            self.context.sandbox.spec.level, output.text
+        );
+        output.text
+    }
+
+    /// How many processes, apart from the supervisor, this scene's sandboxes have.
+    fn processes(&self) -> usize {
+        processes_in(&self.inside(""))
+    }
+}
+
+fn spec(level: SandboxLevel, top: &Path) -> Spec {
+    Spec {
+        level,
+        workspace: top.join("home/workspaces/one"),
+        private: top.join("home/sandboxes/one"),
+        protected: vec![top.join("home")],
+        host: Variables::default(),
+        env: Environment::new([("TOP".into(), top.to_str().unwrap().into())]).unwrap(),
+        metadata: Vec::new(),
+        allowances: Allowances::default(),
+        egress: None,
+        preexisting: false,
+    }
+}
+
+pub(crate) fn put(path: &Path, content: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}
+
+fn put_program(path: &Path, content: impl AsRef<[u8]>) {
+    // Another test's fork could hold the file open for writing, and so keep it from running.
+    let draft = path.with_extension("draft");
+    put(&draft, content);
+    assert!(Command::new("install").arg(&draft).arg(path).status().unwrap().success());
+}
+
+fn processes_in(folder: &Path) -> usize {
+    let all = fs::read_dir("/proc").unwrap().flatten();
+    all.filter(|process| fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd == folder)).count()
+}
+
+async fn until(what: &str, condition: impl Fn() -> bool) {
+    let wait = async {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), wait)
+        .await
+        .unwrap_or_else(|_| panic!("waited for {what}"));
+}
+
+#[tokio::test]
+async fn each_level_is_probed_by_using_it() {
+    for level in SandboxLevel::ALL {
+        assert_eq!(probe(Some(*level)).await, Ok(*level));
+    }
+    assert_eq!(probe(None).await, Ok(SandboxLevel::Full));
+}
+
+#[test]
+fn the_same_holds_for_an_ordinary_user() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let copy = folder.path().join("tests");
+    assert!(
+        Command::new("install").arg(std::env::current_exe().unwrap()).arg(&copy).status().unwrap().success()
+    );
+    let mut tests = Command::new(copy);
+    // An ordinary user cannot reach root's toolchains.
+    tests.args(["--skip", "ordinary_user", "--skip", "own_toolchains"]).current_dir(folder.path());
+    if rustix::process::geteuid().is_root() {
+        tests
+            .args(["sandbox::", "tool::builtin::"])
+            .uid(NOBODY)
+            .gid(NOBODY)
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin");
+    } else {
+        // The other tests are running as this user already.
+        tests.arg("sandbox::tests::each_level");
+    }
+    let output = tests.output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && report.contains("each_level_is_probed_by_using_it ... ok"),
+        "{report}"
+    );
+}

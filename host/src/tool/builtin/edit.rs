@@ -1,0 +1,155 @@
+//! The `edit` tool. It works on bytes, so that nothing outside the replaced text changes.
+
+use std::{io::Read, ops::Range, path::Path};
+
+use async_trait::async_trait;
+use memchr::memmem;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Failure, failed, refuse_utf16, schema};
+use crate::{
+    sandbox::{Access, Files, Place},
+    tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput},
+};
+
+/// The size of a file before and after an edit, which holds both in memory.
+const FILE_BYTES_MAX: usize = 16 * 1024 * 1024;
+
+pub(super) struct Edit;
+
+#[derive(Deserialize)]
+pub(super) struct Arguments {
+    path: String,
+    old: String,
+    new: String,
+    #[serde(default)]
+    all: bool,
+}
+
+#[async_trait]
+impl Tool for Edit {
+    type Arguments = Arguments;
+
+    fn definition(&self) -> ToolDefinition {
+        let text = json!({"type": "string"});
+        let properties = json!({"path": text, "old": text, "new": text, "all": {"type": "boolean"}});
+        let description =
+            "Replace the exact text `old` with `new` in a file. `old` must occur once, unless `all` is true.";
+        ToolDefinition::new("edit", description, schema(properties, &["path", "old", "new"]))
+            .effect(Effect::Sandbox)
+    }
+
+    async fn call(&self, arguments: Arguments, context: &CallContext) -> ToolOutput {
+        match edit(context.sandbox.files(), &arguments) {
+            Ok(1) => ToolOutput::ok("Replaced 1 occurrence."),
+            Ok(count) => ToolOutput::ok(format!("Replaced {count} occurrences.")),
+            Err(failure) => failed("edit", &arguments.path, &failure),
+        }
+    }
+}
+
+fn edit(files: &Files, arguments: &Arguments) -> Result<usize, Failure> {
+    let _changing = files.lock();
+    let place = files.locate(Path::new(&arguments.path), Access::Write)?;
+    let (edited, count) = apply(&load(&place)?, arguments)?;
+    place.replace(&edited)?;
+    Ok(count)
+}
+
+pub(super) fn load(place: &Place) -> Result<Vec<u8>, Failure> {
+    let mut content = Vec::new();
+    place.open()?.0.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut content)?;
+    check_size(&content).map(|()| content)
+}
+
+fn check_size(content: &[u8]) -> Result<(), Failure> {
+    match content.len() <= FILE_BYTES_MAX {
+        true => Ok(()),
+        false => {
+            Err(format!("an edit is limited to files of {} MiB. Use `shell`", FILE_BYTES_MAX >> 20).into())
+        }
+    }
+}
+
+/// The edited content, and how many places changed. LF and CRLF match each other.
+pub(super) fn apply(content: &[u8], arguments: &Arguments) -> Result<(Vec<u8>, usize), Failure> {
+    refuse_utf16(content)?;
+    let [old, new] = [&arguments.old, &arguments.new].map(|text| text.replace("\r\n", "\n"));
+    if old.is_empty() {
+        return Err("`old` is empty. Use `write` to replace a whole file".into());
+    }
+    let text = Normalised::new(content);
+    let starts: Vec<_> = memmem::find_iter(&text.bytes, &old).collect();
+    let first =
+        *starts.first().ok_or("`old` does not occur in it. Read the file, and copy the text exactly")?;
+    // Searching from the next byte also finds an occurrence that overlaps the first.
+    if !arguments.all && memmem::find(&text.bytes[first + 1..], old.as_bytes()).is_some() {
+        let count = starts.len().max(2);
+        return Err(
+            format!("`old` occurs {count} times. Include more of the text around it, or set `all`").into()
+        );
+    }
+    let mut edited = Vec::with_capacity(content.len());
+    let mut done = 0;
+    for &start in &starts {
+        let replaced = start..start + old.len();
+        edited.extend_from_slice(&content[done..text.original(replaced.start)]);
+        done = text.original(replaced.end);
+        let mut endings = text.endings(replaced);
+        for (index, line) in new.split('\n').enumerate() {
+            if index > 0 {
+                edited.extend_from_slice(endings());
+            }
+            edited.extend_from_slice(line.as_bytes());
+        }
+        check_size(&edited)?;
+    }
+    edited.extend_from_slice(&content[done..]);
+    Ok((edited, starts.len()))
+}
+
+/// Content with each CRLF turned into LF.
+struct Normalised {
+    bytes: Vec<u8>,
+    /// The position of every LF in `bytes`.
+    newlines: Vec<usize>,
+    /// The positions of those that were CRLF.
+    shortened: Vec<usize>,
+}
+
+impl Normalised {
+    fn new(content: &[u8]) -> Self {
+        let mut text =
+            Self { bytes: Vec::with_capacity(content.len()), newlines: Vec::new(), shortened: Vec::new() };
+        for line in content.split_inclusive(|byte| *byte == b'\n') {
+            if let Some(bare) = line.strip_suffix(b"\r\n") {
+                text.bytes.extend_from_slice(bare);
+                text.shortened.push(text.bytes.len());
+                text.bytes.push(b'\n');
+            } else {
+                text.bytes.extend_from_slice(line);
+            }
+        }
+        text.newlines = memchr::memchr_iter(b'\n', &text.bytes).collect();
+        text
+    }
+
+    fn original(&self, position: usize) -> usize {
+        position + self.shortened.partition_point(|at| *at < position)
+    }
+
+    /// Gives the line endings of `range` in turn, and then its last one again. A range within one line gives
+    /// that line's ending, or the one before if it has none.
+    fn endings(&self, range: Range<usize>) -> impl FnMut() -> &'static [u8] {
+        let [first, end] =
+            [range.start, range.end].map(|bound| self.newlines.partition_point(|at| *at < bound));
+        let last = first.max(end.saturating_sub(1)).min(self.newlines.len().saturating_sub(1));
+        let mut next = first;
+        move || {
+            let newline = self.newlines.get(next.min(last));
+            next += 1;
+            if newline.is_some_and(|at| self.shortened.binary_search(at).is_ok()) { b"\r\n" } else { b"\n" }
+        }
+    }
+}

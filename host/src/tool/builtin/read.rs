@@ -1,0 +1,197 @@
+//! The `read` tool.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read as _},
+    path::Path,
+};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::{Image, limits::RESULT_SHOWN_BYTES_MAX};
+
+use super::{Failure, failed, refuse_utf16, schema};
+use crate::{
+    sandbox::Access,
+    secret::MaskStream,
+    tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput},
+};
+
+/// A file up to this size is read in less time than a hop to another thread takes.
+const IN_PLACE_BYTES_MAX: u64 = 256 * 1024;
+
+/// In base64 this is the 5 MB that the strictest provider takes.
+const IMAGE_BYTES_MAX: u64 = 3_750_000;
+
+/// Leaves room for the note that says how to go on.
+const PAGE_BYTES_MAX: usize = RESULT_SHOWN_BYTES_MAX - 256;
+
+/// Fits a page even if every byte is invalid, and so grows to three.
+const PIECE_BYTES_MAX: usize = 8 * 1024;
+
+pub(super) struct Read;
+
+#[derive(Deserialize)]
+pub(super) struct Arguments {
+    path: String,
+    offset: Option<u64>,
+    limit: Option<u64>,
+}
+
+#[async_trait]
+impl Tool for Read {
+    type Arguments = Arguments;
+
+    fn definition(&self) -> ToolDefinition {
+        let properties = json!({
+            "path": {"type": "string"},
+            "offset": {"type": "integer", "minimum": 0, "description": "First line, from 1"},
+            "limit": {"type": "integer", "minimum": 1, "description": "Number of lines"},
+        });
+        let description = "Read a text file or an image. Paths are relative to the workspace.";
+        ToolDefinition::new("read", description, schema(properties, &["path"])).effect(Effect::Read)
+    }
+
+    async fn call(&self, arguments: Arguments, context: &CallContext) -> ToolOutput {
+        read(&arguments, context).await.unwrap_or_else(|failure| failed("read", &arguments.path, &failure))
+    }
+}
+
+async fn read(arguments: &Arguments, context: &CallContext) -> Result<ToolOutput, Failure> {
+    let kept = context.sandbox.kept().open(&arguments.path).transpose()?;
+    let page = Page::new(arguments, kept.is_some());
+    let (file, size) = match kept {
+        Some(file) => (file, u64::MAX),
+        None => context.sandbox.files().locate(Path::new(&arguments.path), Access::Read)?.open()?,
+    };
+    let (images, mask, cancel) = (context.images, context.mask.stream(), context.cancel.clone());
+    let work = move || {
+        let mut file = BufReader::new(file);
+        if !page.is_kept_output
+            && let Some(image) = check_kind(&mut file, size, images)?
+        {
+            return Ok(ToolOutput::ok(format!("An image of type {}.", image.media_type)).image(image));
+        }
+        page.fill(file, mask, &cancel).map(ToolOutput::ok)
+    };
+    if size <= IN_PLACE_BYTES_MAX { work() } else { tokio::task::spawn_blocking(work).await? }
+}
+
+/// Gives the image if the file is one, `None` if it is text, and otherwise the reason not to show it.
+fn check_kind(file: &mut BufReader<File>, size: u64, images: bool) -> Result<Option<Image>, Failure> {
+    const SIGNATURE_BYTES: usize = 12;
+    let start = file.fill_buf()?;
+    refuse_utf16(start)?;
+    if Image::from_bytes(&start[..start.len().min(SIGNATURE_BYTES)]).is_err() {
+        return match memchr::memchr(0, start) {
+            Some(_) => Err(format!("it is a binary file of {size} bytes").into()),
+            None => Ok(None),
+        };
+    }
+    if !images {
+        return Err("it is an image, and this model takes none".into());
+    }
+    if size > IMAGE_BYTES_MAX {
+        return Err(format!("an image is limited to {IMAGE_BYTES_MAX} bytes. Make a smaller copy").into());
+    }
+    let mut bytes = Vec::new();
+    file.take(IMAGE_BYTES_MAX).read_to_end(&mut bytes)?;
+    Ok(Some(Image::from_bytes(&bytes)?))
+}
+
+/// The lines that one call shows.
+struct Page {
+    first: u64,
+    /// The first line that is not wanted.
+    end: u64,
+    /// No other tool can reach kept output, so there a long line counts as several and is not cut.
+    is_kept_output: bool,
+    text: String,
+    /// The current line's number, and its bytes so far.
+    number: u64,
+    line: Vec<u8>,
+    /// What to tell the model, once the page is full.
+    note: Option<String>,
+}
+
+impl Page {
+    fn new(arguments: &Arguments, is_kept_output: bool) -> Self {
+        let first = arguments.offset.unwrap_or(1).max(1);
+        let end = first.saturating_add(arguments.limit.unwrap_or(u64::MAX));
+        Self { first, end, is_kept_output, text: String::new(), number: 1, line: Vec::new(), note: None }
+    }
+
+    fn fill(
+        mut self,
+        mut file: impl BufRead,
+        mut mask: MaskStream,
+        cancel: &CancellationToken,
+    ) -> Result<String, Failure> {
+        while self.note.is_none() && !cancel.is_cancelled() {
+            let chunk = file.fill_buf()?;
+            let count = chunk.len();
+            if count == 0 {
+                self.push(&mask.finish());
+                self.end_line();
+                break;
+            }
+            self.push(&mask.push(chunk));
+            file.consume(count);
+        }
+        match self.note {
+            Some(note) if self.text.ends_with('\n') => Ok(format!("{}[{note}]", self.text)),
+            Some(note) => Ok(format!("{}\n[{note}]", self.text)),
+            None if self.number == 1 => Ok("[The file is empty.]".into()),
+            None if self.number <= self.first => Err(format!("it has only {} lines", self.number - 1).into()),
+            None => Ok(self.text),
+        }
+    }
+
+    fn push(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() && self.note.is_none() {
+            let mut count = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |at| at + 1);
+            let mut ends = bytes[count - 1] == b'\n';
+            let room = PIECE_BYTES_MAX.saturating_sub(self.line.len());
+            if self.is_kept_output && count > room {
+                // A piece ends before a character, which is at most three bytes on.
+                let starts_character =
+                    |at: &usize| bytes[*at] & 0xc0 != 0x80 || self.line.len() + at >= PIECE_BYTES_MAX + 3;
+                if let Some(at) = (room..count).find(starts_character) {
+                    (count, ends) = (at, true);
+                }
+            }
+            self.line.extend_from_slice(&bytes[..count]);
+            bytes = &bytes[count..];
+            if ends || self.number >= self.first && self.line.len() > PAGE_BYTES_MAX {
+                self.end_line();
+            }
+            self.line.truncate(PAGE_BYTES_MAX);
+        }
+    }
+
+    fn end_line(&mut self) {
+        if self.line.is_empty() || self.note.is_some() {
+            return;
+        }
+        let number = self.number;
+        if number >= self.first {
+            let line = String::from_utf8_lossy(&self.line);
+            let line = line.strip_prefix('\u{feff}').filter(|_| number == 1).unwrap_or(&line);
+            if number < self.end && self.text.len() + self.line.len().max(line.len()) <= PAGE_BYTES_MAX {
+                self.text.push_str(line);
+            } else if number == self.first {
+                self.text.push_str(&line[..line.floor_char_boundary(PAGE_BYTES_MAX - 4)]);
+                let next = number + 1;
+                self.note = Some(format!(
+                    "Line {number} is cut; `shell` can show the rest. The next is at offset {next}."
+                ));
+            } else {
+                self.note = Some(format!("There is more from offset {number}."));
+            }
+        }
+        self.number += 1;
+        self.line.clear();
+    }
+}

@@ -1,0 +1,220 @@
+//! The `search` tool.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use globset::{GlobBuilder, GlobMatcher};
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{BinaryDetection, SearcherBuilder, sinks::Lossy};
+use ignore::{
+    Match,
+    gitignore::{Gitignore, GitignoreBuilder},
+};
+use serde::Deserialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::limits::RESULT_KEPT_BYTES_MAX;
+
+use super::{Capture, Failure, failed, schema};
+use crate::{
+    sandbox::{Access, Sandbox},
+    secret::Mask,
+    tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput},
+};
+
+/// Later ones win.
+const IGNORE_FILES: [&str; 3] = [".git/info/exclude", ".gitignore", ".ignore"];
+const IGNORE_FILE_BYTES_MAX: u64 = 1024 * 1024;
+const LINE_SHOWN_BYTES_MAX: usize = 500;
+/// A file is searched only up to a line that is longer than this.
+const LINE_BYTES_MAX: usize = 16 * 1024 * 1024;
+const DEPTH_MAX: usize = 128;
+
+pub(super) struct Search;
+
+#[derive(Deserialize)]
+pub(super) struct Arguments {
+    pattern: Option<String>,
+    glob: Option<String>,
+    path: Option<String>,
+}
+
+#[async_trait]
+impl Tool for Search {
+    type Arguments = Arguments;
+
+    fn definition(&self) -> ToolDefinition {
+        let properties = json!({
+            "pattern": {"type": "string", "description": "Regular expression"},
+            "glob": {"type": "string", "description": "Only these files, such as *.rs or src/**"},
+            "path": {"type": "string", "description": "Folder or file; default: the workspace"},
+        });
+        let description =
+            "Find the lines that match `pattern`, or list files without one. Respects .gitignore.";
+        ToolDefinition::new("search", description, schema(properties, &[])).effect(Effect::Read)
+    }
+
+    async fn call(&self, arguments: Arguments, context: &CallContext) -> ToolOutput {
+        let path = arguments.path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".");
+        let search = async {
+            let walk = Walk::new(&arguments, path, context)?;
+            tokio::task::spawn_blocking(move || walk.run()).await?
+        };
+        search.await.map_or_else(|failure| failed("search", path, &failure), ToolOutput::ok)
+    }
+}
+
+/// One search. It opens every file through the sandbox, ignore files too, which is why it is not the `ignore`
+/// crate's walk: that would follow a link out of the workspace, and wait forever on a FIFO.
+struct Walk {
+    sandbox: Arc<Sandbox>,
+    /// The path as the model gave it, and where it leads.
+    asked: PathBuf,
+    start: PathBuf,
+    pattern: Option<RegexMatcher>,
+    glob: Option<GlobMatcher>,
+    /// The rules of each folder above the current one, outermost first.
+    ignores: Vec<Gitignore>,
+    mask: Mask,
+    cancel: CancellationToken,
+    output: Capture,
+    output_bytes: usize,
+}
+
+impl Walk {
+    fn new(arguments: &Arguments, path: &str, context: &CallContext) -> Result<Self, Failure> {
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let pattern = given(&arguments.pattern)
+            .map(|pattern| {
+                RegexMatcherBuilder::new()
+                    .multi_line(true)
+                    .crlf(true)
+                    .line_terminator(Some(b'\n'))
+                    .build(&pattern)
+            })
+            .transpose()?;
+        // As in an ignore file, a glob without a slash matches a name at any depth.
+        let glob =
+            given(&arguments.glob)
+                .map(|glob| {
+                    if glob.contains('/') {
+                        glob.trim_start_matches("./").into()
+                    } else {
+                        format!("**/{glob}")
+                    }
+                })
+                .map(|glob: String| GlobBuilder::new(&glob).literal_separator(true).build())
+                .transpose()?;
+        Ok(Self {
+            sandbox: context.sandbox.clone(),
+            asked: path.into(),
+            start: context.sandbox.files().locate(Path::new(path), Access::Read)?.real().into(),
+            pattern,
+            glob: glob.map(|glob| glob.compile_matcher()),
+            ignores: Vec::new(),
+            mask: context.mask.clone(),
+            cancel: context.cancel.clone(),
+            output: Capture::new(context),
+            output_bytes: 0,
+        })
+    }
+
+    fn run(mut self) -> Result<String, Failure> {
+        let start = self.start.clone();
+        if start.metadata()?.is_dir() {
+            let workspace = self.sandbox.files().workspace();
+            let above = start.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
+            self.ignores = above.map(|folder| self.rules(folder)).collect();
+            self.ignores.reverse();
+            self.folder(&start)?;
+        } else {
+            self.open(&start)?;
+            self.file(&start);
+        }
+        Ok(match (self.output_bytes, &self.pattern) {
+            (0, Some(_)) => "No matches.".into(),
+            (0, None) => "No files.".into(),
+            _ => self.output.finish(),
+        })
+    }
+
+    fn open(&self, path: &Path) -> Result<(File, u64), Failure> {
+        Ok(self.sandbox.files().locate(path, Access::Read)?.open()?)
+    }
+
+    fn rules(&self, folder: &Path) -> Gitignore {
+        let mut rules = GitignoreBuilder::new(folder);
+        for name in IGNORE_FILES {
+            let Ok((file, ..=IGNORE_FILE_BYTES_MAX)) = self.open(&folder.join(name)) else { continue };
+            for line in io::read_to_string(file).unwrap_or_default().trim_start_matches('\u{feff}').lines() {
+                _ = rules.add_line(None, line);
+            }
+        }
+        rules.build().unwrap_or_else(|_| Gitignore::empty())
+    }
+
+    fn is_over(&self) -> bool {
+        self.output_bytes > RESULT_KEPT_BYTES_MAX || self.cancel.is_cancelled()
+    }
+
+    fn folder(&mut self, folder: &Path) -> Result<(), Failure> {
+        let entries = self.sandbox.files().locate(folder, Access::Read)?.list()?;
+        self.ignores.push(self.rules(folder));
+        for (name, is_folder) in entries {
+            let path = folder.join(&name);
+            let mut verdicts = self.ignores.iter().rev().map(|rules| rules.matched(&path, is_folder));
+            let ignored = matches!(verdicts.find(|verdict| !verdict.is_none()), Some(Match::Ignore(_)));
+            if self.is_over() {
+                break;
+            } else if ignored || name == ".git" {
+                continue;
+            } else if !is_folder {
+                self.file(&path);
+            } else if self.ignores.len() < DEPTH_MAX {
+                // One folder that cannot be read does not spoil the search.
+                _ = self.folder(&path);
+            }
+        }
+        self.ignores.pop();
+        Ok(())
+    }
+
+    fn file(&mut self, path: &Path) {
+        let inner = path.strip_prefix(&self.start).unwrap_or(path);
+        let shown = match path.strip_prefix(self.sandbox.files().workspace()) {
+            Ok(relative) => relative.to_owned(),
+            Err(_) => self.asked.iter().chain(inner).collect(),
+        };
+        if self.glob.as_ref().is_some_and(|glob| !glob.is_match(inner) && !glob.is_match(&shown)) {
+            return;
+        }
+        let Some(pattern) = self.pattern.clone() else {
+            if self.sandbox.files().locate(path, Access::Read).is_ok() {
+                self.emit(&format!("{}\n", shown.display()));
+            }
+            return;
+        };
+        let Ok((file, _)) = self.open(path) else { return };
+        let found = Lossy(|number, line: &str| {
+            // Masking comes first, or the cut could leave part of a secret.
+            let line = self.mask.text(line.trim_end_matches(['\r', '\n'])).into_owned();
+            let cut = line.floor_char_boundary(LINE_SHOWN_BYTES_MAX);
+            let more = if cut < line.len() { "…" } else { "" };
+            self.emit(&format!("{}:{number}:{}{more}\n", shown.display(), &line[..cut]));
+            Ok(!self.is_over())
+        });
+        let mut searcher = SearcherBuilder::new();
+        searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LINE_BYTES_MAX));
+        _ = searcher.build().search_file(pattern, &file, found);
+    }
+
+    fn emit(&mut self, line: &str) {
+        self.output_bytes += line.len();
+        self.output.push(line.as_bytes());
+    }
+}

@@ -1,0 +1,108 @@
+//! The `shell` tool.
+
+use std::{pin::pin, time::Duration};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use turnhost_contracts::{ToolStatus, limits::RESULT_SHOWN_BYTES_MAX};
+
+use super::{Capture, parse, schema};
+use crate::{
+    sandbox::{Exit, Sandbox},
+    tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput},
+};
+
+const TIMEOUT_SECONDS_DEFAULT: f64 = 120.0;
+const TIMEOUT_SECONDS_MAX: f64 = 24.0 * 60.0 * 60.0;
+
+/// Room for the lines that follow the output.
+const NOTES_BYTES_MAX: usize = 1024;
+
+/// It heeds a cancel by itself, so that it can confirm the kill and report the output so far.
+pub(super) struct Shell;
+
+#[derive(Deserialize)]
+struct Arguments {
+    command: String,
+    timeout: Option<f64>,
+}
+
+#[async_trait]
+impl AnyTool for Shell {
+    fn definition(&self) -> ToolDefinition {
+        let properties = json!({
+            "command": {"type": "string"},
+            "timeout": {"type": "number", "description": "Seconds; default 120"},
+        });
+        let description = "Run a command in a new shell in the workspace, with no stdin or terminal. Returns stdout \
+                           and stderr. Background jobs last until the turn ends; redirect their output to a file.";
+        ToolDefinition::new("shell", description, schema(properties, &["command"])).effect(Effect::Sandbox)
+    }
+
+    async fn call(&self, arguments: Value, context: &CallContext) -> ToolOutput {
+        match parse(arguments).and_then(check) {
+            Ok((command, seconds)) => run(&command, seconds, context).await,
+            Err(refusal) => refusal,
+        }
+    }
+}
+
+fn check(Arguments { command, timeout }: Arguments) -> Result<(String, f64), ToolOutput> {
+    let seconds = timeout.unwrap_or(TIMEOUT_SECONDS_DEFAULT);
+    let fault = if command.len() > Sandbox::SCRIPT_BYTES_MAX {
+        let kib = Sandbox::SCRIPT_BYTES_MAX / 1024;
+        format!("The command is over the limit of {kib} KiB. Put it in a file with `write`, and run that.")
+    } else if command.contains('\0') {
+        "A command cannot hold a NUL character.".into()
+    } else if seconds <= 0.0 {
+        "`timeout` must be more than 0 seconds.".into()
+    } else {
+        return Ok((command, seconds.min(TIMEOUT_SECONDS_MAX)));
+    };
+    Err(ToolOutput::new(ToolStatus::Invalid, fault))
+}
+
+async fn run(command: &str, seconds: f64, context: &CallContext) -> ToolOutput {
+    let mut output = Capture::new(context);
+    let kill = context.cancel.child_token();
+    let ending = {
+        let mut running = pin!(context.sandbox.shell(command, &kill, |chunk| output.push(chunk)));
+        match tokio::time::timeout(Duration::from_secs_f64(seconds), &mut running).await {
+            Ok(ending) => ending,
+            Err(_) => {
+                kill.cancel();
+                running.await
+            }
+        }
+    };
+    let mut text = output.finish_within(RESULT_SHOWN_BYTES_MAX - NOTES_BYTES_MAX);
+    let (exit, limit) = match ending {
+        Ok(ending) => (Ok(ending.exit), ending.limit),
+        Err(error) => (Err(error), None),
+    };
+    let (status, verdict) = match exit {
+        Ok(Exit::Code(0)) => (ToolStatus::Ok, text.is_empty().then(|| "No output.".into())),
+        Ok(Exit::Code(code)) => (ToolStatus::Error, Some(format!("Exit code {code}."))),
+        Ok(Exit::NotStarted { reason, .. }) => {
+            (ToolStatus::Error, Some(format!("The shell did not start: {reason}.")))
+        }
+        Ok(Exit::Killed { confirmed }) => {
+            let (status, cause) = match context.cancel.is_cancelled() {
+                true => (ToolStatus::Interrupted, "was interrupted".into()),
+                false => (ToolStatus::TimedOut, format!("passed its timeout of {seconds} s")),
+            };
+            let doubt = if confirmed { "" } else { " Some of its processes may still be running." };
+            (status, Some(format!("The command {cause} and was killed. It may have had an effect.{doubt}")))
+        }
+        Err(error) => (ToolStatus::Error, Some(format!("The command failed: {error}."))),
+    };
+    let hint = limit.or_else(|| (status != ToolStatus::Ok).then(|| context.sandbox.explain(&text))?);
+    for note in verdict.into_iter().chain(hint) {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text.push_str(&format!("[{note}]"));
+    }
+    ToolOutput::new(status, text)
+}

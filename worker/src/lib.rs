@@ -3,6 +3,9 @@
 //! A loop is a pure state machine that implements [`Loop`]. [`run`] connects one to a byte pipe.
 
 mod blind;
+#[cfg(target_arch = "wasm32")]
+pub mod guest;
+pub mod pi;
 mod pipe;
 
 pub use blind::BlindLoop;

@@ -30,7 +30,7 @@ pub(crate) struct JailedProcess {
 }
 
 impl JailedProcess {
-    /// Kills the process if it still lives, and returns how it ended and the tail of its stderr.
+    /// Ends the process. Returns how it ended, which is empty if it still lived, and the tail of its stderr.
     pub(crate) async fn end(self) -> (String, String) {
         drop(self.leash);
         self.report.await.unwrap_or_else(|_| ("ended in an unknown way".into(), String::new()))

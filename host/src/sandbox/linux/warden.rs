@@ -143,7 +143,7 @@ fn watch(mut child: Child, stderr: PipeReader, released: &PipeReader) -> (String
         let mut polled: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::IN)).collect();
         _ = rustix::event::poll(&mut polled, interval.as_ref());
         match polled.iter().position(|source| !source.revents().is_empty()) {
-            Some(0) => break "was stopped by the host".into(),
+            Some(0) => break String::new(),
             Some(_) => tail.read(),
             None => {}
         }

@@ -56,7 +56,7 @@ async fn the_end_of_a_worker_is_described() {
     assert_eq!((ended.as_str(), stderr.len(), stderr.ends_with("xend")), ("exited with code 3", 2048, true));
     let (_, ended, _) = finish(python("x = b'x' * (300 << 20); input()", &[], &[])).await;
     assert_eq!(ended, "was killed for using more than 256 MiB");
-    assert_eq!(python("while True: pass", &[], &[]).process.end().await.0, "was stopped by the host");
+    assert_eq!(python("while True: pass", &[], &[]).process.end().await.0, "");
 
     let Jailed { mut stdout, process, stdin: _stdin } = python("input()", &[], &[]);
     drop(process);

@@ -109,16 +109,17 @@ impl Recipe {
                 let runtime = Package::Pi.install(cache, search)?;
                 let bun = Package::Bun.install(cache, search)?.join(BUN);
                 let bundle = bundle.clone().unwrap_or_else(|| runtime.join(PI_BUNDLE));
-                Runnable::Process(on_bun(bun, runtime.join(BUN_GLUE), bundle))
+                Runnable::Process(on_bun(bun, runtime, bundle))
             }
         })
     }
 }
 
-fn on_bun(bun: PathBuf, glue: PathBuf, bundle: PathBuf) -> Program {
+fn on_bun(bun: PathBuf, runtime: PathBuf, bundle: PathBuf) -> Program {
     let mut argv = vec![bun.clone().into()];
     // Bun would otherwise run what a `bunfig.toml` names, read `.env`, and fetch missing packages.
     argv.extend(["--no-install", "--config=/dev/null", "--no-env-file"].map(OsString::from));
-    argv.extend([glue.clone().into(), bundle.clone().into()]);
-    Program::Command { argv, readable: vec![bun, glue, bundle] }
+    argv.extend([runtime.join(BUN_GLUE).into(), bundle.clone().into()]);
+    // Bun lists the folder of the file that it runs.
+    Program::Command { argv, readable: vec![bun, runtime, bundle] }
 }

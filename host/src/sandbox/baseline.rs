@@ -24,7 +24,8 @@ const UNATTENDED: [(&str, &str); 6] = [
 /// Git refuses to commit without an identity. A repository's own, or `GIT_AUTHOR_NAME` and its kin, win.
 const GIT_SETTINGS: &str = "[user]\n\tname = turnhost\n\temail = turnhost@localhost\n";
 
-pub(super) type Variables = BTreeMap<String, String>;
+/// A command's whole environment.
+pub(super) type AllLayers = BTreeMap<String, String>;
 
 impl Spec {
     pub(super) fn home(&self) -> PathBuf {
@@ -52,8 +53,8 @@ impl Spec {
     }
 
     /// All layers of the environment. `listener` is handed to the proxy, whose variables point at it.
-    pub(super) fn variables(&self, listener: Option<TcpListener>) -> Variables {
-        let mut variables: Variables = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
+    pub(super) fn variables(&self, listener: Option<TcpListener>) -> AllLayers {
+        let mut variables: AllLayers = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
         let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
         set("PATH", toolchain::search_path(&self.host));
         set("LANG", self.host.get("LANG").unwrap_or("C.UTF-8"));

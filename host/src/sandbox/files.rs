@@ -24,6 +24,11 @@ use super::{Spec, paths};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const NEW_FILE: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
+/// Without `NONBLOCK`, opening a FIFO would wait for its other end.
+const EXISTING_FILE: OFlags =
+    OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+
+const BLOCK_BYTES: usize = 4096;
 
 /// What a tool wants to do with a path.
 #[derive(Clone, Copy, PartialEq)]
@@ -143,9 +148,7 @@ impl Place {
     /// Opens a regular file for reading, and gives its size.
     pub(crate) fn open(&self) -> Result<(File, u64), FileError> {
         let (folder, name) = self.parent(false)?;
-        // Without NONBLOCK, opening a FIFO would wait for a writer.
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = rustix::fs::openat(&folder, name, flags, Mode::empty())?;
+        let file = rustix::fs::openat(&folder, name, EXISTING_FILE, Mode::empty())?;
         let stat = regular(rustix::fs::fstat(&file)?)?;
         Ok((file.into(), stat.st_size as u64))
     }
@@ -187,6 +190,9 @@ impl Place {
         if old.st_mode & 0o222 == 0 {
             return Err(FileError::ReadOnly);
         }
+        if let Some(mut file) = open_to_overwrite(&folder, name, content.len()) {
+            return Ok(file.write_all(content)?);
+        }
         let draft = format!(".turnhost-{:016x}", getrandom::u64().map_err(io::Error::other)?);
         let mut file = File::from(rustix::fs::openat(&folder, &draft, NEW_FILE, Mode::RUSR | Mode::WUSR)?);
         let replaced = file.write_all(content).and_then(|()| {
@@ -207,6 +213,18 @@ impl Place {
         }
         Ok((folder, file_name))
     }
+}
+
+/// Opens a file if one write to one block would replace all of it. That needs no draft, and so spares the
+/// flush that ext4 starts when a file is renamed over another.
+fn open_to_overwrite(folder: &impl AsFd, name: &OsStr, new_bytes: usize) -> Option<File> {
+    if new_bytes > BLOCK_BYTES {
+        return None;
+    }
+    let file = rustix::fs::openat(folder, name, EXISTING_FILE | OFlags::WRONLY, Mode::empty()).ok()?;
+    let stat = regular(rustix::fs::fstat(&file).ok()?).ok()?;
+    // A second name could lie outside the workspace.
+    (stat.st_nlink == 1 && stat.st_size as u64 <= new_bytes as u64).then(|| file.into())
 }
 
 fn open_folder(parent: &impl AsFd, name: &OsStr, create: bool) -> Result<OwnedFd, Errno> {

@@ -15,7 +15,7 @@ use turnhost_contracts::{Error, SandboxLevel};
 
 use super::{
     Files, Spec,
-    baseline::Variables,
+    baseline::AllLayers,
     driver::{Driver, Ending, Exit, Streams},
     level_unavailable, stopped, unavailable,
 };
@@ -34,7 +34,7 @@ pub(super) async fn stop_all(_private: &std::path::Path) -> Result<(), Error> {
 struct Unconfined {
     spec: Arc<Spec>,
     files: Files,
-    variables: OnceCell<Variables>,
+    variables: OnceCell<AllLayers>,
     stopped: CancellationToken,
 }
 

@@ -49,7 +49,7 @@ use self::{
 pub(super) use self::{uses::stop_all, warden::jail};
 use super::{
     Files, Spec,
-    baseline::Variables,
+    baseline::AllLayers,
     driver::{Driver, Ending, Exit, Streams},
     level_unavailable, stopped, unavailable,
 };
@@ -73,7 +73,7 @@ struct Supervised {
 struct Supervisor {
     control: UnixStream,
     process: Mutex<Child>,
-    variables: Variables,
+    variables: AllLayers,
     layout: Layout,
     _registration: uses::Registration,
 }

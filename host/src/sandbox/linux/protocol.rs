@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use turnhost_contracts::SandboxLevel;
 
-use super::{Layout, Limits, Variables};
+use super::{AllLayers, Layout, Limits};
 
 /// Room for a command's socket and its three streams.
 const DESCRIPTORS_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
@@ -45,7 +45,7 @@ pub(super) type Ready = Result<(), String>;
 #[derive(Deserialize, Serialize)]
 pub(super) struct Request {
     pub argv: Vec<String>,
-    pub variables: Variables,
+    pub variables: AllLayers,
 }
 
 /// A length, and then JSON. Both ends are the same executable, and no command can reach either.

@@ -138,3 +138,38 @@ fn only_connected_pairs(filter: &mut Filter) {
     filter.when(SYS_socketpair, &others, REFUSE);
     filter.when(SYS_socketpair, &[Test::is_not(0, AF_UNIX)], REFUSE);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::{UnixDatagram, UnixStream};
+
+    use rustix::fs::{Mode, OFlags};
+
+    use super::*;
+
+    /// A filter binds only the thread that installs it.
+    fn under(filter: io::Result<Filter>, check: impl FnOnce() + Send) {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                rustix::thread::set_no_new_privs(true).unwrap();
+                filter.unwrap().install().unwrap();
+                check();
+            });
+        });
+    }
+
+    #[test]
+    fn filters_make_up_for_an_old_landlock() {
+        let old = Landlock { version: 2 };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let truncate =
+            |mode| rustix::fs::open(file.path(), mode | OFlags::TRUNC | OFlags::CLOEXEC, Mode::empty());
+        under(reduced(old, &[], REFUSE), || {
+            assert!(truncate(OFlags::RDONLY).is_err() && truncate(OFlags::WRONLY).is_ok());
+        });
+        under(full(old), || {
+            assert!(UnixDatagram::unbound().is_err() && UnixDatagram::pair().is_err());
+            assert!(UnixStream::pair().is_ok());
+        });
+    }
+}

@@ -36,7 +36,7 @@ const STDERR_TAIL_BYTES: usize = 2 * 1024;
 const SHEBANG_BYTES_MAX: u64 = 256;
 
 const LIBRARIES: &str = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /nix/store /etc/ld.so.cache \
-                         /sys/devices/system/cpu";
+                         /etc/ssl/openssl.cnf /sys/devices/system/cpu";
 const LOADERS: &str = "/lib64/ld-linux-x86-64.so.2 /lib/ld-linux-aarch64.so.1 /lib/ld-musl-x86_64.so.1 \
                        /lib/ld-musl-aarch64.so.1";
 

@@ -27,14 +27,14 @@ async fn is_refused(scene: &Scene, code: &str) {
 async fn outside_files_cannot_be_read() {
     for level in CONFINED {
         let scene = Scene::new(level);
-        let text = scene.fails("cat $TOP/outside/file").await;
+        let text = scene.fails("cat $SCENE/outside/file").await;
         assert!(text.contains("sandbox.readable"), "{text}");
         assert!(!scene.fails("cat missing").await.contains("sandbox"));
-        scene.fails("cat $TOP/home/key").await;
-        scene.fails("ls $TOP/outside").await;
-        scene.fails("ln -s $TOP/outside/file link && cat link").await;
+        scene.fails("cat $SCENE/home/key").await;
+        scene.fails("ls $SCENE/outside").await;
+        scene.fails("ln -s $SCENE/outside/file link && cat link").await;
         scene.fails("true < /etc/shadow").await;
-        scene.fails("for fifo in $TOP/home/sandboxes/one/uses/*; do echo > $fifo; done").await;
+        scene.fails("for fifo in $SCENE/home/sandboxes/one/uses/*; do echo > $fifo; done").await;
         scene.succeeds("id -un && echo a > ~/a && echo b > $TMPDIR/b && mv ~/a $TMPDIR/b .").await;
     }
 }
@@ -47,13 +47,13 @@ async fn outside_files_stay_unchanged() {
         let changed_at = || scene.at("outside/file").metadata().map(|m| (m.ctime(), m.ctime_nsec())).unwrap();
         let before = changed_at();
         assert_eq!(scene.succeeds("cat link").await, "outside");
-        let text = scene.fails("echo x >> $TOP/outside/file").await;
+        let text = scene.fails("echo x >> $SCENE/outside/file").await;
         assert!(text.contains("sandbox.writable"), "{text}");
         for change in ["chmod 777", "touch -d 2001-01-01", "chown $(id -u)", "truncate -s 0"] {
-            scene.fails(&format!("{change} $TOP/outside/file")).await;
+            scene.fails(&format!("{change} $SCENE/outside/file")).await;
             scene.fails(&format!("{change} link")).await;
         }
-        for command in ["rm $TOP/outside/file", "ln $TOP/outside/file hard", "mkdir $TOP/outside/new"] {
+        for command in ["rm $SCENE/outside/file", "ln $SCENE/outside/file hard", "mkdir $SCENE/outside/new"] {
             scene.fails(command).await;
         }
         for code in [
@@ -78,9 +78,9 @@ async fn no_grant_uncovers_what_is_protected() {
             spec.allowances.readable = vec![top.into(), top.join("home/key")];
             spec.allowances.writable = vec![top.join("outside")];
         });
-        scene.succeeds("echo more >> $TOP/outside/file && chmod 600 $TOP/outside/file").await;
-        assert!(scene.fails("cat $TOP/home/key").await.contains("turnhost's own files"));
-        scene.fails("echo x > $TOP/home/key").await;
+        scene.succeeds("echo more >> $SCENE/outside/file && chmod 600 $SCENE/outside/file").await;
+        assert!(scene.fails("cat $SCENE/home/key").await.contains("turnhost's own files"));
+        scene.fails("echo x > $SCENE/home/key").await;
     }
 }
 
@@ -95,7 +95,7 @@ async fn what_an_earlier_command_planted_grants_nothing() {
                 [("PATH", format!("/usr/bin:/bin:{}/bin", spec.workspace.display()))].into_iter().collect();
             spec.preexisting = true;
         });
-        scene.fails("cat $TOP/outside/file").await;
+        scene.fails("cat $SCENE/outside/file").await;
     }
 }
 

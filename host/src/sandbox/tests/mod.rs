@@ -71,7 +71,7 @@ impl Scene {
         tool.call(arguments, &self.context).await
     }
 
-    /// Runs a command, which has the scene's top folder as `$TOP`.
+    /// Runs a command, which has the scene's top folder as `$SCENE`.
     pub(crate) async fn shell(&self, command: &str) -> ToolOutput {
         self.call("shell", json!({"command": command})).await
     }
@@ -109,7 +109,7 @@ fn spec(level: SandboxLevel, top: &Path) -> Spec {
         private: top.join("home/sandboxes/one"),
         protected: vec![top.join("home")],
         host: Variables::default(),
-        env: Environment::new([("TOP".into(), top.to_str().unwrap().into())]).unwrap(),
+        env: Environment::new([("SCENE".into(), top.to_str().unwrap().into())]).unwrap(),
         metadata: Vec::new(),
         allowances: Allowances::default(),
         egress: None,
@@ -151,6 +151,25 @@ async fn each_level_is_probed_by_using_it() {
         assert_eq!(probe(Some(*level)).await, Ok(*level));
     }
     assert_eq!(probe(None).await, Ok(SandboxLevel::Full));
+}
+
+#[tokio::test]
+async fn without_namespaces_the_probe_finds_the_reduced_level_or_names_the_remedy() {
+    // A sandbox is a real place without them.
+    if std::env::var_os("SCENE").is_some() {
+        assert_eq!(probe(None).await, Ok(SandboxLevel::Reduced));
+        let error = probe(Some(SandboxLevel::Full)).await.unwrap_err();
+        assert_eq!(error.code, ErrorCode::SandboxUnavailable);
+        assert!(error.message.contains("cannot create namespaces") && error.message.contains("=reduced"));
+        return;
+    }
+    let tests = std::env::current_exe().unwrap();
+    for level in CONFINED {
+        let scene = Scene::with(level, |spec, _| spec.allowances.readable = vec![tests.clone()]);
+        let report =
+            scene.succeeds(&format!("'{}' sandbox::tests::without_namespaces", tests.display())).await;
+        assert!(report.contains("1 passed"), "{report}");
+    }
 }
 
 #[test]

@@ -64,7 +64,7 @@ async fn toolchains_in_the_home_run_and_what_is_beside_them_stays_closed() {
         });
         assert_eq!(scene.succeeds("one; two; three; four").await, "rust\nnode\npython\nlinked\n");
         for secret in secrets.split(' ') {
-            scene.fails(&format!("cat $TOP/user/{secret}")).await;
+            scene.fails(&format!("cat $SCENE/user/{secret}")).await;
         }
     }
 }
@@ -85,14 +85,14 @@ async fn commits_work_in_the_users_repository_and_its_hooks_are_guarded() {
         scene.succeeds("git commit -qm second && git switch -qc other").await;
         git(&scene.inside(""), "git log -1 --format=%s | grep -x second");
         if level == SandboxLevel::Full || folder == "linked" {
-            scene.fails("echo x > $TOP/main/.git/hooks/pre-commit").await;
-            scene.fails("echo '#' >> $TOP/main/.git/config").await;
+            scene.fails("echo x > $SCENE/main/.git/hooks/pre-commit").await;
+            scene.fails("echo '#' >> $SCENE/main/.git/config").await;
             scene.fails("git config core.pager x").await;
-            scene.fails("mv $TOP/main/.git/hooks $TOP/main/.git/old").await;
+            scene.fails("mv $SCENE/main/.git/hooks $SCENE/main/.git/old").await;
         }
         if level == SandboxLevel::Full {
             assert!(scene.fails("mv .git old").await.contains("keeps `.git` in place"));
-            scene.fails("echo x > $TOP/main/.git/worktrees/linked/commondir").await;
+            scene.fails("echo x > $SCENE/main/.git/worktrees/linked/commondir").await;
         }
     }
 }

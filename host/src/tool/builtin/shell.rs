@@ -95,7 +95,7 @@ async fn run(command: &str, seconds: f64, context: &CallContext) -> ToolOutput {
             let doubt = if confirmed { "" } else { " Some of its processes may still be running." };
             (status, Some(format!("The command {cause} and was killed. It may have had an effect.{doubt}")))
         }
-        Err(error) => (ToolStatus::Error, Some(format!("The command failed: {error}."))),
+        Err(error) => (ToolStatus::Error, Some(format!("The command did not finish: {error}."))),
     };
     let hint = limit.or_else(|| (status != ToolStatus::Ok).then(|| context.sandbox.explain(&text))?);
     for note in verdict.into_iter().chain(hint) {

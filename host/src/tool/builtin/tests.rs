@@ -105,6 +105,10 @@ async fn paths_are_judged_by_where_they_lead() {
     ok(&scene, "write", json!({"path": "relative", "content": "through"})).await;
     assert_eq!(ok(&scene, "read", json!({"path": "absolute/file"})).await, "through");
 
+    fs::hard_link(scene.at("outside/file"), scene.inside("hard")).unwrap();
+    ok(&scene, "write", json!({"path": "hard", "content": "only inside"})).await;
+    assert_eq!(fs::read_to_string(scene.at("outside/file")).unwrap(), "outside");
+
     scene.shell("mkfifo fifo .gitignore").await;
     refused(&scene, "read", json!({"path": "fifo"}), "not a regular file").await;
     refused(&scene, "write", json!({"path": "fifo", "content": "x"}), "not a regular file").await;
@@ -170,8 +174,8 @@ async fn two_edits_of_one_file_both_land_and_keep_its_mode() {
     );
     assert_eq!(preview(&scene.inside(""), "read", &json!({"path": "file"})), None);
 
-    tokio::join!(ok(&scene, "edit", edit("a", "1")), ok(&scene, "edit", edit("b", "2")));
-    assert_eq!(fs::read_to_string(scene.inside("file")).unwrap(), "1\n2\n");
+    tokio::join!(ok(&scene, "edit", edit("a", "1")), ok(&scene, "edit", edit("b\n", "2")));
+    assert_eq!(fs::read_to_string(scene.inside("file")).unwrap(), "1\n2");
     assert_eq!(scene.inside("file").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(ok(&scene, "search", json!({})).await, "file\n");
 }

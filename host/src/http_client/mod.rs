@@ -16,6 +16,8 @@ use rustls_platform_verifier::BuilderVerifierExt;
 pub(crate) use setting::{Address, Hidden, Timeout, headers};
 use url::{Host, Url};
 
+use crate::secret::Secret;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A client for `url`. It follows no redirect, so a key goes only where it was sent.
@@ -72,6 +74,11 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
         }
         Err(error) => Err(error.to_string()),
     }
+}
+
+pub(crate) fn password(url: &str) -> Option<Secret> {
+    let url = parse_url(url).ok()?;
+    Some(Secret::new(&percent_encoding::percent_decode_str(url.password()?).decode_utf8_lossy()))
 }
 
 /// `url` without the parts that may hold a secret.

@@ -1,6 +1,7 @@
 //! A reply that is still arriving, and what each API's decoder does to it.
 
 use serde_json::Value;
+use turnhost_contracts::limits::MESSAGE_BYTES_MAX;
 
 use super::{Delta, ModelReply, failure::Failure};
 
@@ -36,13 +37,22 @@ pub(super) struct Draft<'a> {
     pub(super) cache_written: u64,
     /// What the reply holds so far. Only its growth counts as progress.
     pub(super) bytes: usize,
+    /// Blocks that were only announced. They take room, but are no token.
+    pub(super) announced_bytes: usize,
     pub(super) stage: Stage,
     on_delta: OnDelta<'a>,
 }
 
 impl<'a> Draft<'a> {
     pub(super) fn new(on_delta: OnDelta<'a>) -> Self {
-        Self { reply: ModelReply::default(), cache_written: 0, bytes: 0, stage: Stage::Open, on_delta }
+        Self {
+            reply: ModelReply::default(),
+            cache_written: 0,
+            bytes: 0,
+            announced_bytes: 0,
+            stage: Stage::Open,
+            on_delta,
+        }
     }
 
     pub(super) fn text(&mut self, text: &str) {
@@ -70,6 +80,15 @@ impl<'a> Draft<'a> {
     /// Counts a new call or block, which holds `kept`.
     pub(super) fn count_part(&mut self, kept: &Value) {
         self.bytes += PART_OVERHEAD_BYTES + kept.to_string().len();
+    }
+
+    /// Counts a block whose content is yet to come, perhaps after minutes of hidden thinking.
+    pub(super) fn announce_part(&mut self, kept: &Value) {
+        self.announced_bytes += PART_OVERHEAD_BYTES + kept.to_string().len();
+    }
+
+    pub(super) fn is_too_large(&self) -> bool {
+        self.bytes + self.announced_bytes > MESSAGE_BYTES_MAX
     }
 
     pub(super) fn reach(&mut self, stage: Stage) {

@@ -28,7 +28,7 @@ pub(crate) use settings::{ModelSettings, ProviderSettings};
 use turnhost_contracts::{Error, ErrorCode};
 
 use self::{endpoint::Endpoint, presets::PRESETS, remote::Remote, script::Script};
-use crate::secret::Secret;
+use crate::{http_client, secret::Secret};
 
 /// Opens `PROVIDER/MODEL`, `script/PATH` or `script/demo`, without connecting to anything.
 pub(crate) fn open(name: &str, settings: &ModelSettings<'_>) -> Result<Arc<dyn Model>, Error> {
@@ -73,7 +73,7 @@ pub(crate) fn secrets(settings: &ModelSettings<'_>) -> Vec<(String, Secret)> {
     let mut found: Vec<_> =
         variables.filter_map(|name| Some((name.to_owned(), settings.variables.secret(name)?))).collect();
     found.extend(settings.api_key.map(|key| (endpoint::KEY_VARIABLE.to_owned(), key.clone())));
-    let password = settings.base_url.and_then(settings::password);
+    let password = settings.base_url.and_then(http_client::password);
     found.extend(password.map(|password| ("TURNHOST_BASE_URL".to_owned(), password)));
     for (name, provider) in settings.providers {
         found.extend(provider.secrets().map(|secret| (format!("[providers.{name}]"), secret)));

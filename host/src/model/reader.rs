@@ -59,11 +59,7 @@ impl<'a> Reader<'a> {
                 bytes.len()
             }
         };
-        if held > EVENT_BYTES_MAX || self.draft.bytes > MESSAGE_BYTES_MAX {
-            Err(Failure::TooLarge)
-        } else {
-            Ok(())
-        }
+        if held > EVENT_BYTES_MAX || self.draft.is_too_large() { Err(Failure::TooLarge) } else { Ok(()) }
     }
 
     /// Ends the answer. `cut` is the failure to report if the reply is not whole.
@@ -84,10 +80,10 @@ impl<'a> Reader<'a> {
             Err(failure) => return Err(failure),
         }
         let data = self.decoder.finish(&mut self.draft);
-        let Draft { mut reply, cache_written, bytes, .. } = self.draft;
-        if bytes > MESSAGE_BYTES_MAX {
+        if self.draft.is_too_large() {
             return Err(Failure::TooLarge);
         }
+        let Draft { mut reply, cache_written, .. } = self.draft;
         reply.provider_data = data.map(|data| ProviderData::new(&endpoint.origin, data));
         // Some servers fill in zeros when they have not counted. No request has no input.
         if reply.usage.input_tokens == Some(0) {

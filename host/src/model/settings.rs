@@ -45,7 +45,7 @@ impl ProviderSettings {
     /// The secrets that are written in the table itself.
     pub(super) fn secrets(&self) -> impl Iterator<Item = Secret> {
         let headers = self.headers.iter().flat_map(|(name, value)| value.secrets(name));
-        headers.chain(self.base_url.as_ref().and_then(|address| password(&address.0)))
+        headers.chain(self.base_url.as_ref().and_then(|address| http_client::password(&address.0)))
     }
 }
 
@@ -59,11 +59,6 @@ pub(super) enum Api {
     Messages,
     #[serde(alias = "openai")]
     Responses,
-}
-
-pub(super) fn password(url: &str) -> Option<Secret> {
-    let url = http_client::parse_url(url).ok()?;
-    Some(Secret::new(&percent_encoding::percent_decode_str(url.password()?).decode_utf8_lossy()))
 }
 
 fn serialize_prices<S: Serializer>(prices: &Option<Prices>, serializer: S) -> Result<S::Ok, S::Error> {

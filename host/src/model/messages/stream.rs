@@ -91,7 +91,10 @@ impl Stream {
     }
 
     fn start(&mut self, index: Option<u64>, start: &Value, draft: &mut Draft<'_>) {
-        draft.count_part(if start["type"] == "text" { &Value::Null } else { start });
+        match string(&start["type"]) {
+            "text" | "thinking" => draft.announce_part(&start["signature"]),
+            _ => draft.count_part(start),
+        }
         let owned = |field: &str| string(&start[field]).to_owned();
         let block = match string(&start["type"]) {
             "text" => {

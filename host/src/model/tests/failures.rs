@@ -137,6 +137,16 @@ async fn a_slow_first_token_is_no_stall_and_a_finished_reply_needs_no_close() {
 }
 
 #[tokio::test]
+async fn hidden_thinking_waits_for_a_first_token() {
+    let start = sse(&[json!({ "type": "content_block_start", "content_block": { "type": "thinking" } })]);
+    let server =
+        TestServer::start(move |_| streamed(stream::iter([start.clone()]).chain(stream::pending()))).await;
+    let model =
+        model_at("anthropic", &server.url("/v1"), "first_token_timeout = 0.2\nprogress_timeout = 0.01");
+    assert!(Conversation::new("Go.").ask(&*model).await.unwrap_err().message.contains("first_token_timeout"));
+}
+
+#[tokio::test]
 async fn endless_answers_stop_at_the_size_limit() {
     let block = "x".repeat(256 * 1024);
     for (start, repeated) in [("", HI.replace("hi", &block)), ("data: ", block.clone()), ("{", block)] {

@@ -4,6 +4,7 @@
 mod http_client;
 mod launch;
 mod model;
+mod network;
 mod sandbox;
 mod secret;
 mod tool;

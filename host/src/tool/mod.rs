@@ -2,6 +2,8 @@
 
 pub(crate) mod builtin;
 mod contract;
+pub(crate) mod http;
+pub(crate) mod mcp;
 
 pub(crate) use contract::{AnyTool, Typed};
 pub use contract::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};

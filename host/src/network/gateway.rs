@@ -1,0 +1,185 @@
+//! Decides what may be reached.
+
+use std::{fmt, net::SocketAddr, sync::Arc};
+
+use futures_util::future::BoxFuture;
+use hyper::Method;
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::record::Access;
+use url::Url;
+
+use super::{Credential, HostPattern, address::special_class, pattern::Target};
+use crate::secret::Mask;
+
+/// Records a decision before any connection is made. If it gives false, the connection is refused.
+pub(crate) type Journal = Arc<dyn Fn(Access) -> BoxFuture<'static, bool> + Send + Sync>;
+
+/// The network of one driven run, or of one `sandbox exec`.
+pub(crate) struct Gateway {
+    pub(super) hosts: Vec<HostPattern>,
+    pub(super) credentials: Vec<Credential>,
+    /// The forms of the credentials' secrets, then all that the host holds.
+    pub(super) masks: [Mask; 2],
+    pub(super) closed: CancellationToken,
+    journal: Journal,
+}
+
+/// Why a request got no answer.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// It is not allowed, and nothing was sent.
+    Refused(String),
+    /// The server cannot be reached, or its answer cannot be passed on.
+    Failed(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Refused(reason) | Self::Failed(reason)) = self;
+        f.write_str(reason)
+    }
+}
+
+impl Gateway {
+    pub(crate) fn new(
+        hosts: Vec<HostPattern>,
+        credentials: Vec<Credential>,
+        mask: Mask,
+        journal: Journal,
+    ) -> Arc<Self> {
+        let masks = [Mask::new(credentials.iter().flat_map(Credential::secrets)), mask];
+        Arc::new(Self { hosts, credentials, masks, closed: CancellationToken::new(), journal })
+    }
+
+    /// Ends the listeners and every open connection.
+    pub(crate) fn close(&self) {
+        self.closed.cancel();
+    }
+
+    /// What the model should know. It holds nothing that changes when a run resumes.
+    pub(crate) fn briefing(&self) -> String {
+        let mut text = match self.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ") {
+            _ if self.hosts.is_empty() && self.credentials.is_empty() => "There is no network.".to_owned(),
+            hosts if hosts.is_empty() => "The network is closed, except as follows.".to_owned(),
+            hosts => format!("The network is open only to {hosts}."),
+        };
+        for credential in &self.credentials {
+            let (url, variable) = (credential.url.as_str().trim_end_matches('/'), credential.variable());
+            text += &format!(
+                " Requests under {url} are authenticated for you: use that URL with git and the http tool, \
+                 and ${variable} in its place with other commands."
+            );
+        }
+        text
+    }
+
+    /// The credential for this request: of those that are bound to it, the most specific.
+    pub(crate) fn credential_for(&self, method: &Method, url: &Url) -> Option<&Credential> {
+        let bound =
+            self.credentials.iter().filter(|credential| credential.covers(url) && credential.allows(method));
+        bound.rev().max_by_key(|credential| credential.prefix().len())
+    }
+
+    /// Decides on one connection, and returns the only addresses that it may use.
+    ///
+    /// `credential` is bound to the request that the connection is for.
+    pub(super) async fn admit(
+        &self,
+        target: &Target,
+        credential: Option<&Credential>,
+    ) -> Result<Vec<SocketAddr>, Failure> {
+        // A name that is not allowed is not even looked up, since a lookup carries data out.
+        let decision = if credential.is_some() || self.allows(target) {
+            resolve(target).await.and_then(|found| self.screen(target, found, credential.is_some()))
+        } else {
+            Err(Failure::Refused(self.not_allowed(target)))
+        };
+        let access = Access {
+            host: target.host.to_string(),
+            port: target.port,
+            refused: decision.as_ref().err().map(ToString::to_string),
+            credential: credential.filter(|_| decision.is_ok()).map(|credential| credential.name.clone()),
+        };
+        if self.closed.is_cancelled() || !(self.journal)(access).await {
+            return Err(Failure::Refused("the run is stopping, so its network is closed".to_owned()));
+        }
+        decision
+    }
+
+    fn allows(&self, target: &Target) -> bool {
+        self.hosts.iter().any(|pattern| pattern.matches(target))
+    }
+
+    /// Keeps the addresses that are public or were allowed themselves. Whoever owns a name can point it anywhere.
+    fn screen(
+        &self,
+        target: &Target,
+        found: Vec<SocketAddr>,
+        granted: bool,
+    ) -> Result<Vec<SocketAddr>, Failure> {
+        let granted_loopback = granted && target.host.to_string() == "localhost";
+        let (mut kept, mut refusal) = (Vec::new(), format!("{} has no address", target.host));
+        for address in found.into_iter().rev() {
+            let itself = Target::from(address);
+            let named =
+                itself == *target || self.allows(&itself) || (granted_loopback && address.ip().is_loopback());
+            match special_class(address.ip()).filter(|_| !named) {
+                None => kept.insert(0, address),
+                Some(class) => {
+                    refusal = format!(
+                        "{target} resolves to the {class} address {}; to allow that, add --allow-host {itself}",
+                        address.ip()
+                    );
+                }
+            }
+        }
+        if kept.is_empty() { Err(Failure::Refused(refusal)) } else { Ok(kept) }
+    }
+
+    fn not_allowed(&self, target: &Target) -> String {
+        let mut reason = format!("{target} is not an allowed host; to allow it, add --allow-host {target}");
+        if let Some(near) =
+            self.credentials.iter().find(|near| Target::of(&near.url).as_ref() == Some(target))
+        {
+            let (name, url, variable) = (&near.name, &near.url, near.variable());
+            reason += &format!(
+                ". The credential {name} covers only its own methods under {url} (${variable} in commands)"
+            );
+        } else if target.address().is_some_and(|address| address.ip().is_loopback()) {
+            reason += ". That is the host's loopback: commands reach their own by the names in $NO_PROXY";
+        }
+        reason
+    }
+}
+
+async fn resolve(target: &Target) -> Result<Vec<SocketAddr>, Failure> {
+    if let Some(address) = target.address() {
+        return Ok(vec![address]);
+    }
+    let found = tokio::net::lookup_host((target.host.to_string(), target.port)).await;
+    found
+        .map(Vec::from_iter)
+        .map_err(|error| Failure::Failed(format!("cannot resolve {}: {error}", target.host)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::network::tests::gateway;
+
+    #[test]
+    fn a_name_leads_only_to_addresses_that_are_public_or_allowed() {
+        let (gateway, _) = gateway(&["a.example", "10.0.0.2", "10.0.0.3:80"], &[]);
+        let addresses =
+            |text: &str| text.split(' ').map(|ip| SocketAddr::new(ip.parse().unwrap(), 443)).collect();
+        let screen = |found, granted| {
+            gateway.screen(&Target::new("a.example", 443).unwrap(), addresses(found), granted)
+        };
+        let kept: Vec<_> = addresses("1.1.1.1 ::ffff:10.0.0.2");
+        assert_eq!(screen("10.0.0.1 1.1.1.1 ::ffff:10.0.0.2 10.0.0.3", false).unwrap(), kept);
+        for granted in [false, true] {
+            let refusal = screen("127.0.0.1 ::1", granted).unwrap_err().to_string();
+            assert!(refusal.contains("loopback") && refusal.ends_with("--allow-host 127.0.0.1"), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The one way from a sandbox, or from the `http` tool, to the network.
+//!
+//! The gateway decides, has the decision journalled, and only then connects, to the addresses that it judged.
+
+mod address;
+mod credential;
+mod forward;
+mod gateway;
+mod pattern;
+mod proxy;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use credential::{Credential, CredentialSettings};
+pub(crate) use forward::Outgoing;
+pub(crate) use gateway::{Failure, Gateway, Journal};
+pub(crate) use pattern::HostPattern;

@@ -1,0 +1,215 @@
+//! What commands connect to: an HTTP proxy, which also serves the addresses that stand for credentials' URLs.
+
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Body, Frame, Incoming},
+    ext::ReasonPhrase,
+    header::{CONTENT_TYPE, HeaderValue, LOCATION},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
+use url::Url;
+
+use super::{Credential, Failure, Gateway, Outgoing, pattern::Target};
+use crate::{http_client, sandbox::Egress};
+
+/// Further connections wait. Each costs the host two descriptors.
+const CONNECTIONS_MAX: usize = 128;
+const HEAD_BYTES_MAX: usize = 64 * 1024;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// For each of a name's addresses.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const LOOPBACK_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"];
+
+type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+struct Proxy {
+    gateway: Arc<Gateway>,
+    address: SocketAddr,
+    /// Begins the path of a credential's address. Without a sandbox, other users can reach the listener too.
+    pass: String,
+}
+
+impl Egress for Gateway {
+    fn serve(self: Arc<Self>, listener: std::net::TcpListener) -> Vec<(String, String)> {
+        let start = || {
+            let mut pass = [0; 12];
+            getrandom::fill(&mut pass).map_err(|error| io::Error::other(error.to_string()))?;
+            listener.set_nonblocking(true)?;
+            let proxy =
+                Arc::new(Proxy { gateway: self, address: listener.local_addr()?, pass: hex::encode(pass) });
+            proxy.spawn(proxy.clone().accept(TcpListener::from_std(listener)?));
+            Ok(proxy.variables())
+        };
+        start().unwrap_or_else(|error: io::Error| {
+            tracing::warn!(%error, "the proxy cannot start, so commands have no network");
+            Vec::new()
+        })
+    }
+}
+
+impl Proxy {
+    fn variables(&self) -> Vec<(String, String)> {
+        // NO_PROXY cannot except one port. So a name that is allowed on the host's loopback goes to the proxy,
+        // and the other names still lead to the sandbox's own.
+        let is_allowed =
+            |name| self.gateway.hosts.iter().any(|pattern| pattern.target.host.to_string() == name);
+        let direct = LOOPBACK_NAMES.into_iter().filter(|name| !is_allowed(*name));
+        let direct = direct.map(|name| name.trim_matches(['[', ']'])).collect::<Vec<_>>().join(",");
+        let proxy = format!("http://{}", self.address);
+
+        let mut variables = vec![("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned())];
+        for (name, value) in [("HTTP_PROXY", &proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", &direct)] {
+            variables.extend([(name.to_owned(), value.clone()), (name.to_ascii_lowercase(), value.clone())]);
+        }
+        let mut git_settings = Vec::new();
+        for credential in &self.gateway.credentials {
+            let root = self.root(credential);
+            variables.push((credential.variable(), format!("{root}{}", credential.prefix())));
+            let setting =
+                [format!("url.{root}{}.insteadOf", credential.url.path()), credential.url.to_string()];
+            git_settings.push(setting.map(|word| format!("'{}'", word.replace('\'', r"'\''"))).join("="));
+        }
+        // Git reads this beside GIT_CONFIG_COUNT and its kin, which so stay the user's to set.
+        if !git_settings.is_empty() {
+            variables.push(("GIT_CONFIG_PARAMETERS".to_owned(), git_settings.join(" ")));
+        }
+        variables
+    }
+
+    /// The address that stands for the origin of the credential's URL.
+    fn root(&self, credential: &Credential) -> String {
+        format!("http://{}/{}/{}", self.address, self.pass, credential.name)
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.gateway.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let slots = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => self.spawn(self.clone().converse(stream, Arc::new(slot))),
+                // The host is out of descriptors, or the client has already left.
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream, slot: Arc<OwnedSemaphorePermit>) {
+        _ = stream.set_nodelay(true);
+        let service = service_fn(|request: Request<Incoming>| async {
+            let answer = match *request.method() {
+                Method::CONNECT => self.tunnel(request, slot.clone()).await,
+                _ => self.forward(request).await,
+            };
+            Ok::<_, Infallible>(answer.unwrap_or_else(explain))
+        });
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(HEAD_BYTES_MAX);
+        if let Err(error) = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
+            tracing::debug!(%error, "a connection to the proxy broke");
+        }
+    }
+
+    async fn tunnel(
+        &self,
+        request: Request<Incoming>,
+        slot: Arc<OwnedSemaphorePermit>,
+    ) -> Result<Answer, Failure> {
+        let target = request.uri().authority().and_then(|to| Target::new(to.host(), to.port_u16()?));
+        let target =
+            target.ok_or_else(|| Failure::Refused("CONNECT needs a valid host and port".to_owned()))?;
+        let connected = connect(&self.gateway.admit(&target, None).await?).await;
+        let mut server =
+            connected.map_err(|error| Failure::Failed(format!("cannot connect to {target}: {error}")))?;
+        self.spawn(async move {
+            if let Ok(client) = hyper::upgrade::on(request).await {
+                _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut server).await;
+            }
+            drop(slot);
+        });
+        Ok(Answer::default())
+    }
+
+    async fn forward(&self, request: Request<Incoming>) -> Result<Answer, Failure> {
+        let (head, body) = request.into_parts();
+        let (url, credential) = self.destination(&head.uri).ok_or_else(|| {
+            Failure::Refused("this is neither a proxy request nor the address of a credential".to_owned())
+        })?;
+        let body = (!body.is_end_stream()).then(|| reqwest::Body::wrap(body));
+        let outgoing =
+            Outgoing { method: head.method, url: url.clone(), headers: head.headers, body, credential };
+        let mut answer = self.gateway.send(outgoing).await?;
+        if let Some(credential) = credential
+            && let Some(location) = answer.headers_mut().get_mut(LOCATION)
+            && let Some(translated) = self.translate(location, &url, credential)
+        {
+            *location = translated;
+        }
+        Ok(answer.map(|chunks| StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()))
+    }
+
+    /// The real URL that a request is for, and the credential whose address it came to.
+    fn destination(&self, uri: &hyper::Uri) -> Option<(Url, Option<&Credential>)> {
+        if uri.authority().is_some_and(|authority| *authority != *self.address.to_string()) {
+            return Some((http_client::parse_url(&uri.to_string()).ok()?, None));
+        }
+        let (pass, rest) = uri.path().strip_prefix('/')?.split_once('/')?;
+        let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let credential = self.gateway.credentials.iter().find(|credential| credential.name == name)?;
+        let mut url = credential.url.clone();
+        url.set_path(path);
+        url.set_query(uri.query());
+        (pass == self.pass).then_some((url, Some(credential)))
+    }
+
+    /// A redirect within the binding leads back here. Any other leads to its real URL, with no credential.
+    fn translate(&self, location: &HeaderValue, from: &Url, credential: &Credential) -> Option<HeaderValue> {
+        let to = from.join(std::str::from_utf8(location.as_bytes()).ok()?).ok()?;
+        if !credential.covers(&to) {
+            return to.as_str().parse().ok();
+        }
+        format!("{}{}", self.root(credential), &to[url::Position::BeforePath..]).parse().ok()
+    }
+}
+
+async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut failure = io::ErrorKind::AddrNotAvailable.into();
+    for address in addresses {
+        match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            Ok(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
+            Ok(Err(error)) => failure = error,
+            Err(elapsed) => failure = elapsed.into(),
+        }
+    }
+    Err(failure)
+}
+
+fn explain(failure: Failure) -> Answer {
+    let text = format!("turnhost: {failure}");
+    let mut answer =
+        Response::new(Full::from(format!("{text}\n")).map_err(|never| match never {}).boxed_unsync());
+    *answer.status_mut() = match failure {
+        Failure::Refused(_) => StatusCode::FORBIDDEN,
+        Failure::Failed(_) => StatusCode::BAD_GATEWAY,
+    };
+    // Git shows a body only if it is plain text, and no client shows the body of a refused CONNECT.
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    if let Ok(reason) = ReasonPhrase::try_from(text) {
+        answer.extensions_mut().insert(reason);
+    }
+    answer
+}

@@ -1,0 +1,185 @@
+//! The `http` tool.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use hyper::{
+    HeaderMap, Method, StatusCode,
+    header::{self, HeaderName, HeaderValue},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use turnhost_contracts::{ToolStatus, limits::RESULT_KEPT_BYTES_MAX};
+use url::Url;
+
+use super::{AnyTool, CallContext, Tool, ToolDefinition, ToolOutput, Typed, builtin::Capture};
+use crate::{
+    http_client,
+    network::{Failure, Gateway, Outgoing},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+const REDIRECTS_MAX: usize = 5;
+/// The rest are mostly dates, ids and cookies, which cost tokens and make equal answers differ.
+const SHOWN_HEADERS: [&str; 7] =
+    ["content-type", "content-encoding", "location", "link", "etag", "retry-after", "www-authenticate"];
+
+pub(crate) fn tool(gateway: Arc<Gateway>) -> Arc<dyn AnyTool> {
+    Arc::new(Typed(Http(gateway)))
+}
+
+struct Http(Arc<Gateway>);
+
+#[derive(Deserialize)]
+struct Arguments {
+    url: String,
+    method: Option<String>,
+    headers: Option<BTreeMap<String, String>>,
+    body: Option<String>,
+}
+
+struct Request {
+    method: Method,
+    url: Url,
+    headers: HeaderMap,
+    body: Option<String>,
+}
+
+#[async_trait]
+impl Tool for Http {
+    type Arguments = Arguments;
+
+    fn definition(&self) -> ToolDefinition {
+        let schema: Value = json!({
+            "type": "object",
+            "properties": {
+                "url": { "type": "string" },
+                "method": { "type": "string", "description": "Default GET" },
+                "headers": { "type": "object", "additionalProperties": { "type": "string" } },
+                "body": { "type": "string" },
+            },
+            "required": ["url"],
+            "additionalProperties": false,
+        });
+        ToolDefinition::new(
+            "http",
+            "Make an HTTP request to an allowed host. Returns the status and body.",
+            schema,
+        )
+    }
+
+    async fn call(&self, arguments: Arguments, context: &CallContext) -> ToolOutput {
+        let request = match Request::new(arguments, context) {
+            Ok(request) => request,
+            Err(problem) => return ToolOutput::new(ToolStatus::Invalid, problem),
+        };
+        let mut output = Capture::new(context);
+        let (status, note) = match tokio::time::timeout(TIMEOUT, self.fetch(request, &mut output)).await {
+            Ok(Ok(status)) if status.as_u16() < 400 => (ToolStatus::Ok, String::new()),
+            Ok(Ok(_)) => (ToolStatus::Error, String::new()),
+            Ok(Err(failure @ Failure::Refused(_))) => (ToolStatus::Denied, format!("[Refused: {failure}.]")),
+            Ok(Err(failure)) => (ToolStatus::Error, format!("[Failed: {failure}.]")),
+            Err(_) => {
+                (ToolStatus::TimedOut, format!("[The request timed out after {} s.]", TIMEOUT.as_secs()))
+            }
+        };
+        output.push(note.as_bytes());
+        ToolOutput::new(status, output.finish())
+    }
+}
+
+impl Http {
+    async fn fetch(&self, mut request: Request, output: &mut Capture) -> Result<StatusCode, Failure> {
+        // Chosen once, so that a redirect cannot win a credential that the approved URL did not have.
+        let credential = self.0.credential_for(&request.method, &request.url);
+        let mut redirects = 0;
+        let answer = loop {
+            let outgoing = Outgoing {
+                method: request.method.clone(),
+                url: request.url.clone(),
+                headers: request.headers.clone(),
+                body: request.body.take().map(Into::into),
+                credential,
+            };
+            let answer = match self.0.send(outgoing).await {
+                // The first request did run, so the call as a whole was not denied.
+                Err(Failure::Refused(reason)) if redirects > 0 => return Err(Failure::Failed(reason)),
+                answer => answer?,
+            };
+            if redirects == REDIRECTS_MAX || !request.follow(answer.status(), answer.headers()) {
+                break answer;
+            }
+            output.push(format!("HTTP {} to {}\n", answer.status(), request.url).as_bytes());
+            redirects += 1;
+        };
+
+        let (head, mut chunks) = answer.into_parts();
+        output.push(format!("HTTP {}\n", head.status).as_bytes());
+        for name in SHOWN_HEADERS {
+            for value in head.headers.get_all(name) {
+                output.push(&[name.as_bytes(), b": ", value.as_bytes(), b"\n"].concat());
+            }
+        }
+        output.push(b"\n");
+        let mut total = 0;
+        let broken = |error| Failure::Failed(format!("the body was cut off: {error}"));
+        while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
+            if total == 0 && chunk.contains(&0) {
+                output.push(b"[The body is not text. Download it with a shell command.]");
+                break;
+            }
+            output.push(&chunk);
+            total += chunk.len();
+            if total > RESULT_KEPT_BYTES_MAX {
+                output.push(
+                    format!("\n[Reading stopped at the limit of {} MiB.]", RESULT_KEPT_BYTES_MAX >> 20)
+                        .as_bytes(),
+                );
+                break;
+            }
+        }
+        Ok(head.status)
+    }
+}
+
+impl Request {
+    fn new(arguments: Arguments, context: &CallContext) -> Result<Self, String> {
+        let url =
+            http_client::parse_url(&arguments.url).map_err(|why| format!("`url` is not valid: {why}."))?;
+        let method = arguments.method.as_deref().unwrap_or("GET").trim().to_ascii_uppercase().parse().ok();
+        let method: Method =
+            method.filter(|method| method != Method::CONNECT).ok_or("`method` is not valid.")?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in arguments.headers.unwrap_or_default() {
+            let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
+            let added = header.and_then(|(name, value)| headers.try_append(name, value).ok());
+            added.ok_or_else(|| format!("The header {name:?} is not valid."))?;
+        }
+        // The length is the body's own, and nothing here decompresses.
+        headers.remove(header::CONTENT_LENGTH);
+        headers.remove(header::ACCEPT_ENCODING);
+        if !method.is_safe()
+            && let Ok(id) = context.id().as_str().parse()
+        {
+            headers.entry("idempotency-key").or_insert(id);
+        }
+        Ok(Self { method, url, headers, body: arguments.body })
+    }
+
+    /// Becomes the request that an answer redirects to. A write is never repeated at another URL.
+    fn follow(&mut self, status: StatusCode, headers: &HeaderMap) -> bool {
+        let location = headers.get(header::LOCATION).and_then(|to| self.url.join(to.to_str().ok()?).ok());
+        let Some(url) = location.filter(|url| matches!(url.scheme(), "http" | "https")) else { return false };
+        match status.as_u16() {
+            301 | 302 | 303 | 307 | 308 if self.method.is_safe() => {}
+            303 => self.method = Method::GET,
+            _ => return false,
+        }
+        if url.origin() != self.url.origin() {
+            self.headers.clear();
+        }
+        self.url = url;
+        true
+    }
+}

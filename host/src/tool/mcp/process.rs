@@ -1,0 +1,149 @@
+//! The processes of a stdio server. A shell keeps them, so that none outlives the host.
+
+use std::{
+    env,
+    io::{self, PipeWriter},
+    os::fd::{AsRawFd, RawFd},
+    path::Path,
+    process::Stdio,
+    time::Duration,
+};
+
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    sync::watch,
+    time::timeout,
+};
+
+use super::settings::{McpSettings, WORKSPACE};
+use crate::secret::{Mask, Variables};
+
+const KEEPER: &str = include_str!("keeper.sh");
+const LIFELINE_DESCRIPTOR: RawFd = 3;
+/// What programs need to find themselves and their user. None holds a secret.
+const BASIC_VARIABLES: [&str; 5] = ["HOME", "LANG", "LOGNAME", "TMPDIR", "USER"];
+const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
+const STDERR_TAIL_BYTES: usize = 2048;
+/// For a server to exit by itself once its input has closed.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+const STDERR_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct Process {
+    keeper: Child,
+    /// Closing this, as the host's death also does, has the keeper end everything.
+    lifeline: PipeWriter,
+    pub(super) stderr: StderrTail,
+}
+
+impl Process {
+    pub(super) fn spawn(
+        program: &str,
+        settings: &McpSettings,
+        variables: &Variables,
+        workspace: &Path,
+        mask: &Mask,
+    ) -> io::Result<(Self, (ChildStdout, ChildStdin))> {
+        let fill = |text: &str| text.replace(WORKSPACE, &workspace.to_string_lossy());
+        // Launchers such as npx and uvx obey files in their working folder, which the agent could have written.
+        let folder = settings.cwd.as_deref().map_or("/".to_owned(), fill);
+        if !Path::new(&folder).is_dir() {
+            return Err(io::Error::other(format!("its cwd, {folder}, is not a folder")));
+        }
+        let inherited = BASIC_VARIABLES.into_iter().chain(settings.env_from.iter().map(String::as_str));
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", KEEPER, "mcp", program])
+            .args(settings.args.iter().map(|argument| fill(&argument.0)))
+            .current_dir(folder)
+            .env_clear()
+            .envs(inherited.filter_map(|name| Some((name, variables.get(name)?))))
+            .env("PATH", search_path(variables, workspace))
+            .envs(settings.env.iter().map(|(name, value)| (name, fill(&value.0))))
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+
+        let (watched, lifeline) = io::pipe()?;
+        // Duplicating a descriptor onto itself would leave it to be closed by `exec`.
+        let watched = rustix::io::fcntl_dupfd_cloexec(watched, LIFELINE_DESCRIPTOR + 1)?;
+        prepare_keeper(&mut command, watched.as_raw_fd());
+        let mut keeper = command.spawn()?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
+        else {
+            unreachable!("all three streams are piped");
+        };
+        Ok((Self { keeper, lifeline, stderr: StderrTail::follow(stderr, mask) }, (stdout, stdin)))
+    }
+
+    /// Call this once the server's input has closed.
+    pub(super) async fn stop(mut self) {
+        _ = timeout(EXIT_TIMEOUT, self.keeper.wait()).await;
+        drop(self.lifeline);
+        if timeout(KILL_TIMEOUT, self.keeper.wait()).await.is_err() {
+            tracing::warn!(keeper = self.keeper.id(), "an MCP server's processes have not ended");
+        }
+    }
+}
+
+#[expect(unsafe_code)]
+fn prepare_keeper(command: &mut Command, watched: RawFd) {
+    // SAFETY: between fork and exec this makes only system calls, on a descriptor that is open until the spawn.
+    unsafe {
+        command.pre_exec(move || {
+            #[cfg(target_os = "linux")]
+            rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+            if libc::dup2(watched, LIFELINE_DESCRIPTOR) < 0 {
+                Err(io::Error::last_os_error())
+            } else {
+                Ok(())
+            }
+        });
+    }
+}
+
+/// The host's `PATH`, without folders that the agent can write to, such as an activated virtual environment.
+fn search_path(variables: &Variables, workspace: &Path) -> std::ffi::OsString {
+    let workspace = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
+    let passes_through = |part: &Path| part.canonicalize().is_ok_and(|real| real.starts_with(&workspace));
+    let folders = env::split_paths(variables.get("PATH").unwrap_or(PATH_DEFAULT));
+    let safe = folders.filter(|folder| folder.is_absolute() && !folder.ancestors().any(passes_through));
+    env::join_paths(safe).ok().filter(|path| !path.is_empty()).unwrap_or_else(|| PATH_DEFAULT.into())
+}
+
+/// The end of what a server has written to stderr, masked.
+#[derive(Clone)]
+pub(super) struct StderrTail(watch::Receiver<Vec<u8>>);
+
+impl StderrTail {
+    fn follow(mut stderr: ChildStderr, mask: &Mask) -> Self {
+        let (tail, receiver) = watch::channel(Vec::new());
+        let mut mask = mask.stream();
+        tokio::spawn(async move {
+            let keep = |bytes: &[u8]| {
+                tail.send_modify(|tail| {
+                    tail.extend_from_slice(bytes);
+                    tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+                });
+            };
+            let mut chunk = vec![0; STDERR_TAIL_BYTES];
+            while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
+                keep(&mask.push(&chunk[..count]));
+            }
+            keep(&mask.finish());
+        });
+        Self(receiver)
+    }
+
+    /// A sentence that gives the last words of a server that has ended, if it had any.
+    pub(super) async fn last_words(mut self) -> String {
+        _ = timeout(STDERR_TIMEOUT, async { while self.0.changed().await.is_ok() {} }).await;
+        match String::from_utf8_lossy(&self.0.borrow()).trim() {
+            "" => String::new(),
+            tail => format!(" Its stderr ends:\n{tail}"),
+        }
+    }
+}

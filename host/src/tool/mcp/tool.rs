@@ -1,0 +1,143 @@
+//! One tool of an MCP server.
+
+use async_trait::async_trait;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rmcp::{
+    ServiceError,
+    model::{CallToolRequestParams, CallToolResponse, Tool},
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use turnhost_contracts::{Image, ToolStatus};
+
+use super::connection::Caller;
+use crate::tool::{AnyTool, CallContext, ToolDefinition, ToolOutput, builtin::Capture};
+
+/// The longest name that every provider takes.
+const NAME_BYTES_MAX: usize = 64;
+const DESCRIPTION_BYTES_MAX: usize = 8 * 1024;
+/// A result's images together, in base64. Providers refuse a larger image.
+const IMAGES_BYTES_MAX: usize = 5_000_000;
+const IMAGES_MAX: usize = 16;
+
+pub(super) struct McpTool {
+    caller: Caller,
+    /// The server's own name for the tool.
+    remote_name: String,
+    definition: ToolDefinition,
+}
+
+impl McpTool {
+    /// A server's claim that a tool only reads is ignored: the operator's rules say what may run unasked.
+    pub(super) fn new(caller: Caller, listed: Tool) -> Self {
+        let description = listed.description.as_deref().filter(|text| !text.trim().is_empty());
+        let description = caller.wording.mask.text(description.unwrap_or(&listed.name));
+        let definition = ToolDefinition::new(
+            offered_name(&caller.server, &listed.name),
+            &description[..description.floor_char_boundary(DESCRIPTION_BYTES_MAX)],
+            Value::Object((*listed.input_schema).clone()),
+        );
+        Self { remote_name: listed.name.to_string(), caller, definition }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.definition.spec.name
+    }
+
+    async fn failure(&self, error: ServiceError) -> String {
+        let Caller { server, stderr, wording, .. } = &self.caller;
+        match (error, stderr) {
+            (ServiceError::McpError(error), _) => wording.cause(&error),
+            (ServiceError::TransportClosed | ServiceError::TransportSend(_), Some(stderr)) => {
+                let last_words = stderr.clone().last_words().await;
+                format!("The MCP server {server} has stopped. The call may have had an effect.{last_words}")
+            }
+            (ServiceError::TransportSend(error), None) => {
+                format!("The call to the MCP server {server} failed: {}", wording.cause(&error.error))
+            }
+            (error, _) => format!("The call to the MCP server {server} failed: {}", wording.cause(&error)),
+        }
+    }
+}
+
+#[async_trait]
+impl AnyTool for McpTool {
+    fn definition(&self) -> ToolDefinition {
+        self.definition.clone()
+    }
+
+    async fn call(&self, arguments: Value, context: &CallContext) -> ToolOutput {
+        let request = json!({ "name": self.remote_name, "arguments": arguments, "_meta": { "turnhost/call": context.id() } });
+        let Ok(request) = serde_json::from_value::<CallToolRequestParams>(request) else {
+            return ToolOutput::new(ToolStatus::Invalid, "The arguments must be an object.");
+        };
+        // Dropping the call tells the server to cancel it.
+        let call = tokio::time::timeout(self.caller.timeout, self.caller.peer.call_tool_once(request));
+        match context.cancel.run_until_cancelled(call).await {
+            None => ToolOutput::interrupted(),
+            Some(Err(_)) => {
+                let limit = humantime::format_duration(self.caller.timeout);
+                let text = format!("The call timed out after {limit}. It may have had an effect.");
+                ToolOutput::new(ToolStatus::TimedOut, text)
+            }
+            Some(Ok(Ok(CallToolResponse::Complete(result)))) => output(&json!(result), context),
+            Some(Ok(Ok(_))) => {
+                ToolOutput::error("The tool wants more input or a background task; neither is supported.")
+            }
+            Some(Ok(Err(error))) => ToolOutput::error(context.mask.text(&self.failure(error).await)),
+        }
+    }
+}
+
+/// A name that had to change ends in a digest of the real one, so it depends on no other tool's.
+fn offered_name(server: &str, tool: &str) -> String {
+    let real = format!("{server}__{tool}");
+    let mut name = real.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    if name == real && name.len() <= NAME_BYTES_MAX {
+        return name;
+    }
+    let suffix = format!("_{}", hex::encode(&Sha256::digest(&real)[..4]));
+    name.truncate(NAME_BYTES_MAX - suffix.len());
+    name + &suffix
+}
+
+fn output(result: &Value, context: &CallContext) -> ToolOutput {
+    let (mut lines, mut images, mut has_text) = (Vec::new(), Vec::new(), false);
+    for block in result["content"].as_array().into_iter().flatten() {
+        let block = block.get("resource").unwrap_or(block);
+        let field = |name: &str| block[name].as_str();
+        if let Some(text) = field("text") {
+            has_text = true;
+            lines.push(text.to_owned());
+        } else if let Some(data) = field("data").or(field("blob")) {
+            match image(data, &images, context) {
+                Ok(image) => images.push(image),
+                Err(reason) => {
+                    lines.push(format!("[Left out {}: {reason}.]", field("mimeType").unwrap_or("data")))
+                }
+            }
+        } else {
+            lines.push(block.to_string());
+        }
+    }
+    // A server that sends both repeats the structure in the text.
+    lines.extend(result.get("structuredContent").filter(|_| !has_text).map(Value::to_string));
+    let mut text = Capture::new(context);
+    text.push(lines.join("\n").as_bytes());
+    let status = if result["isError"] == true { ToolStatus::Error } else { ToolStatus::Ok };
+    ToolOutput { status, text: text.finish(), images }
+}
+
+/// The bytes decide the type, because a provider refuses a mislabelled image in every later request.
+fn image(data: &str, earlier: &[Image], context: &CallContext) -> Result<Image, &'static str> {
+    let image = STANDARD.decode(data).ok().and_then(|bytes| Image::from_bytes(&bytes).ok());
+    let image = image.ok_or("it is not text, nor a PNG, JPEG, GIF or WebP image")?;
+    let bytes: usize = earlier.iter().chain([&image]).map(|image| image.base64.len()).sum();
+    match context.images {
+        false => Err("this model does not take images"),
+        true if bytes > IMAGES_BYTES_MAX || earlier.len() == IMAGES_MAX => {
+            Err("the images are too large or too many")
+        }
+        true => Ok(image),
+    }
+}

@@ -4,7 +4,8 @@ use std::{fs, path::Path};
 
 use futures_util::FutureExt;
 use tempfile::TempDir;
-use turnhost_wire::{Claim, Codec, HostFrame, WorkerFrame};
+use turnhost_contracts::Isolation;
+use turnhost_wire::{Answer, Claim, Codec, HostFrame, Refusal, RefusalCode, WorkerFrame};
 
 use super::*;
 
@@ -16,6 +17,13 @@ fn launcher(folder: &TempDir) -> Launcher {
 
 fn farewell() -> WorkerFrame {
     WorkerFrame::Finish { claim: Claim::Failed, reason: None }
+}
+
+fn refusal(message: &str) -> HostFrame {
+    HostFrame::Reply {
+        id: 1,
+        answer: Answer::Refused(Refusal { code: RefusalCode::Failed, message: message.into() }),
+    }
 }
 
 /// Writes a worker that runs `body`, in which `(call $say)` sends a frame.
@@ -106,11 +114,7 @@ async fn a_guest_that_does_not_read_is_not_heard() {
     let folder = TempDir::new().unwrap();
     let mut link = launch(&launcher(&folder), &guest(&folder, "", "(loop (call $say) (br 0))")).await;
     assert_eq!(link.recv().await, Ok(farewell()));
-    let refusal = turnhost_wire::Refusal {
-        code: turnhost_wire::RefusalCode::Failed,
-        message: "x".repeat(9 << 20).into(),
-    };
-    let large = HostFrame::Reply { id: 1, answer: turnhost_wire::Answer::Refused(refusal) };
+    let large = refusal(&"x".repeat(9 << 20));
     link.send(&large).unwrap();
     assert_eq!(link.recv().await, Ok(farewell()));
     link.send(&large).unwrap();
@@ -165,5 +169,38 @@ async fn the_visibility_in_force_is_the_lesser_of_the_run_and_the_manifest() {
             .unwrap();
         let prepared = launcher.prepare(&Lane { visibility: run, ..lane.clone() }).await.unwrap();
         assert_eq!(prepared.lane().visibility, if run == manifest { run } else { Visibility::Blind });
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs npm and its registry"]
+async fn a_javascript_worker_has_the_same_pipe_in_both_runtimes() {
+    let folder = TempDir::new().unwrap();
+    let bundle = r#"
+        const say = (reason) => turnhost.send({ finish: { claim: "failed", reason } });
+        turnhost.listen(async (frame) => {
+            await Promise.reject(new Error("caught")).catch(() => {});
+            if (frame.reply) return say(frame.reply.answer.refused.message);
+            console.log("last", "words");
+            throw new Error("uncaught");
+        });
+        say(null);"#;
+    fs::write(folder.path().join("loop.js"), bundle).unwrap();
+    fs::write(folder.path().join("worker.toml"), "javascript = 'loop.js'").unwrap();
+    let launcher = launcher(&folder);
+    for isolation in [Isolation::Wasm, Isolation::Process] {
+        let mut link =
+            launch(&launcher, &Lane::resolve(folder.path().to_str().unwrap(), Some(isolation)).unwrap())
+                .await;
+        assert_eq!(link.recv().await, Ok(farewell()));
+        let text = "語\0\n#🦀".repeat(100_000);
+        link.send(&refusal(&text)).unwrap();
+        assert!(
+            link.recv().await == Ok(WorkerFrame::Finish { claim: Claim::Failed, reason: Some(text.into()) })
+        );
+        link.send(&HostFrame::Cancel {}).unwrap();
+        assert_eq!(link.recv().await, Err("closed its pipe".into()));
+        let (ending, stderr) = link.end().await;
+        assert!(stderr.starts_with("last words\n") && stderr.contains("uncaught"), "{ending}: {stderr}");
     }
 }

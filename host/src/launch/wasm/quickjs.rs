@@ -222,16 +222,14 @@ impl<'a> QuickJs<'a> {
         Ok(())
     }
 
-    /// The first line names the exception, and its stack goes to the log.
+    /// Names the exception. The glue logs its stack.
     async fn describe(&mut self, exception: u32) -> Result<Thrown> {
         const SUMMARY_BYTES_MAX: usize = 300;
         let describe = self.global_function("__turnhostDescribe").await?;
         let description = self.apply(describe, exception).await?;
         let range = self.text(description, describe.word).await?;
         let text = &self.memory.data(&*self.store)[range];
-        self.store.data().channel.log(text);
-        let summary = String::from_utf8_lossy(&text[..text.len().min(SUMMARY_BYTES_MAX)]);
-        Ok(Thrown(summary.lines().next().unwrap_or_default().to_owned()))
+        Ok(Thrown(String::from_utf8_lossy(&text[..text.len().min(SUMMARY_BYTES_MAX)]).into_owned()))
     }
 
     async fn global_function(&mut self, name: &str) -> Result<Function> {

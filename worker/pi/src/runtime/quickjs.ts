@@ -22,8 +22,11 @@ globalThis.turnhost = {
 Object.assign(globalThis, {
   console: { log, info: log, warn: log, error: log, debug: log },
   __turnhostDeliver: (json: string) => listener?.(JSON.parse(json)),
-  __turnhostDescribe: (error: unknown) =>
-    error instanceof Error ? `${error}\n${error.stack}` : String(error),
+  __turnhostDescribe(error: unknown) {
+    const stack = error instanceof Error ? `\n${error.stack}` : "";
+    log(`${error}${stack}`);
+    return `${error}${stack}`.split(/\n */, 2).join(" ");
+  },
   __turnhostCollect() {
     const lines = output;
     output = "";

@@ -114,9 +114,11 @@ impl Message {
 
 /// Text with any images.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Passage {
     /// The text.
+    #[serde(alias = "content")]
     pub text: String,
     /// The images, shown after the text.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -132,10 +134,11 @@ impl Passage {
 
 /// A reply of the model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Assistant {
     /// What the model said.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[serde(default, alias = "content", skip_serializing_if = "String::is_empty")]
     pub text: String,
     /// The readable part of its reasoning.
     #[serde(default, skip_serializing_if = "String::is_empty")]

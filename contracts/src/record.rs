@@ -116,6 +116,8 @@ pub struct Preamble {
     pub system: String,
     /// The workspace's `AGENTS.md` as the thread first saw it, sent after the system prompt.
     pub instructions: String,
+    /// What the model is told of the run's hosts and credentials, sent after those.
+    pub briefing: String,
     /// The tools that the model is offered.
     pub tools: Vec<ToolSpec>,
 }

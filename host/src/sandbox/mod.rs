@@ -165,6 +165,11 @@ pub(crate) async fn stop_all(private: &Path) -> Result<(), Error> {
     platform::stop_all(private).await
 }
 
+/// Whether the sandbox with this private folder has a live use, in any process.
+pub(crate) fn is_in_use(private: &Path) -> bool {
+    platform::is_in_use(private)
+}
+
 fn unavailable(what: &str, error: io::Error) -> Error {
     Error::new(ErrorCode::SandboxUnavailable, format!("{what}: {error}"))
 }

@@ -31,6 +31,11 @@ pub(super) async fn stop_all(_private: &std::path::Path) -> Result<(), Error> {
     Ok(())
 }
 
+#[cfg(not(target_os = "linux"))]
+pub(super) fn is_in_use(_private: &std::path::Path) -> bool {
+    false
+}
+
 struct Unconfined {
     spec: Arc<Spec>,
     files: Files,

@@ -4,6 +4,8 @@ pub(crate) mod builtin;
 mod contract;
 pub(crate) mod http;
 pub(crate) mod mcp;
+mod toolbox;
 
 pub(crate) use contract::{AnyTool, Typed};
 pub use contract::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
+pub(crate) use toolbox::{Registered, Toolbox};

@@ -16,7 +16,9 @@ const REFUSED: [&str; 4] =
     ["permission denied", "operation not permitted", "read-only file system", "eacces"];
 const MISSING: [&str; 4] = ["no such file", "not found", "enoent", "nonexistent"];
 const TOO_LARGE: [&str; 2] = ["file too large", "file size limit exceeded"];
-const OFFLINE: [&str; 8] = [
+const OFFLINE: [&str; 10] = [
+    "tunnel failed",
+    "403 from proxy",
     "network is unreachable",
     "could not resolve",
     "couldn't resolve",

@@ -46,7 +46,10 @@ use self::{
     limits::Limits,
     protocol::{Plan, Ready, Request},
 };
-pub(super) use self::{uses::stop_all, warden::jail};
+pub(super) use self::{
+    uses::{is_in_use, stop_all},
+    warden::jail,
+};
 use super::{
     Files, Spec,
     baseline::AllLayers,

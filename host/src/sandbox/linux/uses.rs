@@ -58,6 +58,12 @@ pub(in crate::sandbox) async fn stop_all(private: &Path) -> Result<(), Error> {
     }
 }
 
+/// Whether a live supervisor reads any of the FIFOs.
+pub(in crate::sandbox) fn is_in_use(private: &Path) -> bool {
+    let mut fifos = fs::read_dir(private.join(FOLDER)).into_iter().flatten().flatten();
+    fifos.any(|fifo| pipe::OpenOptions::new().open_sender(fifo.path()).is_ok())
+}
+
 async fn stop_each(folder: &Path) -> io::Result<()> {
     let is_gone =
         |error: &io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENXIO | libc::EPIPE));

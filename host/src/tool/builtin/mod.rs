@@ -23,6 +23,9 @@ use crate::sandbox::{Access, Files};
 /// After this long a diff settles for a correct answer that is not the shortest.
 const DIFF_TIME_MAX: std::time::Duration = std::time::Duration::from_secs(1);
 
+pub(crate) const NAMES: [&str; 6] = ["read", "write", "edit", "search", "shell", "http"];
+
+/// The built-in tools that every run has. `http` comes with a gateway.
 pub(crate) fn all() -> Vec<Arc<dyn AnyTool>> {
     vec![
         Arc::new(Typed(read::Read)),

@@ -1,0 +1,136 @@
+//! Decides whether a call runs, waits for a person, or is refused.
+
+mod pattern;
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use turnhost_contracts::{Error, ErrorCode, Permission, Rule, ToolCall, record::Setup};
+
+use crate::tool::Effect;
+
+/// The rules of one run.
+pub(crate) struct Policy {
+    /// In falling precedence.
+    layers: Vec<Vec<Rule>>,
+    asks_outside: bool,
+    workspace: PathBuf,
+}
+
+impl Policy {
+    pub(crate) fn new(setup: &Setup) -> Self {
+        let layers = std::iter::once(&setup.run_rules).chain(&setup.host_rules).cloned().collect();
+        Self { layers, asks_outside: setup.asks_outside, workspace: setup.workspace.clone() }
+    }
+
+    /// A matching denial wins wherever it stands. Then come the tools that a person has `granted` for the
+    /// thread, then the first layer with a match, and last the profile's default for the tool's effect.
+    pub(crate) fn judge(&self, call: &ToolCall, effect: Effect, granted: &BTreeSet<String>) -> Permission {
+        let matches = |rule: &&Rule| pattern::applies(rule, call, &self.workspace);
+        if self.denials().any(|rule| matches(&rule)) {
+            return Permission::Deny;
+        }
+        if granted.contains(&call.tool) {
+            return Permission::Allow;
+        }
+        // Within a layer the narrower rule wins, and between equals the more careful one.
+        let weight =
+            |rule: &&Rule| (rule.pattern.is_some(), !rule.tool.contains('*'), rule.action == Permission::Ask);
+        match self.layers.iter().find_map(|layer| layer.iter().filter(matches).max_by_key(weight)) {
+            Some(rule) => rule.action,
+            None if effect == Effect::Outside && self.asks_outside => Permission::Ask,
+            None => Permission::Allow,
+        }
+    }
+
+    /// Whether any call of `tool` could run. The model is not offered the others.
+    pub(crate) fn offers(&self, tool: &str) -> bool {
+        !self.denials().any(|rule| rule.pattern.is_none() && pattern::names(rule, tool))
+    }
+
+    fn denials(&self) -> impl Iterator<Item = &Rule> {
+        self.layers.iter().flatten().filter(|rule| rule.action == Permission::Deny)
+    }
+}
+
+/// Refuses a rule that could never match.
+pub(crate) fn check_rule(rule: &Rule) -> Result<(), Error> {
+    let problem = match (&rule.argument, &rule.pattern) {
+        _ if rule.tool.is_empty() => "names no tool; give a tool's name, or *",
+        (Some(_), None) => "has an argument and no pattern; add the pattern",
+        (None, Some(_)) if pattern::usual_argument(&rule.tool).is_none() => {
+            "has a pattern and no argument; name the argument that it applies to"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorCode::InvalidInput, format!("the rule to {} {:?} {problem}", rule.action, rule.tool)))
+}
+
+#[cfg(test)]
+mod tests {
+    use Permission::{Allow, Ask, Deny};
+    use serde_json::json;
+    use turnhost_contracts::CallId;
+
+    use super::*;
+
+    fn policy(layers: &[&[Rule]]) -> Policy {
+        Policy {
+            layers: layers.iter().map(|layer| layer.to_vec()).collect(),
+            asks_outside: true,
+            workspace: "/w".into(),
+        }
+    }
+
+    fn judge(policy: &Policy, tool: &str, argument: &str, value: &str) -> Permission {
+        let call = ToolCall::new(CallId::from_random(1), tool, json!({ argument: value }));
+        policy.judge(&call, Effect::Sandbox, &BTreeSet::new())
+    }
+
+    #[test]
+    fn an_allowed_prefix_does_not_cover_a_second_command() {
+        let policy =
+            policy(&[&[Rule::new(Ask, "shell"), Rule::new(Allow, "shell").when("command", "git status*")]]);
+        for allowed in ["git status", "git status --short src/"] {
+            assert_eq!(judge(&policy, "shell", "command", allowed), Allow, "{allowed}");
+        }
+        for tail in
+            ["; rm -r x", " && rm x", " | sh", "\nrm x", " $(rm x)", " `rm x`", " > x", " <(rm x)", " & rm x"]
+        {
+            assert_eq!(judge(&policy, "shell", "command", &format!("git status{tail}")), Ask, "{tail}");
+        }
+    }
+
+    #[test]
+    fn a_denial_finds_its_command_anywhere_and_beats_every_layer() {
+        let policy =
+            policy(&[&[Rule::new(Allow, "shell")], &[Rule::new(Deny, "shell").when("command", "git push*")]]);
+        for denied in
+            ["git push", "cd x &&  git   push -f", "echo $(git push)", "true\ngit push", "'git' \"push\""]
+        {
+            assert_eq!(judge(&policy, "shell", "command", denied), Deny, "{denied}");
+        }
+        assert_eq!(judge(&policy, "shell", "command", "git pull"), Allow);
+        assert!(policy.offers("shell"));
+    }
+
+    #[test]
+    fn paths_are_matched_however_they_are_spelled() {
+        let rules = [Rule::new(Ask, "write"), Rule::new(Allow, "write").when("path", "docs/*")];
+        let policy = policy(&[&rules, &[Rule::new(Deny, "*").when("path", "keys/*")]]);
+        for denied in ["keys/a", "./keys/a", "docs/../keys/a", "/w/keys//a", "../w/keys/a"] {
+            assert_eq!(judge(&policy, "write", "path", denied), Deny, "{denied}");
+        }
+        assert_eq!(judge(&policy, "write", "path", "./docs/a.md"), Allow);
+        assert_eq!(judge(&policy, "write", "path", "docs/../src/a.rs"), Ask);
+    }
+
+    #[test]
+    fn a_callers_rule_beats_the_settings_and_outside_effects_ask_by_default() {
+        let policy =
+            policy(&[&[Rule::new(Ask, "shell")], &[Rule::new(Allow, "shell").when("command", "ls")]]);
+        assert_eq!(judge(&policy, "shell", "command", "ls"), Ask);
+        let call = ToolCall::new(CallId::from_random(1), "refund", json!({}));
+        assert_eq!(policy.judge(&call, Effect::Outside, &BTreeSet::new()), Ask);
+        assert_eq!(policy.judge(&call, Effect::Outside, &BTreeSet::from(["refund".into()])), Allow);
+    }
+}

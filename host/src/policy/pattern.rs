@@ -1,0 +1,83 @@
+//! Whether a rule applies to a call.
+//!
+//! Doubt is resolved towards care: a rule that allows matches narrowly, and one that asks or denies
+//! matches widely.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+use turnhost_contracts::{Permission, Rule, ToolCall};
+
+/// Characters with which one shell command can carry another, or write to a file.
+const SHELL_OPERATORS: &[char] = &[';', '&', '|', '<', '>', '(', ')', '{', '}', '`', '$', '\n', '\r'];
+
+/// The argument that a pattern applies to when its rule names none.
+pub(super) fn usual_argument(tool: &str) -> Option<&'static str> {
+    match tool {
+        "shell" => Some("command"),
+        "read" | "write" | "edit" | "search" => Some("path"),
+        "http" => Some("url"),
+        _ => None,
+    }
+}
+
+pub(super) fn names(rule: &Rule, tool: &str) -> bool {
+    wildcard(&rule.tool, tool, &[])
+}
+
+pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
+    if !names(rule, &call.tool) {
+        return false;
+    }
+    let Some(pattern) = &rule.pattern else { return true };
+    let Some(argument) = rule.argument.as_deref().or(usual_argument(&call.tool)) else { return false };
+    let value = match call.arguments.get(argument) {
+        None => return false,
+        Some(Value::String(text)) => text.clone(),
+        Some(other) => other.to_string(),
+    };
+    match argument {
+        "command" if rule.action == Permission::Allow => wildcard(pattern, value.trim(), SHELL_OPERATORS),
+        "command" => {
+            let plain = |part: &str| {
+                part.replace(['\'', '"', '\\'], "").split_whitespace().collect::<Vec<_>>().join(" ")
+            };
+            wildcard(pattern, &value, &[])
+                || value.split(SHELL_OPERATORS).any(|part| wildcard(pattern, &plain(part), &[]))
+        }
+        "path" => {
+            let absolute = normalise(&workspace.join(value));
+            let relative = absolute.strip_prefix(workspace).ok().filter(|_| !pattern.starts_with('/'));
+            wildcard(pattern.trim_start_matches("./"), &relative.unwrap_or(&absolute).to_string_lossy(), &[])
+        }
+        "url" => wildcard(pattern, url::Url::parse(&value).as_ref().map_or(&value, url::Url::as_str), &[]),
+        _ => wildcard(pattern, &value, &[]),
+    }
+}
+
+fn normalise(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(plain.pop()),
+            other => plain.push(other),
+        }
+    }
+    plain
+}
+
+/// Whether all of `text` matches `pattern`, in which `*` stands for any characters but the `barred` ones.
+fn wildcard(pattern: &str, text: &str, barred: &[char]) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(mut text) = text.strip_prefix(first).and_then(|text| text.strip_suffix(last)) else {
+        return false;
+    };
+    for literal in middle.split('*') {
+        match text.split_once(literal) {
+            Some((skipped, rest)) if !skipped.contains(barred) => text = rest,
+            _ => return false,
+        }
+    }
+    !text.contains(barred)
+}

@@ -1,0 +1,137 @@
+//! The calls of the model's latest reply, and how far each has come.
+
+use std::sync::Arc;
+
+use turnhost_contracts::{ApprovalKind, CallId, Decision, Message, PendingCall, ToolCall, record::Ordinal};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Proposed,
+    /// `question` is the place of the record that asks.
+    Asked {
+        kind: ApprovalKind,
+        question: u64,
+    },
+    /// An approval that has not been used.
+    Approved {
+        kind: ApprovalKind,
+    },
+    Refused {
+        kind: ApprovalKind,
+        reason: Option<String>,
+    },
+    /// Starting uses the approval up.
+    Started {
+        was_approved: bool,
+    },
+    Settled {
+        result: Ordinal,
+    },
+}
+
+impl Stage {
+    /// Whether the call may have had an effect.
+    pub(crate) fn began(&self) -> bool {
+        match self {
+            Self::Proposed => false,
+            Self::Asked { kind, .. } | Self::Approved { kind } | Self::Refused { kind, .. } => {
+                *kind == ApprovalKind::UnknownOutcome
+            }
+            Self::Started { .. } | Self::Settled { .. } => true,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    reply: Option<(Ordinal, Arc<Message>)>,
+    stages: Vec<Stage>,
+}
+
+impl Batch {
+    pub(super) fn new(ordinal: Ordinal, reply: &Arc<Message>) -> Self {
+        Self { reply: Some((ordinal, reply.clone())), stages: vec![Stage::Proposed; reply.calls().len()] }
+    }
+
+    /// The latest reply of this run.
+    pub(crate) fn reply(&self) -> Option<&Arc<Message>> {
+        self.reply.as_ref().map(|(_, reply)| reply)
+    }
+
+    /// The latest reply's text, if it proposes no calls.
+    pub(crate) fn answer(&self) -> Option<&str> {
+        self.reply().filter(|_| self.stages.is_empty()).map(|reply| reply.text())
+    }
+
+    pub(crate) fn calls(&self) -> &[ToolCall] {
+        self.reply().map_or(&[], |reply| reply.calls())
+    }
+
+    pub(crate) fn stage(&self, index: usize) -> &Stage {
+        &self.stages[index]
+    }
+
+    pub(crate) fn result(&self, index: usize) -> Option<Ordinal> {
+        match self.stages[index] {
+            Stage::Settled { result } => Some(result),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.stages.iter().all(|stage| matches!(stage, Stage::Settled { .. }))
+    }
+
+    /// The calls that wait for a person, each with the place of its question.
+    pub(crate) fn questions(&self) -> impl Iterator<Item = (PendingCall, u64)> {
+        self.calls().iter().zip(&self.stages).filter_map(|(call, stage)| match *stage {
+            Stage::Asked { kind, question } => Some((PendingCall::new(call, kind), question)),
+            _ => None,
+        })
+    }
+
+    /// The reply and all its results, once there are all.
+    pub(super) fn results(&self) -> Option<(Ordinal, Vec<Ordinal>)> {
+        let results = (0..self.stages.len()).map(|index| self.result(index)).collect::<Option<_>>()?;
+        Some((self.reply.as_ref()?.0, results))
+    }
+
+    pub(super) fn ask(&mut self, call: CallId, kind: ApprovalKind, question: u64) {
+        self.change(call, |_| Some(Stage::Asked { kind, question }));
+    }
+
+    /// Returns the call's tool, if the call was waiting for this.
+    pub(super) fn decide(
+        &mut self,
+        call: CallId,
+        decision: Decision,
+        reason: Option<&str>,
+    ) -> Option<String> {
+        let decided = self.change(call, |stage| match (stage, decision) {
+            (&Stage::Asked { kind, .. }, Decision::Approve) => Some(Stage::Approved { kind }),
+            (&Stage::Asked { kind, .. }, _) => {
+                Some(Stage::Refused { kind, reason: reason.map(str::to_owned) })
+            }
+            _ => None,
+        });
+        decided.map(|call| call.tool.clone())
+    }
+
+    pub(super) fn start(&mut self, call: CallId) {
+        self.change(call, |stage| {
+            Some(Stage::Started { was_approved: matches!(stage, Stage::Approved { .. }) })
+        });
+    }
+
+    /// Says whether the call was open.
+    pub(super) fn settle(&mut self, call: CallId, result: Ordinal) -> bool {
+        self.change(call, |_| Some(Stage::Settled { result })).is_some()
+    }
+
+    fn change(&mut self, id: CallId, next: impl FnOnce(&Stage) -> Option<Stage>) -> Option<&ToolCall> {
+        let index =
+            self.calls().iter().position(|call| call.call == id).filter(|at| self.result(*at).is_none())?;
+        self.stages[index] = next(&self.stages[index])?;
+        self.calls().get(index)
+    }
+}

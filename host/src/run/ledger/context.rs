@@ -1,0 +1,137 @@
+//! The live context: which messages the model sees, whether a list is a conversation, and how large it is.
+
+use std::collections::HashSet;
+
+use turnhost_contracts::record::{Ordinal, Preamble};
+use turnhost_wire::{CallMeta, Role};
+
+use super::{BYTES_PER_TOKEN, Catalog, json_bytes};
+
+/// No tokeniser needs this many times fewer tokens than we estimate. A server that says so has cut the prompt.
+const PLAUSIBLE_RATIO_MAX: u64 = 3;
+const TOOL_OVERHEAD_TOKENS: u64 = 12;
+
+pub(crate) struct Context {
+    messages: Vec<Ordinal>,
+    /// How many leading messages were produced after a different prefix than they have now.
+    rebased: usize,
+    preamble_tokens: u64,
+    /// Our estimate of the latest request, and what the provider counted.
+    measured: Option<(u64, u64)>,
+}
+
+impl Context {
+    pub(super) fn new(preamble: &Preamble) -> Self {
+        let mut context = Self { messages: Vec::new(), rebased: 0, preamble_tokens: 0, measured: None };
+        context.change_preamble(preamble);
+        context
+    }
+
+    pub(crate) fn messages(&self) -> &[Ordinal] {
+        &self.messages
+    }
+
+    pub(super) fn change_preamble(&mut self, preamble: &Preamble) {
+        self.preamble_tokens = json_bytes(preamble) as u64 / BYTES_PER_TOKEN
+            + TOOL_OVERHEAD_TOKENS * preamble.tools.len() as u64;
+        (self.rebased, self.measured) = (self.messages.len(), None);
+    }
+
+    pub(super) fn push(&mut self, ordinal: Ordinal, catalog: &mut Catalog) {
+        self.messages.push(ordinal);
+        catalog.set_live(ordinal, true);
+    }
+
+    /// Takes the list of a model call that succeeded.
+    pub(super) fn advance(
+        &mut self,
+        keep: usize,
+        append: &[Ordinal],
+        counted: Option<u64>,
+        catalog: &mut Catalog,
+    ) {
+        self.rebased = self.rebased_in(keep, keep + append.len());
+        let staying: HashSet<_> = append.iter().collect();
+        for dropped in self.messages.drain(keep.min(self.messages.len())..) {
+            if !staying.contains(&dropped) {
+                catalog.set_live(dropped, false);
+            }
+        }
+        for ordinal in append {
+            self.push(*ordinal, catalog);
+        }
+        let estimated = self.preamble_tokens + catalog.tokens(&self.messages);
+        self.measured =
+            counted.filter(|counted| Self::is_plausible(estimated, *counted)).map(|n| (estimated, n));
+    }
+
+    pub(super) fn compact(&mut self, replaced: &[Ordinal], summary: Ordinal, catalog: &mut Catalog) {
+        let (mut rest, position) = self.without(replaced);
+        rest.insert(position, summary);
+        for ordinal in replaced {
+            catalog.set_live(*ordinal, false);
+        }
+        catalog.set_live(summary, true);
+        (self.rebased, self.messages) = (rest.len(), rest);
+    }
+
+    /// What remains without `replaced`, and where in that the last of them stood.
+    pub(crate) fn without(&self, replaced: &[Ordinal]) -> (Vec<Ordinal>, usize) {
+        let replaced: HashSet<_> = replaced.iter().collect();
+        let rest: Vec<_> =
+            self.messages.iter().filter(|ordinal| !replaced.contains(ordinal)).copied().collect();
+        let after = self.messages.iter().rev().take_while(|ordinal| !replaced.contains(ordinal)).count();
+        let position = rest.len() - after;
+        (rest, position)
+    }
+
+    /// How many leading messages are rebased in a list of `length` that shares `keep` with the context.
+    pub(crate) fn rebased_in(&self, keep: usize, length: usize) -> usize {
+        if keep < self.messages.len() { length } else { self.rebased }
+    }
+
+    /// Whether `list`, which shares its first `keep` messages with the context, is a valid conversation.
+    /// The context is one, so only what follows the last whole step in those needs a look.
+    pub(crate) fn accepts(&self, list: &[Ordinal], keep: usize, catalog: &Catalog) -> bool {
+        let role = |ordinal: &Ordinal| catalog.meta(*ordinal).role;
+        let dropped: HashSet<_> = self.messages[keep..].iter().collect();
+        let mut seen = HashSet::new();
+        let step = list[..keep].iter().rposition(|ordinal| role(ordinal) != Role::Tool).unwrap_or(0);
+        list[keep..].iter().all(|new| seen.insert(new) && (!catalog.is_live(*new) || dropped.contains(new)))
+            && list.first().is_some_and(|first| role(first) != Role::Assistant)
+            && list.last().map(role) != Some(Role::Assistant)
+            && Self::is_paired(&list[step..], catalog)
+    }
+
+    /// Whether each call in `list` is directly followed by its result, and no result stands elsewhere.
+    pub(crate) fn is_paired(list: &[Ordinal], catalog: &Catalog) -> bool {
+        let mut due = [].iter();
+        for meta in list.iter().map(|ordinal| catalog.meta(*ordinal)) {
+            if due.next().map(|call: &CallMeta| &call.call) != meta.result.as_ref().map(|r| &r.call) {
+                return false;
+            }
+            if meta.result.is_none() {
+                due = meta.calls.iter();
+            }
+        }
+        due.len() == 0
+    }
+
+    /// Our own estimate of a request whose messages have `tokens`.
+    pub(crate) fn estimate(&self, tokens: u64) -> u64 {
+        self.preamble_tokens + tokens
+    }
+
+    /// That estimate, corrected by the provider's latest count.
+    pub(crate) fn size(&self, tokens: u64) -> u64 {
+        let estimate = self.estimate(tokens);
+        let Some((estimated, counted)) = self.measured else { return estimate };
+        let scaled = estimate.saturating_mul(counted) / estimated.max(1);
+        // New text may be denser than what was counted, so it gets no discount.
+        if estimate > estimated { scaled.max(counted.saturating_add(estimate - estimated)) } else { scaled }
+    }
+
+    pub(crate) fn is_plausible(estimated: u64, counted: u64) -> bool {
+        counted >= estimated / PLAUSIBLE_RATIO_MAX
+    }
+}

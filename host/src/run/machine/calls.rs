@@ -1,0 +1,276 @@
+//! Settles the calls of the latest reply: checks them, asks about them, and runs them in order.
+
+use std::sync::Arc;
+
+use turnhost_contracts::{
+    ApprovalKind, CallId, Message, Permission, ToolCall, ToolResult, ToolStatus,
+    limits::{CALLS_PER_REPLY_MAX, MESSAGE_BYTES_MAX},
+    record::{Content, Ordinal, Record},
+};
+use turnhost_wire::{Answer, RefusalCode, Text};
+
+use super::{Action, Durability, Machine, exit::Halt, worker::Handled};
+use crate::{
+    run::ledger::{Stage, json_bytes},
+    tool::{Effect, Registered, ToolOutput},
+};
+
+const UNKNOWN_OUTCOME: &str = "The host stopped while this call was running, so its outcome is unknown. \
+    It may have had its effect. Check before you repeat it.";
+
+/// The authority to run one call once. Only this module makes one, and only after recording the intent.
+pub(crate) struct Permit {
+    call: ToolCall,
+    tool: Arc<Registered>,
+}
+
+impl Permit {
+    pub(crate) fn into_parts(self) -> (ToolCall, Arc<Registered>) {
+        (self.call, self.tool)
+    }
+}
+
+impl std::fmt::Debug for Permit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.call.fmt(f)
+    }
+}
+
+/// A call that a `tools` request names. They sort in the model's order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Wanted {
+    /// One of an earlier reply, with its result.
+    Earlier(Ordinal),
+    /// One of the latest reply, by index.
+    Latest(usize),
+}
+
+/// What this process knows of the latest reply's calls, beyond the journal.
+#[derive(Default)]
+pub(super) struct Calls {
+    /// How many leading calls a worker has named.
+    named: usize,
+    running: Vec<(usize, Effect)>,
+}
+
+impl Calls {
+    pub(super) fn any_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    fn effect_if_running(&self, index: usize) -> Option<Effect> {
+        self.running.iter().find(|(running, _)| *running == index).map(|(_, effect)| *effect)
+    }
+}
+
+/// What is to happen to a call that is not running.
+enum Next {
+    Settle(ToolStatus, String),
+    Ask(ApprovalKind),
+    Wait,
+    Run,
+}
+
+impl Machine {
+    pub(super) fn request_calls(&mut self, id: u32, ids: &[Text]) -> Result<Handled, RefusalCode> {
+        if ids.len() > CALLS_PER_REPLY_MAX {
+            return Err(RefusalCode::TooLarge);
+        }
+        if matches!(self.halt, Some(Halt::Fail(_))) {
+            return Err(RefusalCode::Failed);
+        }
+        let (catalog, run) = (&self.ledger.catalog, &self.ledger.run);
+        let find = |id: &Text| {
+            let latest = run.batch.calls().iter().position(|call| call.call.as_str() == &**id);
+            latest.map(Wanted::Latest).or_else(|| catalog.result_of(id, run.place.turn).map(Wanted::Earlier))
+        };
+        let mut wanted: Vec<_> =
+            ids.iter().map(find).collect::<Option<_>>().ok_or(RefusalCode::InvalidCall)?;
+        wanted.sort();
+        wanted.dedup();
+        if let Some(&Wanted::Latest(last)) = wanted.last() {
+            // A call that waited for an earlier one which nobody has named would wait for ever.
+            let skipped =
+                |index| run.batch.result(index).is_none() && !wanted.contains(&Wanted::Latest(index));
+            if (self.calls.named..last).any(skipped) {
+                return Err(RefusalCode::InvalidCall);
+            }
+            self.calls.named = self.calls.named.max(last + 1);
+        }
+        self.worker
+            .session()
+            .into_iter()
+            .for_each(|session| session.tool_requests.push((id, wanted.clone())));
+        Ok(Handled::Begun)
+    }
+
+    /// Does all that can be done now for the named calls, and answers the requests that this completes.
+    pub(super) fn advance_calls(&mut self) {
+        let reply = self.ledger.run.batch.reply().filter(|_| self.halt.is_none()).cloned();
+        // Reads overlap with each other. An effect overlaps with nothing.
+        let (mut read_is_open, mut effect_is_open) = (false, false);
+        for (index, call) in reply.iter().flat_map(|reply| reply.calls()).enumerate().take(self.calls.named) {
+            let open = match self.calls.effect_if_running(index) {
+                None if self.ledger.run.batch.result(index).is_some() => None,
+                None => self.advance_call(index, call, |effect| {
+                    !(effect_is_open || read_is_open && effect != Effect::Read)
+                }),
+                running => running,
+            };
+            read_is_open |= open == Some(Effect::Read);
+            effect_is_open |= open.is_some_and(|effect| effect != Effect::Read);
+        }
+        self.answer_tool_requests();
+    }
+
+    /// Returns the call's effect, unless the call is settled now.
+    fn advance_call(
+        &mut self,
+        index: usize,
+        call: &ToolCall,
+        may_start: impl Fn(Effect) -> bool,
+    ) -> Option<Effect> {
+        let tool = match self.vet(call) {
+            Ok(tool) => tool,
+            Err((status, text)) => {
+                self.settle_unrun(index, call, status, text);
+                return None;
+            }
+        };
+        let effect = tool.definition.effect;
+        match self.next(index, call, &tool) {
+            Next::Settle(status, text) => {
+                self.settle_unrun(index, call, status, text);
+                return None;
+            }
+            Next::Ask(kind) => {
+                let record = Record::ApprovalRequested { call: call.call, tool: call.tool.clone(), kind };
+                self.record(record, Some(Content::Arguments(call.arguments.clone())));
+            }
+            Next::Run if may_start(effect) => {
+                let is_approved = matches!(self.ledger.run.batch.stage(index), Stage::Approved { .. });
+                self.record(Record::ToolStarted { call: call.call, tool: call.tool.clone() }, None);
+                // Sync first, so that a crash can never hide an effect that began or an approval that was used.
+                if effect != Effect::Read || is_approved {
+                    self.act(Action::Persist(Durability::Synced));
+                }
+                self.calls.running.push((index, effect));
+                self.act(Action::Execute(Permit { call: call.clone(), tool }));
+            }
+            Next::Run | Next::Wait => {}
+        }
+        Some(effect)
+    }
+
+    /// The tool for a well-formed call.
+    fn vet(&self, call: &ToolCall) -> Result<Arc<Registered>, (ToolStatus, String)> {
+        let offered = &self.ledger.run.preamble.tools;
+        let is_offered = offered.iter().any(|tool| tool.name == call.tool);
+        let invalid = |text| (ToolStatus::Invalid, text);
+        match (self.equipment.tools.get(&call.tool), &call.defect) {
+            (Some(_), _) if !self.policy.offers(&call.tool) => Err(denied_by_rule()),
+            (Some(_), Some(defect)) if is_offered => Err(invalid(format!("The call did not run: {defect}"))),
+            (Some(tool), None) if is_offered => tool.check(call).map(|()| tool.clone()).map_err(invalid),
+            _ => {
+                let names: Vec<_> = offered.iter().map(|tool| tool.name.as_str()).collect();
+                Err(invalid(format!(
+                    "There is no tool named {:?}. The tools are: {}.",
+                    call.tool,
+                    names.join(", ")
+                )))
+            }
+        }
+    }
+
+    fn next(&self, index: usize, call: &ToolCall, tool: &Registered) -> Next {
+        let definition = &tool.definition;
+        let may_repeat = definition.replay_safe || definition.effect == Effect::Read;
+        match (
+            self.ledger.run.batch.stage(index),
+            self.policy.judge(call, definition.effect, &self.ledger.granted),
+        ) {
+            (_, Permission::Deny) => {
+                let (status, text) = denied_by_rule();
+                Next::Settle(status, text)
+            }
+            (Stage::Refused { reason, .. }, _) => {
+                let reason =
+                    reason.as_ref().map(|reason| format!(" Their reason: {reason}")).unwrap_or_default();
+                Next::Settle(ToolStatus::Denied, format!("The user did not allow this call to run.{reason}"))
+            }
+            (Stage::Proposed, Permission::Allow) | (Stage::Approved { .. }, _) => Next::Run,
+            (Stage::Proposed, _) => Next::Ask(ApprovalKind::Approval),
+            // It is started and not running, so the host that ran it died.
+            (Stage::Started { was_approved: true }, _) => Next::Ask(ApprovalKind::UnknownOutcome),
+            (Stage::Started { .. }, _) if may_repeat => Next::Run,
+            (Stage::Started { .. }, _) => Next::Settle(ToolStatus::Unknown, String::new()),
+            (Stage::Asked { .. } | Stage::Settled { .. }, _) => Next::Wait,
+        }
+    }
+
+    /// Gives a result to a call that will not run now. One that began earlier is never said not to have run.
+    pub(super) fn settle_unrun(&mut self, index: usize, call: &ToolCall, status: ToolStatus, text: String) {
+        let result = if self.ledger.run.batch.stage(index).began() {
+            ToolResult::new(call, ToolStatus::Unknown, format!("{UNKNOWN_OUTCOME} {text}").trim_end())
+        } else {
+            ToolResult::new(call, status, text)
+        };
+        self.settle(result);
+    }
+
+    fn settle(&mut self, result: ToolResult) {
+        self.record_message(
+            Record::ToolCompleted { call: result.call, status: result.status },
+            Message::Tool(result),
+        );
+    }
+
+    pub(super) fn on_tool_result(&mut self, id: CallId, output: ToolOutput) {
+        let calls = self.ledger.run.batch.calls();
+        let Some(slot) = self.calls.running.iter().position(|(index, _)| calls[*index].call == id) else {
+            return;
+        };
+        let (index, effect) = self.calls.running.swap_remove(slot);
+        let mut result = ToolResult::new(&calls[index], output.status, output.text);
+        result.images = output.images;
+        if !result.images.is_empty() && json_bytes(&result) > MESSAGE_BYTES_MAX - 64 {
+            result.images.clear();
+            result
+                .output
+                .push_str("\n[The images were left out: they are over the limit of 8 MiB for a message.]");
+        }
+        self.settle(result);
+        // Until the result is written, a crash leaves the outcome unknown.
+        if effect != Effect::Read {
+            self.act(Action::Persist(Durability::Soon));
+        }
+    }
+
+    fn answer_tool_requests(&mut self) {
+        let Some(session) = self.worker.session() else { return };
+        let batch = &self.ledger.run.batch;
+        let result = |wanted: &Wanted| match *wanted {
+            Wanted::Earlier(result) => Ok(result),
+            Wanted::Latest(index) => {
+                batch.result(index).ok_or(Text::from(batch.calls()[index].call.as_str()))
+            }
+        };
+        let must_park = !self.calls.any_running() && (!self.equipment.attended || self.halt.is_some());
+        let is_ready = |wanted: &[Wanted]| must_park || wanted.iter().all(|call| result(call).is_ok());
+        let ready: Vec<(u32, Vec<_>)> =
+            (session.tool_requests.extract_if(.., |(_, wanted)| is_ready(wanted)))
+                .map(|(id, wanted)| (id, wanted.iter().map(result).collect()))
+                .collect();
+        for (id, outcomes) in ready {
+            let results = self.metas(outcomes.iter().flatten().copied());
+            self.reply(
+                id,
+                Answer::Tools { results, waiting: outcomes.into_iter().filter_map(Result::err).collect() },
+            );
+        }
+    }
+}
+
+fn denied_by_rule() -> (ToolStatus, String) {
+    (ToolStatus::Denied, "A rule denies this call. Do not try to get around it.".to_owned())
+}

@@ -1,0 +1,189 @@
+//! How a run stops. The host decides, and a worker's `finish` is only a claim.
+
+use turnhost_checkpoints::Entry;
+use turnhost_contracts::{
+    ApprovalKind, Error, ErrorCode, Outcome, ParkReason, RunStatus, ToolStatus,
+    record::{Content, Millis, Record, Stop},
+};
+use turnhost_wire::{Claim, RefusalCode};
+
+use super::{Action, Machine, session::Session, worker::Worker};
+
+const REASON_CHARS_MAX: usize = 1000;
+
+/// The entry that stops a run, and what it says.
+pub(crate) struct Conclusion {
+    pub(crate) entry: Entry,
+    pub(crate) outcome: Outcome,
+    pub(crate) retry_at: Option<Millis>,
+}
+
+/// A reason of the host's own to stop.
+#[derive(Clone)]
+pub(super) enum Halt {
+    Park { reason: ParkReason, error: Error, retry_at: Option<Millis> },
+    Fail(Error),
+    Cancel,
+}
+
+impl Halt {
+    pub(super) fn refusal(&self) -> RefusalCode {
+        if self.is_final() { RefusalCode::Failed } else { RefusalCode::Parked }
+    }
+
+    fn is_final(&self) -> bool {
+        !matches!(self, Self::Park { .. })
+    }
+
+    /// A halt gives way only to a graver one.
+    fn gravity(&self) -> u8 {
+        match self {
+            Self::Park { .. } => 0,
+            Self::Fail(_) => 1,
+            Self::Cancel => 2,
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn park(&mut self, reason: ParkReason, error: Error) {
+        self.halt(Halt::Park { reason, error, retry_at: None });
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.halt(Halt::Fail(error));
+    }
+
+    /// Stops the work that is under way, with no help from the worker.
+    pub(super) fn halt(&mut self, halt: Halt) {
+        if self.halt.as_ref().is_some_and(|earlier| earlier.gravity() >= halt.gravity()) {
+            return;
+        }
+        if self.attempt.take().is_some() {
+            self.act(Action::DropModel);
+        }
+        if self.calls.any_running() {
+            self.act(Action::Interrupt);
+        }
+        if matches!(halt, Halt::Cancel) {
+            self.cancel_worker();
+        } else if let Some(id) = self.model_request() {
+            self.refuse(id, halt.refusal());
+        }
+        self.halt = Some(halt);
+    }
+
+    /// The time budget runs only while the model or a tool does. Between those, the next request checks it.
+    pub(super) fn time_deadline(&self) -> Option<Millis> {
+        let run = &self.ledger.run;
+        run.meter.deadline(&run.setup.budget).filter(|_| self.is_busy() && self.halt.is_none())
+    }
+
+    pub(super) fn check_time_budget(&mut self) {
+        let run = &self.ledger.run;
+        if self.time_deadline().is_some_and(|deadline| deadline <= self.now)
+            && let Some(error) = run.meter.exhausted(&run.setup.budget, self.now)
+        {
+            self.park(ParkReason::Budget, error);
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.attempt.is_some() || self.calls.any_running()
+    }
+
+    pub(super) fn on_claim(&mut self, claim: Claim, reason: Option<&str>) {
+        let Some(&mut Session { told_to_park, owes_input, .. }) = self.worker.session() else { return };
+        let false_claim =
+            |text| Some(Error::new(ErrorCode::FalseClaim, format!("the worker claimed {text}")));
+        let error = match claim {
+            Claim::Completed if owes_input => false_claim("that the run was completed, but input is unread"),
+            Claim::Completed if self.ledger.run.batch.answer().is_some() && !self.is_busy() => None,
+            Claim::Completed => {
+                false_claim("that the run was completed, but the model has not given its answer")
+            }
+            Claim::Parked if told_to_park => None,
+            Claim::Parked => false_claim("that the run was parked, but it has nothing to wait for"),
+            Claim::Cancelled => false_claim("that the run was cancelled, but nobody cancelled it"),
+            _ => {
+                let reason: String =
+                    reason.unwrap_or("it gave no reason").chars().take(REASON_CHARS_MAX).collect();
+                Some(Error::new(ErrorCode::WorkerFailed, format!("the worker gave up: {reason}")))
+            }
+        };
+        self.end_worker(None, Some(claim).filter(|_| error.is_none()));
+        error.into_iter().for_each(|error| self.fail(error));
+    }
+
+    /// With no worker and no work under way, the run either stops or gets a new worker.
+    pub(super) fn advance_exit(&mut self) {
+        if !matches!(self.worker, Worker::Absent { .. }) || self.is_busy() {
+            return;
+        }
+        // A finished run leaves no call open, so that its thread stays usable.
+        if self.halt.as_ref().is_some_and(Halt::is_final)
+            && let Some(reply) = self.ledger.run.batch.reply().cloned()
+        {
+            for (index, call) in reply.calls().iter().enumerate() {
+                if self.ledger.run.batch.result(index).is_none() {
+                    self.settle_unrun(
+                        index,
+                        call,
+                        ToolStatus::NotStarted,
+                        "The run ended before this call could start.".into(),
+                    );
+                }
+            }
+        }
+        if self.stop().is_none() {
+            self.launch_worker();
+        }
+    }
+
+    /// How the run stops, if it is ready to.
+    fn stop(&self) -> Option<(RunStatus, Option<ParkReason>)> {
+        let Worker::Absent { claim } = self.worker else { return None };
+        let question = || self.ledger.run.batch.questions().next();
+        Some(match (&self.halt, claim) {
+            _ if self.is_busy() => return None,
+            (Some(Halt::Cancel), _) => (RunStatus::Cancelled, None),
+            (Some(Halt::Fail(_)), _) => (RunStatus::Failed, None),
+            (_, Some(Claim::Completed)) if self.ledger.unread.is_empty() => (RunStatus::Completed, None),
+            (Some(Halt::Park { reason, .. }), _) => (RunStatus::Parked, Some(*reason)),
+            // With no question left, the answers came while the worker was leaving.
+            (None, Some(Claim::Parked)) => match question()?.0.kind {
+                ApprovalKind::UnknownOutcome => (RunStatus::Parked, Some(ParkReason::UnknownOutcome)),
+                _ => (RunStatus::Parked, Some(ParkReason::Approval)),
+            },
+            (None, _) => return None,
+        })
+    }
+
+    /// The run's last entry, if it is ready to stop.
+    ///
+    /// The machine does not take it into account, because the store refuses it while mail is unread. The
+    /// driver then delivers that mail, and the run may go on.
+    pub(crate) fn conclusion(&self, now: Millis) -> Option<Conclusion> {
+        let (status, reason) = self.stop()?;
+        let run = &self.ledger.run;
+        let (error, retry_at) = match self.halt.clone().filter(|_| status != RunStatus::Completed) {
+            Some(Halt::Park { error, retry_at, .. }) => (Some(error), retry_at),
+            Some(Halt::Fail(error)) => (Some(error), None),
+            _ => (None, None),
+        };
+        let (error, message) = error.map(|error| (error.code, error.message)).unzip();
+        let (usage, steps) = (run.meter.usage(), run.meter.steps);
+        let stop = Stop { thread: run.setup.thread, status, reason, usage, steps, error, retry_at };
+        let content = Content::Outcome {
+            reply: run.batch.answer().filter(|_| status == RunStatus::Completed).map(str::to_owned),
+            pending: run.batch.questions().map(|(pending, _)| pending).collect(),
+            message,
+        };
+        let (outcome, record) = (stop.outcome(Some(&content)), Record::Stopped { stop: Box::new(stop) });
+        Some(Conclusion {
+            entry: Entry { seq: run.place.seq + 1, at: now, record, content: Some(content) },
+            outcome,
+            retry_at,
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! The run as a pure state machine: input and time in, actions out.
+//!
+//! Whatever must outlast the process is in the [`Ledger`], and gets there only by being recorded. The
+//! machine adds what dies with the process: the worker's session, the model call and the running tools.
+
+mod calls;
+mod compact;
+mod content;
+mod exit;
+mod model;
+mod reply;
+mod session;
+mod worker;
+
+use std::sync::Arc;
+
+use turnhost_checkpoints::{Checkpoint, Entry, Mail, MailId};
+use turnhost_contracts::{
+    CallId, Message, RunId, ThreadId,
+    record::{Access, Content, Millis, Ordinal, Record},
+};
+use turnhost_wire::{HostFrame, WorkerFrame};
+
+use self::{calls::Calls, exit::Halt, model::Attempt, worker::Worker};
+pub(crate) use self::{calls::Permit, exit::Conclusion, model::ModelCall, session::refusal};
+use super::ledger::{Ledger, Place};
+use crate::{
+    model::{ModelError, ModelReply, Prices},
+    policy::Policy,
+    tool::{ToolOutput, Toolbox},
+};
+
+/// Something that happened outside the machine.
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// The inbox's unread mail. This is always the first input, even if there is none.
+    Mail(Vec<(MailId, Mail)>),
+    Frame(WorkerFrame),
+    /// The worker could not be started or understood. The cause completes "the worker ...".
+    LinkBroken(String),
+    /// Follows [`Action::EndWorker`].
+    WorkerEnded {
+        how: String,
+        stderr: String,
+    },
+    Model(Result<ModelReply, ModelError>),
+    Tool(CallId, ToolOutput),
+    Access(Access),
+    Warning(String),
+    /// Nobody is there to answer any more.
+    Unattended,
+    /// Follows [`Action::Recall`].
+    Recalled {
+        messages: Vec<(Ordinal, Arc<Message>)>,
+        frame: WorkerFrame,
+    },
+    /// [`Machine::deadline`] may have passed.
+    Tick,
+}
+
+/// Something for the driver to do. Order matters.
+#[derive(Debug)]
+pub(crate) enum Action {
+    Record(Entry),
+    /// Goes into the same commit as the records before it.
+    MarkRead(MailId),
+    Keep(Checkpoint),
+    /// Commit what has been recorded. Without this, the driver does so when it suits.
+    Persist(Durability),
+    LaunchWorker,
+    Send(HostFrame),
+    EndWorker,
+    CallModel(ModelCall),
+    DropModel,
+    Execute(Permit),
+    /// Stop every running tool. Each still gives its result.
+    Interrupt,
+    /// Fetch content that `frame` needs and that is not in memory.
+    Recall {
+        places: Vec<(Ordinal, Place)>,
+        frame: WorkerFrame,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Durability {
+    /// Begin now, and go on meanwhile.
+    Soon,
+    /// Wait until the records would survive this process.
+    Written,
+    /// Wait until they would survive this machine.
+    Synced,
+}
+
+/// What a machine needs beside its ledger.
+#[derive(Default)]
+pub(crate) struct Equipment {
+    pub(crate) tools: Toolbox,
+    pub(crate) prices: Option<Prices>,
+    /// The worker's last checkpoint, verified.
+    pub(crate) checkpoint: Option<Checkpoint>,
+    /// Whether someone is there to answer, so that the run waits for approvals and does not park.
+    pub(crate) attended: bool,
+}
+
+pub(crate) struct Machine {
+    run: RunId,
+    ledger: Ledger,
+    policy: Policy,
+    equipment: Equipment,
+    worker: Worker,
+    faults: u32,
+    attempt: Option<Attempt>,
+    /// How often the conversation has not fitted since the model last replied.
+    overflows: u32,
+    warned_of_cut_prompt: bool,
+    calls: Calls,
+    /// Why the run must stop, if the host has decided that.
+    halt: Option<Halt>,
+    now: Millis,
+    actions: Vec<Action>,
+}
+
+impl Machine {
+    pub(crate) fn new(run: RunId, ledger: Ledger, equipment: Equipment) -> Self {
+        Self {
+            run,
+            policy: Policy::new(&ledger.run.setup),
+            halt: ledger.run.cancelling.then_some(Halt::Cancel),
+            ledger,
+            equipment,
+            worker: Worker::Absent { claim: None },
+            faults: 0,
+            attempt: None,
+            overflows: 0,
+            warned_of_cut_prompt: false,
+            calls: Calls::default(),
+            now: 0,
+            actions: Vec::new(),
+        }
+    }
+
+    pub(crate) fn ids(&self) -> (RunId, ThreadId) {
+        (self.run, self.ledger.run.setup.thread)
+    }
+
+    pub(crate) fn handle(&mut self, now: Millis, input: Input) -> Vec<Action> {
+        self.now = now;
+        match input {
+            Input::Mail(mail) => mail.into_iter().for_each(|(id, mail)| self.on_mail(id, mail)),
+            Input::Frame(frame) => self.on_frame(frame),
+            Input::LinkBroken(cause) => self.fault(cause),
+            Input::WorkerEnded { how, stderr } => self.on_worker_ended(&how, stderr),
+            Input::Model(result) => self.on_model_result(result),
+            Input::Tool(call, output) => self.on_tool_result(call, output),
+            Input::Access(access) => {
+                self.record(Record::NetworkDecided { access }, None);
+                self.act(Action::Persist(Durability::Written));
+            }
+            Input::Warning(message) => self.record(Record::Warning { message }, None),
+            Input::Unattended => self.equipment.attended = false,
+            Input::Recalled { messages, frame } => {
+                messages
+                    .into_iter()
+                    .for_each(|(ordinal, message)| self.ledger.catalog.restore(ordinal, message));
+                self.on_request(frame);
+            }
+            Input::Tick => {
+                self.check_time_budget();
+                self.check_worker();
+                self.check_retry();
+            }
+        }
+        self.advance_calls();
+        self.advance_exit();
+        std::mem::take(&mut self.actions)
+    }
+
+    /// When the machine next needs a [`Input::Tick`].
+    pub(crate) fn deadline(&self) -> Option<Millis> {
+        let retry = self.attempt.as_ref().and_then(Attempt::retry_at);
+        [self.worker.deadline(), retry, self.time_deadline()].into_iter().flatten().min()
+    }
+
+    fn on_mail(&mut self, id: MailId, mail: Mail) {
+        match mail {
+            Mail::Input { text } => {
+                self.record_message(Record::InputReceived, Message::user(text));
+                if self.worker.session().is_some() {
+                    self.act(Action::Send(HostFrame::Input { unread: self.ledger.unread.len() as u32 }));
+                }
+            }
+            // An answer counts only for the very question that the person was shown.
+            Mail::Decision { call, question, decision, by, reason, always } => {
+                if self.ledger.run.batch.questions().any(|(asked, at)| (asked.call, at) == (call, question)) {
+                    self.record(Record::ApprovalDecided { call, decision, by, reason, always }, None);
+                }
+            }
+            Mail::Cancel { by } => {
+                self.record(Record::Cancelling { by }, None);
+                self.halt(Halt::Cancel);
+            }
+        }
+        self.act(Action::MarkRead(id));
+    }
+
+    fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    fn record(&mut self, record: Record, content: Option<Content>) {
+        let entry = self.ledger.record(self.now, record, content);
+        self.act(Action::Record(entry));
+    }
+
+    fn record_message(&mut self, record: Record, message: Message) {
+        self.record(record, Some(Content::Message(Arc::new(message))));
+    }
+
+    /// The message that was recorded last.
+    fn newest(&self) -> Ordinal {
+        self.ledger.catalog.len() as Ordinal - 1
+    }
+}

@@ -1,0 +1,276 @@
+//! Model calls: the checks before one, and the one retry layer for all providers.
+
+use std::{sync::Arc, time::Duration};
+
+use turnhost_contracts::{
+    Error, ErrorCode, Message, ParkReason, Passage,
+    record::{Millis, Ordinal, Record, Source},
+};
+use turnhost_wire::{Handle, RefusalCode};
+
+use super::{Action, Durability, Machine, compact::Summary, exit::Halt, worker::Handled};
+use crate::model::{FailureKind, ModelError, ModelReply};
+
+const ATTEMPTS_MAX: u32 = 6;
+/// An empty reply is paid for, so it is asked for again less often.
+const EMPTY_ATTEMPTS_MAX: u32 = 3;
+const BACKOFF_FIRST_MS: u64 = 500;
+/// A longer wait parks the run.
+const WAIT_MAX: Duration = Duration::from_secs(120);
+/// When to try a provider again that did not say.
+const PARKED_WAIT: Duration = Duration::from_secs(60);
+const OVERFLOWS_MAX: u32 = 3;
+
+const STALL_NOTICE: &str = "[A note from the host, not from the user]\nYour recent calls have failed or have \
+    repeated themselves. Try another approach, or stop and say what is in the way. The run will be paused otherwise.";
+
+/// One attempt for the driver to make.
+#[derive(Clone, Debug)]
+pub(crate) struct ModelCall {
+    pub(crate) messages: Arc<[Arc<Message>]>,
+    /// The system prompt of a request for a summary, which has no tools. Steps use the run's preamble.
+    pub(crate) summary_system: Option<&'static str>,
+    pub(crate) step: u32,
+    pub(crate) rebased: usize,
+}
+
+/// The model call that is under way, or that waits to be retried.
+pub(super) struct Attempt {
+    pub(super) purpose: Purpose,
+    pub(super) call: ModelCall,
+    /// Our estimate of the request.
+    pub(super) tokens: u64,
+    number: u32,
+    state: State,
+}
+
+enum State {
+    Calling { since: Millis },
+    Waiting { until: Millis },
+}
+
+pub(super) enum Purpose {
+    Step(Step),
+    Summary(Summary),
+}
+
+/// The list of a step, as a change to the live context.
+pub(super) struct Step {
+    pub(super) keep: usize,
+    pub(super) append: Vec<Ordinal>,
+    /// The unread messages at the end of `append`.
+    pub(super) delivered: Vec<Ordinal>,
+}
+
+impl Attempt {
+    pub(super) fn retry_at(&self) -> Option<Millis> {
+        match self.state {
+            State::Waiting { until } => Some(until),
+            State::Calling { .. } => None,
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn request_step(
+        &mut self,
+        id: u32,
+        keep: usize,
+        append: &[Handle],
+    ) -> Result<Handled, RefusalCode> {
+        let append = self.look_up(append)?;
+        self.check_turn()?;
+        if self.ledger.run.progress.needs_notice() {
+            let notice = Message::Note(Passage::new(STALL_NOTICE, Vec::new()));
+            self.record_message(Record::MessageAdded { source: Source::Host }, notice);
+        }
+        let (catalog, context) = (&self.ledger.catalog, &self.ledger.context);
+        let kept = self.last_list().get(..keep).ok_or(RefusalCode::InvalidContext)?;
+        let delivered: Vec<_> =
+            self.ledger.unread.iter().filter(|unread| !append.contains(unread)).copied().collect();
+        let list = [kept, &append, &delivered].concat();
+        let keep =
+            keep + list[keep..].iter().zip(&context.messages()[keep..]).take_while(|(a, b)| a == b).count();
+        if !context.accepts(&list, keep, catalog) {
+            return Err(RefusalCode::InvalidContext);
+        }
+        let tokens = catalog.tokens(&list);
+        let size = context.size(tokens);
+        if size > self.room() {
+            return Err(self.overflow(&format!("the request would have about {size} tokens")));
+        }
+        let messages = match catalog.contents(&list) {
+            Ok(messages) => messages.into(),
+            Err(places) => return Ok(Handled::Needs(places)),
+        };
+        let (step, rebased) = (self.ledger.run.meter.steps, context.rebased_in(keep, list.len()));
+        let call = ModelCall { messages, summary_system: None, step, rebased };
+        let purpose = Purpose::Step(Step { keep, append: list[keep..].to_vec(), delivered });
+        Ok(self.begin(id, purpose, call, context.estimate(tokens)))
+    }
+
+    /// Refuses a model call that is out of turn or beyond what the run may spend.
+    pub(super) fn check_turn(&mut self) -> Result<(), RefusalCode> {
+        self.check_halt()?;
+        let run = &self.ledger.run;
+        if self.attempt.is_some() || !run.batch.is_settled() {
+            return Err(RefusalCode::OutOfTurn);
+        }
+        if let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) {
+            self.park(ParkReason::Budget, error);
+        } else if run.progress.is_stuck() {
+            let message = format!(
+                "the last {} steps made no progress; steer the run, or resume it to give the model another chance",
+                run.progress.stalled_steps
+            );
+            self.park(ParkReason::NoProgress, Error::new(ErrorCode::NoProgress, message));
+        }
+        self.check_halt()
+    }
+
+    /// The tokens that a request may have.
+    pub(super) fn room(&self) -> u64 {
+        let run = &self.ledger.run;
+        run.window - run.setup.reply_tokens.min(run.window / 2)
+    }
+
+    /// Counts a request that does not fit, and fails the run if compaction cannot or does not help.
+    fn overflow(&mut self, detail: &str) -> RefusalCode {
+        self.overflows += 1;
+        let fixed = self.ledger.context.size(0);
+        if fixed >= self.room() {
+            self.fail_overflow(&format!("the system prompt and the tools alone have about {fixed} tokens"))
+        } else if self.overflows > OVERFLOWS_MAX {
+            self.fail_overflow(&format!("after {OVERFLOWS_MAX} chances to compact, {detail}"))
+        } else {
+            RefusalCode::ContextOverflow
+        }
+    }
+
+    pub(super) fn fail_overflow(&mut self, detail: &str) -> RefusalCode {
+        let message = format!(
+            "the conversation does not fit the model's window of {} tokens with room for a reply: {detail}. \
+             Use a model with a larger window, or set TURNHOST_CONTEXT_TOKENS if this one's is larger",
+            self.ledger.run.window
+        );
+        self.fail(Error::new(ErrorCode::ContextOverflow, message));
+        RefusalCode::Failed
+    }
+
+    pub(super) fn begin(&mut self, id: u32, purpose: Purpose, call: ModelCall, tokens: u64) -> Handled {
+        self.worker.session().into_iter().for_each(|session| session.model_request = Some(id));
+        self.call_model(Attempt {
+            purpose,
+            call,
+            tokens,
+            number: 0,
+            state: State::Waiting { until: self.now },
+        });
+        Handled::Begun
+    }
+
+    fn call_model(&mut self, mut attempt: Attempt) {
+        attempt.number += 1;
+        attempt.state = State::Calling { since: self.now };
+        self.act(Action::CallModel(attempt.call.clone()));
+        self.act(Action::Persist(Durability::Soon));
+        self.attempt = Some(attempt);
+    }
+
+    pub(super) fn check_retry(&mut self) {
+        if let Some(attempt) =
+            self.attempt.take_if(|attempt| attempt.retry_at().is_some_and(|at| at <= self.now))
+        {
+            self.call_model(attempt);
+        }
+    }
+
+    /// The id of the open `model` or `compact` request, unless its worker has died since.
+    pub(super) fn model_request(&mut self) -> Option<u32> {
+        self.worker.session()?.model_request
+    }
+
+    pub(super) fn on_model_result(&mut self, result: Result<ModelReply, ModelError>) {
+        let Some(attempt) = self.attempt.take() else { return };
+        let State::Calling { since } = attempt.state else { return };
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(error) => return self.on_model_error(attempt, error),
+        };
+        let spend = self.spend(&attempt, &reply, self.now.saturating_sub(since));
+        let is_step = matches!(attempt.purpose, Purpose::Step(_));
+        if reply.text.trim().is_empty() && (reply.calls.is_empty() || !is_step) {
+            self.record(Record::ModelDiscarded { spend }, None);
+            return self.on_empty_reply(attempt, reply.truncated);
+        }
+        match attempt.purpose {
+            Purpose::Step(step) => self.accept_reply(step, attempt.tokens, reply, spend),
+            Purpose::Summary(summary) => self.accept_summary(&summary, &reply.text, spend),
+        }
+    }
+
+    fn on_empty_reply(&mut self, attempt: Attempt, truncated: bool) {
+        let run = &self.ledger.run;
+        if truncated {
+            let message = "the model reached its output cap before it said anything; \
+                raise the provider's max_output_tokens, or lower its reasoning_effort";
+            self.fail(Error::new(ErrorCode::EmptyReply, message));
+        } else if attempt.number >= EMPTY_ATTEMPTS_MAX {
+            let message = "the model keeps answering with neither text nor calls; rephrase the task, or use another model";
+            self.fail(Error::new(ErrorCode::EmptyReply, message));
+        } else if let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) {
+            self.park(ParkReason::Budget, error);
+        } else {
+            self.retry(attempt, "the model's reply was empty".to_owned(), Some(Duration::ZERO));
+        }
+    }
+
+    fn on_model_error(&mut self, mut attempt: Attempt, ModelError { kind, message }: ModelError) {
+        match kind {
+            FailureKind::Fatal(code) => self.fail(Error::new(code, message)),
+            FailureKind::Transient { retry_after }
+                if attempt.number >= ATTEMPTS_MAX || retry_after > Some(WAIT_MAX) =>
+            {
+                let wait = retry_after.filter(|wait| *wait > PARKED_WAIT).unwrap_or(PARKED_WAIT);
+                let when = match retry_after {
+                    Some(asked) if asked > WAIT_MAX => {
+                        format!("in {} s, as the provider asks", asked.as_secs())
+                    }
+                    _ => format!("when the provider is back; it failed {} attempts", attempt.number),
+                };
+                let error =
+                    Error::new(ErrorCode::ProviderUnavailable, format!("{message}. Resume the run {when}"));
+                let retry_at = Some(self.now.saturating_add(wait.as_millis().min(u32::MAX.into()) as Millis));
+                self.halt(Halt::Park { reason: ParkReason::Provider, error, retry_at });
+            }
+            FailureKind::Transient { retry_after } => self.retry(attempt, message, retry_after),
+            FailureKind::Overflow { window } => {
+                if let Some(tokens) = window.filter(|tokens| (1..self.ledger.run.window).contains(tokens)) {
+                    self.record(Record::WindowLimited { tokens }, None);
+                }
+                let detail = format!("the provider says: {message}");
+                if matches!(attempt.purpose, Purpose::Step(_)) {
+                    let code = self.overflow(&detail);
+                    self.model_request().into_iter().for_each(|id| self.refuse(id, code));
+                } else if attempt.number < ATTEMPTS_MAX && self.shorten(&mut attempt) {
+                    self.retry(attempt, message, Some(Duration::ZERO));
+                } else {
+                    self.fail_overflow(&format!("even the request for a summary is too large; {detail}"));
+                }
+            }
+        }
+    }
+
+    fn retry(&mut self, mut attempt: Attempt, reason: String, asked: Option<Duration>) {
+        let wait_ms = asked.map(|wait| wait.as_millis() as u64).unwrap_or_else(|| {
+            // The run's secret is as good a source of jitter as any, and keeps the machine deterministic.
+            let noise =
+                self.ledger.catalog.secret().derive("jitter", &[&self.ledger.run.place.seq.to_be_bytes()]);
+            let ceiling = BACKOFF_FIRST_MS << (attempt.number - 1);
+            ceiling - u64::from_be_bytes(noise) % (ceiling / 2)
+        });
+        self.record(Record::ModelRetry { attempt: attempt.number, reason, wait_ms }, None);
+        attempt.state = State::Waiting { until: self.now + wait_ms };
+        self.attempt = Some(attempt);
+    }
+}

@@ -1,0 +1,147 @@
+//! Turns what a model said into a stored message, and works out what it cost.
+
+use serde_json::{Map, Value};
+use turnhost_contracts::{
+    Assistant, CallId, Error, ErrorCode, Message, ToolCall, Usage,
+    limits::{ARGUMENTS_DEPTH_MAX, CALLS_PER_REPLY_MAX, MESSAGE_BYTES_MAX, check_bytes},
+    record::{Record, Spend},
+};
+use turnhost_wire::Answer;
+
+use super::{
+    Machine,
+    calls::Calls,
+    model::{Attempt, Step},
+};
+use crate::{
+    model::{ModelReply, ProposedCall},
+    run::ledger::{BYTES_PER_TOKEN, Context, json_bytes},
+};
+
+const TOOL_NAME_CHARS_MAX: usize = 128;
+/// No server's window is smaller, so a smaller prompt cannot have been cut.
+const CUT_PROMPT_TOKENS_MIN: u64 = 4096;
+
+impl Machine {
+    pub(super) fn spend(&self, attempt: &Attempt, reply: &ModelReply, duration_ms: u64) -> Spend {
+        let priced = |mut usage: Usage| {
+            let listed = || self.equipment.prices?.cost(&usage, 0);
+            usage.cost_usd = usage.cost_usd.or_else(listed).filter(|cost| cost.is_finite() && *cost >= 0.0);
+            usage
+        };
+        let usage = priced(reply.usage);
+        let estimate = (usage.input_tokens.is_none() || usage.output_tokens.is_none()).then(|| {
+            let arguments: usize = reply.calls.iter().map(|call| call.arguments.len()).sum();
+            let output = (reply.text.len() + reply.reasoning.len() + arguments) as u64 / BYTES_PER_TOKEN;
+            priced(Usage::tokens(
+                usage.input_tokens.unwrap_or(attempt.tokens),
+                usage.output_tokens.unwrap_or(output),
+            ))
+        });
+        Spend { usage, estimate, duration_ms }
+    }
+
+    pub(super) fn accept_reply(&mut self, step: Step, estimated: u64, reply: ModelReply, spend: Spend) {
+        let is_cut_answer = reply.truncated && reply.calls.is_empty();
+        let message = self.message_of(reply);
+        let checked = if message.calls().len() > CALLS_PER_REPLY_MAX {
+            let message = format!(
+                "the model proposed over {CALLS_PER_REPLY_MAX} calls in one reply; use another model"
+            );
+            Err(Error::new(ErrorCode::LimitExceeded, message))
+        } else {
+            check_bytes("the model's reply", json_bytes(&message), MESSAGE_BYTES_MAX)
+        };
+        if let Err(error) = checked {
+            self.record(Record::ModelDiscarded { spend }, None);
+            return self.fail(error);
+        }
+        let listed = step.keep + step.append.len();
+        self.record_message(
+            Record::ModelCompleted { keep: step.keep as u32, append: step.append, spend },
+            message,
+        );
+        (self.calls, self.overflows) = (Calls::default(), 0);
+        if is_cut_answer {
+            let message =
+                "the reply was cut off at the model's output cap; raise the provider's max_output_tokens";
+            self.record(Record::Warning { message: message.to_owned() }, None);
+        }
+        self.warn_of_cut_prompt(estimated, spend.usage);
+        if let Some(id) = self.model_request() {
+            self.worker.session().into_iter().for_each(|session| session.listed = listed);
+            let message = self.ledger.catalog.meta(self.newest()).clone();
+            self.reply(id, Answer::Model { delivered: self.metas(step.delivered), message });
+        }
+    }
+
+    fn message_of(&self, reply: ModelReply) -> Message {
+        let seq = self.ledger.run.place.seq.to_be_bytes();
+        let calls = reply.calls.iter().zip(0u32..).map(|(proposed, index)| {
+            let bits = self.ledger.catalog.secret().derive("call id", &[&seq, &index.to_be_bytes()]);
+            let tool: String = proposed.tool.chars().take(TOOL_NAME_CHARS_MAX).collect();
+            let mut call =
+                ToolCall::new(CallId::from_random(u64::from_be_bytes(bits)), tool, Map::new().into());
+            match arguments_of(proposed, reply.truncated) {
+                Ok(arguments) => call.arguments = arguments,
+                Err(defect) => call.defect = Some(defect),
+            }
+            call
+        });
+        let mut assistant = Assistant::default();
+        assistant.calls = calls.collect();
+        (assistant.text, assistant.reasoning, assistant.provider_data) =
+            (reply.text, reply.reasoning, reply.provider_data);
+        Message::Assistant(assistant)
+    }
+
+    /// Some servers drop the start of a long prompt without a word. Their count gives them away.
+    fn warn_of_cut_prompt(&mut self, estimated: u64, usage: Usage) {
+        let Some(counted) = usage.input_tokens.filter(|counted| !Context::is_plausible(estimated, *counted))
+        else {
+            return;
+        };
+        if estimated >= CUT_PROMPT_TOKENS_MIN && !self.ledger.run.setup.scripted && !self.warned_of_cut_prompt
+        {
+            self.warned_of_cut_prompt = true;
+            let message = format!(
+                "the server counted {counted} tokens in a prompt of about {estimated}, so it has probably cut it. \
+                 Raise its context window (Ollama: OLLAMA_CONTEXT_LENGTH or num_ctx; llama.cpp: --ctx-size), \
+                 and set TURNHOST_CONTEXT_TOKENS to match"
+            );
+            self.record(Record::Warning { message }, None);
+        }
+    }
+}
+
+/// Parses a call's arguments, and never repairs them. The error is written for the model.
+fn arguments_of(call: &ProposedCall, truncated: bool) -> Result<Value, String> {
+    if truncated {
+        return Err(
+            "your reply was cut off at the output limit. Send the call again, in smaller pieces.".to_owned()
+        );
+    }
+    if call.arguments.trim().is_empty() {
+        return Ok(Map::new().into());
+    }
+    match serde_json::from_str(&call.arguments) {
+        Ok(value) if depth(&value) > ARGUMENTS_DEPTH_MAX => {
+            Err(format!("its arguments nest more than {ARGUMENTS_DEPTH_MAX} deep."))
+        }
+        Ok(object @ Value::Object(_)) => Ok(object),
+        Ok(_) => Err("its arguments are not a JSON object.".to_owned()),
+        Err(error) if error.is_eof() => {
+            Err("its arguments were cut off. Send the whole call again.".to_owned())
+        }
+        Err(error) => Err(format!("its arguments are not valid JSON: {error}.")),
+    }
+}
+
+/// The parser's own limit of 128 bounds this recursion.
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

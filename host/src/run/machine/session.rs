@@ -1,0 +1,145 @@
+//! One worker's conversation with the host: its open requests, and the limits on what it may send.
+
+use turnhost_contracts::{
+    limits::{CHECKPOINT_BYTES_MAX, OPEN_REQUESTS_MAX, RESOLVE_REFERENCES_MAX},
+    record::Millis,
+};
+use turnhost_wire::{Answer, Refusal, RefusalCode, WorkerFrame};
+
+use super::calls::Wanted;
+
+/// What a worker may do between two replies of the model. Budgets bound the replies, and so the whole.
+const FRAMES_PER_STEP_MAX: usize = 4096;
+const CHECKPOINTS_PER_STEP_MAX: usize = 64;
+const NOTES_PER_STEP_MAX: usize = 64;
+const REFUSALS_PER_STEP_MAX: usize = 64;
+const SUMMARIES_PER_STEP_MAX: usize = 8;
+
+pub(super) struct Session {
+    checkpoint_schema: String,
+    /// The last list is always this much of the live context.
+    pub(super) listed: usize,
+    /// The open `model` or `compact` request.
+    pub(super) model_request: Option<u32>,
+    pub(super) tool_requests: Vec<(u32, Vec<Wanted>)>,
+    /// Whether the worker has been told that the run must wait.
+    pub(super) told_to_park: bool,
+    /// Whether `start` told it of unread input that it has not had delivered yet.
+    pub(super) owes_input: bool,
+    /// When it last spoke or was answered.
+    pub(super) active_at: Millis,
+    step: Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    frames: usize,
+    checkpoints: usize,
+    notes: usize,
+    refusals: usize,
+    summaries: usize,
+    resolved: usize,
+}
+
+impl Session {
+    pub(super) fn new(checkpoint_schema: String, listed: usize, owes_input: bool, now: Millis) -> Self {
+        Self {
+            checkpoint_schema,
+            listed,
+            model_request: None,
+            tool_requests: Vec::new(),
+            told_to_park: false,
+            owes_input,
+            active_at: now,
+            step: Tally::default(),
+        }
+    }
+
+    pub(super) fn open_requests(&self) -> usize {
+        self.tool_requests.len() + usize::from(self.model_request.is_some())
+    }
+
+    /// Counts a frame of a thread with this many `messages`. The error completes "the worker ...".
+    pub(super) fn admit(&mut self, frame: &WorkerFrame, now: Millis, messages: usize) -> Result<(), String> {
+        self.active_at = now;
+        self.step.frames += 1;
+        let id = match frame {
+            WorkerFrame::Checkpoint { schema, .. } if **schema != self.checkpoint_schema => {
+                return Err("sent a checkpoint of another schema than it named in hello".to_owned());
+            }
+            WorkerFrame::Checkpoint { payload, .. } if payload.0.len() > CHECKPOINT_BYTES_MAX => {
+                return Err(format!("sent a checkpoint over the limit of {CHECKPOINT_BYTES_MAX} bytes"));
+            }
+            WorkerFrame::Checkpoint { .. } => {
+                self.step.checkpoints += 1;
+                None
+            }
+            WorkerFrame::Author { id, .. } => {
+                self.step.notes += 1;
+                Some(*id)
+            }
+            WorkerFrame::Compact { id, .. } => {
+                self.step.summaries += 1;
+                Some(*id)
+            }
+            WorkerFrame::Resolve { id, messages } => {
+                self.step.resolved += messages.len().min(RESOLVE_REFERENCES_MAX);
+                Some(*id)
+            }
+            WorkerFrame::History { id, .. }
+            | WorkerFrame::Model { id, .. }
+            | WorkerFrame::Tools { id, .. } => Some(*id),
+            _ => None,
+        };
+        if let Some(id) = id {
+            if self.model_request == Some(id) || self.tool_requests.iter().any(|(open, _)| *open == id) {
+                return Err(format!("reused the id {id} of an open request"));
+            }
+            if self.open_requests() == OPEN_REQUESTS_MAX {
+                return Err(format!("had more than {OPEN_REQUESTS_MAX} requests open"));
+            }
+        }
+        let counts = [
+            (self.step.frames, FRAMES_PER_STEP_MAX, "frames"),
+            (self.step.checkpoints, CHECKPOINTS_PER_STEP_MAX, "checkpoints"),
+            (self.step.notes, NOTES_PER_STEP_MAX, "notes"),
+            (self.step.refusals, REFUSALS_PER_STEP_MAX, "refused requests"),
+            (self.step.summaries, SUMMARIES_PER_STEP_MAX, "requests to compact"),
+            (self.step.resolved, RESOLVE_REFERENCES_MAX + 2 * messages, "messages to resolve"),
+        ];
+        match counts.into_iter().find(|(count, limit, _)| count > limit) {
+            Some((_, limit, what)) => Err(format!("flooded the host with over {limit} {what} in one step")),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn answered(&mut self, id: u32, answer: &Answer, now: Millis) {
+        self.active_at = now;
+        self.model_request.take_if(|open| *open == id);
+        match answer {
+            Answer::Model { .. } => (self.step, self.owes_input) = (Tally::default(), false),
+            Answer::Tools { waiting, .. } => self.told_to_park |= !waiting.is_empty(),
+            Answer::Refused(refusal) => {
+                self.step.refusals += 1;
+                self.told_to_park |= refusal.code == RefusalCode::Parked;
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A refusal's text depends on its code alone, so it can reveal nothing.
+pub(crate) fn refusal(code: RefusalCode) -> Refusal {
+    let message = match code {
+        RefusalCode::InvalidReference => "a reference was not issued in this run with that role",
+        RefusalCode::NotPermitted => "a blind worker cannot read or write text",
+        RefusalCode::InvalidContext => "the list of messages is not a valid conversation",
+        RefusalCode::InvalidCall => "a call is not one of this run's, or skips an earlier one",
+        RefusalCode::OutOfTurn => "the model is busy, or its latest calls are not settled",
+        RefusalCode::TooLarge => "the request is over a limit",
+        RefusalCode::ContextOverflow => "the list does not fit the model's window; compact, and ask again",
+        RefusalCode::Parked => "the run must wait; finish with the claim parked",
+        _ => "the run has failed; finish with the claim failed",
+    };
+    Refusal { code, message: message.into() }
+}

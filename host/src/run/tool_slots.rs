@@ -1,0 +1,97 @@
+//! Runs the calls that the machine has permitted, each as a task of its own.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use turnhost_contracts::{CallId, Error, RunId, ToolStatus, limits::RESULT_SHOWN_BYTES_MAX};
+
+use super::machine::Permit;
+use crate::{
+    sandbox::Sandbox,
+    secret::Mask,
+    tool::{CallContext, ToolOutput, builtin::Capture},
+};
+
+/// How long an interrupted tool has to end what it started. Stopping the sandbox ends the rest.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(10);
+
+pub(crate) struct ToolSlots {
+    run: RunId,
+    open_sandbox: Box<dyn Fn() -> Sandbox + Send + Sync>,
+    sandbox: Option<Arc<Sandbox>>,
+    mask: Mask,
+    images: bool,
+    interrupt: CancellationToken,
+    running: JoinSet<(CallId, ToolOutput)>,
+}
+
+impl ToolSlots {
+    /// `images` says whether the run's model takes them.
+    pub(crate) fn new(
+        run: RunId,
+        open_sandbox: impl Fn() -> Sandbox + Send + Sync + 'static,
+        mask: Mask,
+        images: bool,
+    ) -> Self {
+        let (interrupt, running) = (CancellationToken::new(), JoinSet::new());
+        Self { run, open_sandbox: Box::new(open_sandbox), sandbox: None, mask, images, interrupt, running }
+    }
+
+    pub(super) fn execute(&mut self, permit: Permit) {
+        let (call, registered) = permit.into_parts();
+        let context = CallContext {
+            id: call.call,
+            run: self.run,
+            sandbox: self.sandbox.get_or_insert_with(|| Arc::new((self.open_sandbox)())).clone(),
+            cancel: self.interrupt.clone(),
+            mask: self.mask.clone(),
+            images: self.images,
+        };
+        self.running.spawn(async move {
+            let overdue = context.cancel.cancelled().then(|()| tokio::time::sleep(INTERRUPT_GRACE));
+            let output = tokio::select! {
+                biased;
+                output = AssertUnwindSafe(registered.tool.call(call.arguments, &context)).catch_unwind() => {
+                    output.unwrap_or_else(|_| ToolOutput::new(ToolStatus::Error, "The tool crashed. It may have had an effect."))
+                }
+                () = overdue => ToolOutput::interrupted(),
+            };
+            (context.id, presentable(output, &context))
+        });
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        std::mem::take(&mut self.interrupt).cancel();
+    }
+
+    /// Waits for the next result, or for ever if nothing runs. Cancel-safe.
+    pub(super) async fn finished(&mut self) -> (CallId, ToolOutput) {
+        match self.running.join_next().await {
+            Some(Ok(result)) => result,
+            _ => std::future::pending().await,
+        }
+    }
+
+    /// Ends every call and every background job, and confirms that they are dead.
+    pub(super) async fn stop(&mut self) -> Result<(), Error> {
+        self.interrupt();
+        while self.running.join_next().await.is_some() {}
+        match self.sandbox.take() {
+            Some(sandbox) => sandbox.stop().await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// Masks and caps the output of any tool, whether or not the tool has seen to that.
+fn presentable(mut output: ToolOutput, context: &CallContext) -> ToolOutput {
+    context.mask.apply(&mut output.text);
+    if output.text.len() > RESULT_SHOWN_BYTES_MAX {
+        let mut capture = Capture::new(context);
+        capture.push(output.text.as_bytes());
+        output.text = capture.finish();
+    }
+    output
+}

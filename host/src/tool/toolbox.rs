@@ -1,0 +1,82 @@
+//! The tools that a run can call, and the checking of their arguments.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use turnhost_contracts::{Error, ErrorCode, ToolCall, ToolSpec};
+
+use super::{AnyTool, ToolDefinition};
+
+const NAME_BYTES_MAX: usize = 64;
+const COMPLAINTS_MAX: usize = 5;
+
+/// A tool with its definition.
+pub(crate) struct Registered {
+    pub(crate) definition: ToolDefinition,
+    pub(crate) tool: Arc<dyn AnyTool>,
+    /// Compiled on the first call, since most runs call few of their tools.
+    validator: OnceLock<Result<jsonschema::Validator, String>>,
+}
+
+/// Tools by name. Clones share the tools.
+#[derive(Clone, Default)]
+pub(crate) struct Toolbox(BTreeMap<String, Arc<Registered>>);
+
+impl Toolbox {
+    pub(crate) fn add(&mut self, tool: Arc<dyn AnyTool>) -> Result<&Registered, Error> {
+        let definition = tool.definition();
+        let name = definition.spec.name.clone();
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        let problem = if !is_plain || !(1..=NAME_BYTES_MAX).contains(&name.len()) {
+            "needs a name of 1 to 64 letters, digits, _ and -"
+        } else if self.0.contains_key(&name) {
+            "has the name of another tool; rename it, or turn the other off"
+        } else if !definition.spec.schema.is_object() {
+            "needs a JSON Schema that is an object"
+        } else {
+            return Ok(self.0.entry(name).or_insert(Arc::new(Registered {
+                definition,
+                tool,
+                validator: OnceLock::new(),
+            })));
+        };
+        Err(Error::new(ErrorCode::InvalidSettings, format!("the tool {name:?} {problem}")))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Registered>> {
+        self.0.get(name)
+    }
+
+    /// The definitions, in an order that never varies.
+    pub(crate) fn specs(&self) -> impl Iterator<Item = &ToolSpec> {
+        self.0.values().map(|registered| &registered.definition.spec)
+    }
+}
+
+impl Registered {
+    pub(crate) fn validator(&self) -> Result<&jsonschema::Validator, String> {
+        let spec = &self.definition.spec;
+        let compile = || {
+            jsonschema::validator_for(&spec.schema)
+                .map_err(|error| format!("the schema of the tool {:?} is not valid: {error}", spec.name))
+        };
+        self.validator.get_or_init(compile).as_ref().map_err(String::clone)
+    }
+
+    /// Checks the arguments of `call` against the schema. The error is written for the model.
+    pub(crate) fn check(&self, call: &ToolCall) -> Result<(), String> {
+        let validator = self.validator()?;
+        if validator.is_valid(&call.arguments) {
+            return Ok(());
+        }
+        let complaints = validator.iter_errors(&call.arguments).take(COMPLAINTS_MAX).map(|error| {
+            let place = error.instance_path().to_string();
+            let subject =
+                place.strip_prefix('/').map_or("the arguments".to_owned(), |name| format!("{name:?}"));
+            format!("{:.300}", error.masked_with(subject).to_string())
+        });
+        Err(format!("The arguments are not valid: {}.", complaints.collect::<Vec<_>>().join("; ")))
+    }
+}

@@ -1,15 +1,24 @@
 //! turnhost runs an agent loop as untrusted code.
 #![allow(dead_code)]
 
+mod config;
+mod facade;
 mod http_client;
 mod launch;
 mod model;
 mod network;
+mod policy;
+mod run;
 mod sandbox;
 mod secret;
 mod tool;
 
 pub use async_trait::async_trait;
+pub use config::Setting;
+pub use facade::{
+    Answer, Collected, Events, Finding, Host, HostBuilder, Resume, Run, RunQuery, RunSummary, SandboxInfo,
+    Turn,
+};
 pub use model::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub use tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
 pub use turnhost_contracts::{

@@ -1,0 +1,138 @@
+//! Asks for approvals in place, on a terminal.
+
+use std::{
+    collections::VecDeque,
+    io::{self, IsTerminal},
+};
+
+use serde_json::Value;
+use tokio::sync::oneshot;
+use turnhost::{Answer, ApprovalKind, Decision, Event, EventKind, Host, PendingCall, Run, RunId, ToolCall};
+
+use super::output::Console;
+
+const CHOICES: &str = "[y]es, [n]o and any reason, [a]lways in this thread, or [p]ark: ";
+
+pub struct Approvals<'a> {
+    host: &'a Host,
+    run: &'a Run,
+    console: &'a Console,
+    is_on: bool,
+    waiting: VecDeque<PendingCall>,
+    /// Whether the first of those has been shown.
+    is_asking: bool,
+    /// The line that is being read. It is `None` at the end of input.
+    typed: Option<oneshot::Receiver<Option<String>>>,
+}
+
+impl<'a> Approvals<'a> {
+    pub fn are_possible(console: &Console) -> bool {
+        !console.json && console.stderr_is_terminal() && io::stdin().is_terminal()
+    }
+
+    pub async fn open(host: &'a Host, run: &'a Run, console: &'a Console) -> Self {
+        let is_on = Self::are_possible(console);
+        // A resumed run does not repeat its questions.
+        let summary = if is_on { host.show(run.id()).await.ok() } else { None };
+        let waiting = summary.map(|summary| summary.outcome.pending).unwrap_or_default().into();
+        Self { host, run, console, is_on, waiting, is_asking: false, typed: None }
+    }
+
+    pub fn observe(&mut self, event: &Event) {
+        match &event.kind {
+            EventKind::ApprovalRequested { call, tool, arguments, kind, .. }
+                if self.is_on && self.waiting.iter().all(|known| known.call != *call) =>
+            {
+                self.waiting
+                    .push_back(PendingCall::new(&ToolCall::new(*call, tool, arguments.clone()), *kind));
+            }
+            EventKind::ApprovalDecided { call, .. } | EventKind::ToolCompleted { call, .. } => {
+                // Someone else has settled it.
+                if self.is_asking && self.waiting.front().is_some_and(|asked| asked.call == *call) {
+                    self.is_asking = false;
+                    self.console.draw("\n");
+                }
+                self.waiting.retain(|waiting| waiting.call != *call);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn has_question(&self) -> bool {
+        !self.is_asking && !self.waiting.is_empty()
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.is_asking
+    }
+
+    pub async fn ask(&mut self) {
+        let Some(call) = self.waiting.front() else { return };
+        self.console.note(&format!("\n{}", describe(self.host, self.run.id(), call).await));
+        self.console.draw(CHOICES);
+        self.is_asking = true;
+    }
+
+    /// Waits for the person's answer, or for ever if nothing is asked. Cancel-safe until a line arrives.
+    pub async fn typed(&mut self) -> Option<String> {
+        if !self.is_asking {
+            return std::future::pending().await;
+        }
+        let reading = self.typed.get_or_insert_with(|| {
+            let (sender, receiver) = oneshot::channel();
+            std::thread::spawn(|| sender.send(io::stdin().lines().next().and_then(Result::ok)));
+            receiver
+        });
+        let line = reading.await.ok().flatten();
+        self.typed = None;
+        line
+    }
+
+    pub async fn answer(&mut self, line: Option<String>) {
+        let line = line.unwrap_or_else(|| "park".to_owned());
+        let (word, reason) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+        let Some(asked) = self.waiting.front().cloned() else { return };
+        let answer = match word.trim_end_matches([',', ':']).to_lowercase().as_str() {
+            "y" | "yes" => Answer::new(Decision::Approve).call(asked.call),
+            "a" | "always" => {
+                (self.waiting.iter().filter(|call| (&call.tool, call.kind) == (&asked.tool, asked.kind)))
+                    .fold(Answer::new(Decision::Approve).always(), |answer, call| answer.call(call.call))
+            }
+            "n" | "no" if reason.is_empty() => Answer::new(Decision::Deny).call(asked.call),
+            "n" | "no" => Answer::new(Decision::Deny).call(asked.call).reason(reason.trim()),
+            "p" | "park" => {
+                (self.is_on, self.is_asking, self.waiting) = (false, false, VecDeque::new());
+                return self.run.leave();
+            }
+            _ => return self.console.draw(CHOICES),
+        };
+        self.is_asking = false;
+        match self.host.decide(self.run.id(), answer).await {
+            Ok(decided) => self.waiting.retain(|call| !decided.contains(&call.call)),
+            Err(error) => self.console.complain(&error),
+        }
+    }
+}
+
+/// All of what would run: the diff if there is one, and otherwise every argument in full.
+pub async fn describe(host: &Host, run: RunId, call: &PendingCall) -> String {
+    let PendingCall { tool, call: id, .. } = call;
+    let heading = match call.kind {
+        ApprovalKind::UnknownOutcome => {
+            format!("{tool} ({id}) began before a crash, and may have had its effect. Run it again?")
+        }
+        _ => format!("{tool} ({id}) needs approval:"),
+    };
+    let argument = |(name, value): (&String, &Value)| match value {
+        Value::String(text) => format!("{name}: {text}"),
+        other => format!("{name}: {other}"),
+    };
+    let arguments =
+        || call.arguments.as_object().into_iter().flatten().map(argument).collect::<Vec<_>>().join("\n");
+    let diff = host.diff(run, call).await.ok().flatten().filter(|diff| !diff.trim().is_empty());
+    // The margin shows which lines are the model's, whatever they say.
+    format!(
+        "{heading}\n  │ {}",
+        diff.unwrap_or_else(arguments).trim_end_matches('\n').replace('\n', "\n  │ ")
+    )
+}

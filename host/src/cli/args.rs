@@ -1,0 +1,267 @@
+//! The commands and their flags. Users' scripts depend on these names.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+use turnhost::{Isolation, RunStatus};
+
+/// Runs an agent loop as untrusted code.
+///
+/// Try it without a key: turnhost run --model script/demo "Write a program and make it work"
+#[derive(Parser)]
+#[command(name = "turnhost", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Write JSON, one object a line
+    #[arg(long, global = true, display_order = 900)]
+    pub json: bool,
+    /// sandboxed, contained, local-dev, or one from config.toml
+    #[arg(long, global = true, display_order = 900)]
+    pub profile: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a turn. Exits with 0 if it completes, 1 if it fails, 2 if it is refused, 3 if it parks, and 4 if it is cancelled
+    Run(Box<RunArgs>),
+    /// Go on with a run that is parked, or that a crash interrupted
+    Resume(ResumeArgs),
+    /// Let pending calls run; `resume` then goes on
+    Approve {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// The calls [default: all that are pending]
+        #[arg(value_name = "CALL")]
+        calls: Vec<String>,
+        /// Also allow later calls of the same tools, for the rest of the thread
+        #[arg(long)]
+        always: bool,
+    },
+    /// Refuse pending calls; `resume` then goes on
+    Deny {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// The calls [default: all that are pending]
+        #[arg(value_name = "CALL")]
+        calls: Vec<String>,
+        /// Tell the model why
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// End a run and its tools
+    Cancel {
+        /// The run's id, or a unique prefix
+        run: String,
+    },
+    /// Add to what the user has said, before the run's next model call
+    Steer {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// What to say, or - to read it from stdin
+        text: String,
+    },
+    /// List runs, newest first
+    Runs {
+        /// Only runs with this status
+        #[arg(long, value_parser = status)]
+        status: Option<RunStatus>,
+        /// At most this many [default: 50, or all with --json]
+        #[arg(long, value_name = "N")]
+        limit: Option<u32>,
+    },
+    /// Describe a run
+    Show {
+        /// The run's id, or a unique prefix
+        run: String,
+    },
+    /// Print a run's events
+    Events {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// Only those after this one
+        #[arg(long, value_name = "SEQ", default_value_t = 0)]
+        after: u64,
+        /// Go on printing until the run stops
+        #[arg(long)]
+        follow: bool,
+    },
+    /// Keep sandboxes, and run commands in them
+    #[command(subcommand)]
+    Sandbox(SandboxCommand),
+    /// Remove idle sandboxes and finished threads
+    Gc {
+        /// Only those that have not been used for this long
+        #[arg(long, value_name = "AGE", default_value = "30days", value_parser = duration)]
+        older_than: Duration,
+        /// List them, and remove nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Try the store, the sandbox and each lane
+    Doctor(Choices),
+    /// Show each setting in force, with its source
+    Config(Choices),
+    /// Print the public key that this host's receipts are verified with
+    Key,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    /// The flags that stand for settings.
+    pub fn settings(&self) -> Vec<(&'static str, &Option<String>)> {
+        let choices = match self {
+            Self::Run(run) => &run.choices,
+            Self::Doctor(choices) | Self::Config(choices) => choices,
+            _ => return Vec::new(),
+        };
+        vec![("model", &choices.model), ("worker", &choices.worker), ("isolation", &choices.isolation)]
+    }
+}
+
+#[derive(Args)]
+pub struct Choices {
+    /// PROVIDER/MODEL, script/PATH or script/demo
+    #[arg(long)]
+    model: Option<String>,
+    /// pi, rust, or the path of a worker's manifest
+    #[arg(long)]
+    worker: Option<String>,
+    /// wasm, process or none
+    #[arg(long)]
+    isolation: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The task, or - to read it from stdin
+    pub prompt: Option<String>,
+    /// Go on in this thread
+    #[arg(long, value_name = "ID")]
+    pub thread: Option<String>,
+    /// Begin the thread with these messages: a JSON array, or one object a line
+    #[arg(long, value_name = "FILE")]
+    pub history: Option<PathBuf>,
+    /// Attach an image to the prompt
+    #[arg(long, value_name = "FILE")]
+    pub attach: Vec<PathBuf>,
+    /// Replace the system prompt
+    #[arg(long, value_name = "TEXT")]
+    pub system: Option<String>,
+    #[command(flatten)]
+    choices: Choices,
+    /// Work in this folder
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Work in this sandbox
+    #[arg(long, value_name = "ID")]
+    pub sandbox: Option<String>,
+    /// Set a variable for commands
+    #[arg(long, value_name = "K=V")]
+    pub env: Vec<String>,
+    /// Run this tool without approval
+    #[arg(long, value_name = "TOOL")]
+    pub allow: Vec<String>,
+    /// Have this tool wait for approval
+    #[arg(long, value_name = "TOOL")]
+    pub ask: Vec<String>,
+    /// Keep this tool from the model
+    #[arg(long, value_name = "TOOL")]
+    pub deny: Vec<String>,
+    /// Let tools reach this host, or *.suffix
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub allow_host: Vec<String>,
+    /// Grant a credential from config.toml
+    #[arg(long, value_name = "NAME")]
+    pub credential: Vec<String>,
+    #[command(flatten)]
+    pub budget: BudgetArgs,
+    /// Repeating the command with this key gives the same run
+    #[arg(long, value_name = "IDEMPOTENCY_KEY")]
+    pub key: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    /// The run's id, or a unique prefix
+    pub run: String,
+    /// Go on from the transcript with this worker
+    #[arg(long)]
+    pub worker: Option<String>,
+    /// Go on from the transcript in this isolation
+    #[arg(long, value_parser = isolation)]
+    pub isolation: Option<Isolation>,
+    #[command(flatten)]
+    pub budget: BudgetArgs,
+}
+
+/// Each limit is on the whole run, across parks and crashes.
+#[derive(Args)]
+pub struct BudgetArgs {
+    /// Park after this many model replies in all [default: 500]
+    #[arg(long, value_name = "N")]
+    pub max_steps: Option<u32>,
+    /// Park after this many tokens in all
+    #[arg(long, value_name = "N")]
+    pub max_tokens: Option<u64>,
+    /// Park after this cost in all
+    #[arg(long, value_name = "USD")]
+    pub max_cost: Option<f64>,
+    /// Park after this running time in all, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Subcommand)]
+pub enum SandboxCommand {
+    /// Make a sandbox, and print its id
+    Create {
+        /// Work in this folder
+        #[arg(long, value_name = "DIR")]
+        workspace: Option<PathBuf>,
+        /// Set a variable for every use
+        #[arg(long, value_name = "K=V")]
+        env: Vec<String>,
+    },
+    /// Run a command in a sandbox. Exits with the command's code, or with 125 if turnhost itself fails
+    Exec {
+        /// The sandbox's id, or a unique prefix
+        id: String,
+        /// Set a variable for this command
+        #[arg(long, value_name = "K=V")]
+        env: Vec<String>,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// List sandboxes, newest first
+    List,
+    /// End a sandbox's processes and remove it. Only a workspace that turnhost made is deleted
+    Stop {
+        /// The sandbox's id, or a unique prefix
+        id: String,
+    },
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().map(Duration::from_secs);
+    seconds
+        .or_else(|_| humantime::parse_duration(text.trim()))
+        .map_err(|_| "give a time such as 90s, 10m or 7days".into())
+}
+
+fn status(text: &str) -> Result<RunStatus, String> {
+    RunStatus::from_name(text).ok_or_else(|| choices(RunStatus::ALL))
+}
+
+fn isolation(text: &str) -> Result<Isolation, String> {
+    Isolation::from_name(text).ok_or_else(|| choices(Isolation::ALL))
+}
+
+fn choices(all: &[impl ToString]) -> String {
+    format!("the choices are {}", all.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,202 @@
+//! `run` and `resume`: sees a run through to its stop.
+
+use std::{future::Future, time::Duration};
+
+use futures_util::StreamExt;
+use tokio::sync::watch;
+use turnhost::{Error, ErrorCode, EventKind, Host, Outcome, Resume, Run, RunStatus, Turn};
+
+use super::{
+    FAILED,
+    approval::Approvals,
+    args::{BudgetArgs, ResumeArgs, RunArgs},
+    input,
+    output::Console,
+    progress::Progress,
+    report::next_steps,
+};
+
+const PARKED: u8 = 3;
+const CANCELLED: u8 = 4;
+const SPINNER_FRAME: Duration = Duration::from_millis(100);
+/// A run that is all but stored when a signal comes is worth waiting for, so that it can be cancelled.
+const START_GRACE: Duration = Duration::from_millis(500);
+
+/// Applies the budget flags, and attendance, to a [`Turn`] or a [`Resume`].
+macro_rules! with_budget {
+    ($request:expr, $budget:expr, $console:expr) => {{
+        let (mut request, BudgetArgs { max_steps, max_tokens, max_cost, timeout }) = ($request, $budget);
+        request = max_steps.into_iter().fold(request, |request, steps| request.max_steps(steps));
+        request = max_tokens.into_iter().fold(request, |request, tokens| request.max_tokens(tokens));
+        request = max_cost.into_iter().fold(request, |request, cost| request.max_cost(cost));
+        request = timeout.into_iter().fold(request, |request, time| request.timeout(time));
+        if Approvals::are_possible($console) { request.attended() } else { request }
+    }};
+}
+
+pub async fn run(host: &Host, args: RunArgs, console: &Console) -> Result<u8, Error> {
+    let turn = turn(host, args, console).await?;
+    see_through(host, host.start(turn), console).await
+}
+
+async fn turn(host: &Host, args: RunArgs, console: &Console) -> Result<Turn, Error> {
+    let mut turn = with_budget!(Turn::new(input::text(args.prompt)?), args.budget, console);
+    turn = input::pairs(&args.env)?.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));
+    turn = args.allow.into_iter().fold(turn, Turn::allow);
+    turn = args.ask.into_iter().fold(turn, Turn::ask);
+    turn = args.deny.into_iter().fold(turn, Turn::deny);
+    turn = args.allow_host.into_iter().fold(turn, Turn::allow_host);
+    turn = args.credential.into_iter().fold(turn, Turn::credential);
+    turn = args.system.into_iter().fold(turn, Turn::system);
+    turn = args.workspace.into_iter().fold(turn, Turn::workspace);
+    turn = args.key.into_iter().fold(turn, Turn::key);
+    for path in &args.attach {
+        turn = turn.image(input::image(path)?);
+    }
+    if let Some(path) = &args.history {
+        turn = turn.history(input::history(path)?);
+    }
+    if let Some(prefix) = &args.thread {
+        turn = turn.thread(host.find_thread(prefix).await?);
+    }
+    if let Some(prefix) = &args.sandbox {
+        turn = turn.sandbox(host.find_sandbox(prefix).await?);
+    }
+    Ok(turn)
+}
+
+pub async fn resume(host: &Host, args: ResumeArgs, console: &Console) -> Result<u8, Error> {
+    let mut options = with_budget!(Resume::default(), args.budget, console);
+    options = args.worker.into_iter().fold(options, Resume::worker);
+    options = args.isolation.into_iter().fold(options, Resume::isolation);
+    let run = host.find_run(&args.run).await?;
+    see_through(host, host.resume_with(run, options), console).await
+}
+
+async fn see_through(
+    host: &Host,
+    start: impl Future<Output = Result<Run, Error>>,
+    console: &Console,
+) -> Result<u8, Error> {
+    let mut signalled = watch_signals()?;
+    let mut impatient = signalled.clone();
+    let run = tokio::select! {
+        biased;
+        run = start => run?,
+        () = async { drop(impatient.wait_for(|signalled| *signalled).await); tokio::time::sleep(START_GRACE).await } => {
+            return Ok(CANCELLED);
+        }
+    };
+    let (id, thread, mut events) = (run.id(), run.thread(), run.events());
+    // A task of its own, so that it works even while this thread is stuck writing.
+    let canceller = host.clone();
+    tokio::spawn(async move {
+        if signalled.wait_for(|signalled| *signalled).await.is_ok() {
+            let _ = canceller.cancel(id).await;
+        }
+    });
+
+    let (mut progress, mut approvals) = (Progress::new(console), Approvals::open(host, &run, console).await);
+    // A reader that has gone says nothing about the work, so the run goes on to its true outcome.
+    let (mut delivered, mut stopped) = (Ok(()), false);
+    while !stopped {
+        if approvals.has_question() {
+            progress.clear();
+            approvals.ask().await;
+        }
+        tokio::select! {
+            biased;
+            event = events.next() => {
+                let Some(Ok(event)) = event else { break };
+                stopped = matches!(event.kind, EventKind::RunStopped { .. });
+                approvals.observe(&event);
+                if console.json {
+                    delivered = delivered.and_then(|()| console.object(&event));
+                } else {
+                    progress.observe(&event);
+                }
+            }
+            line = approvals.typed() => approvals.answer(line).await,
+            () = tokio::time::sleep(SPINNER_FRAME), if progress.is_animated() && !approvals.is_asking() => progress.spin(),
+        }
+    }
+    progress.clear();
+    drop(approvals);
+
+    let outcome = match run.wait().await {
+        Ok(outcome) => outcome,
+        Err(mut error) => {
+            error.message +=
+                &format!(". The run is interrupted and not lost: go on with `turnhost resume {id}`");
+            let mut outcome = Outcome::new(RunStatus::Failed);
+            outcome.error = Some(error);
+            outcome
+        }
+    };
+    if console.json && !stopped {
+        // This stop is not in the journal, so it has no `seq`.
+        let mut last = serde_json::json!({ "type": "run.stopped", "run": id, "thread": thread });
+        let fields = serde_json::to_value(&outcome).ok().and_then(|fields| fields.as_object().cloned());
+        fields.into_iter().flatten().for_each(|(name, value)| last[name] = value);
+        delivered = delivered.and_then(|()| console.object(&last));
+    } else if !console.json {
+        delivered = outcome.reply.iter().try_for_each(|reply| print_reply(reply, &progress, console));
+        progress.finish(&outcome);
+        next_steps(host, id, &outcome).await.iter().for_each(|line| console.note(line));
+    }
+    let undelivered = |error: Error| {
+        format!("{error}. The run is {}; `turnhost show {id}` has its outcome", outcome.status)
+    };
+    delivered.map_err(|error| Error::new(ErrorCode::OutputFailed, undelivered(error)))?;
+    Ok(match outcome.status {
+        RunStatus::Completed => 0,
+        RunStatus::Parked => PARKED,
+        RunStatus::Cancelled => CANCELLED,
+        _ => FAILED,
+    })
+}
+
+/// A program gets the reply unchanged. A terminal gets it as text, unless it has just been streamed there.
+fn print_reply(reply: &str, progress: &Progress<'_>, console: &Console) -> Result<(), Error> {
+    match console.stdout_is_terminal() {
+        true if progress.has_streamed() => Ok(()),
+        true => console.line(reply),
+        false => {
+            console.write(format!("{reply}{}", if reply.ends_with('\n') { "" } else { "\n" }).as_bytes())
+        }
+    }
+}
+
+/// Turns true at the first SIGINT or SIGTERM. A later one ends the process, and the run can then be resumed.
+fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
+    let (sender, receiver) = watch::channel(false);
+    let mut signal = signals()
+        .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}")))?;
+    tokio::spawn(async move {
+        signal.next().await;
+        sender.send_replace(true);
+        // Some programs signal both a process and its group, which is one request and not two.
+        let _ =
+            tokio::time::timeout(Duration::from_secs(2), async { while signal.next().await.is_some() {} })
+                .await;
+        signal.next().await;
+        std::process::exit(CANCELLED.into());
+    });
+    Ok(receiver)
+}
+
+#[cfg(unix)]
+fn signals() -> std::io::Result<impl futures_util::Stream<Item = ()> + Unpin> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(futures_util::stream::poll_fn(move |context| match interrupt.poll_recv(context) {
+        std::task::Poll::Pending => terminate.poll_recv(context),
+        ready => ready,
+    }))
+}
+
+#[cfg(windows)]
+fn signals() -> std::io::Result<impl futures_util::Stream<Item = ()> + Unpin> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(futures_util::stream::poll_fn(move |context| interrupt.poll_recv(context)))
+}

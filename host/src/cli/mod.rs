@@ -1,0 +1,128 @@
+//! The command line.
+
+mod approval;
+mod args;
+mod control;
+mod drive;
+mod input;
+mod output;
+mod progress;
+mod report;
+mod sandbox;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use turnhost::{Error, ErrorCode, Host, HostBuilder};
+
+use self::{
+    args::{Cli, Command, SandboxCommand},
+    output::{Console, printable},
+};
+
+const FAILED: u8 = 1;
+const REFUSED: u8 = 2;
+/// `sandbox exec` passes its command's code on, so its own failures need one that commands avoid.
+const EXEC_FAILED: u8 = 125;
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => return ExitCode::from(explain_usage(&usage)),
+    };
+    let console = Console::new(cli.json);
+    let is_exec = matches!(cli.command, Command::Sandbox(SandboxCommand::Exec { .. }));
+    ExitCode::from(execute(cli, &console).unwrap_or_else(|error| {
+        console.complain(&error);
+        match error.code {
+            _ if is_exec => EXEC_FAILED,
+            ErrorCode::OutputFailed | ErrorCode::ReceiptInvalid | ErrorCode::Internal => FAILED,
+            _ => REFUSED,
+        }
+    }))
+}
+
+fn explain_usage(usage: &clap::Error) -> u8 {
+    let (console, text) = (Console::new(false), usage.render().to_string());
+    if !usage.use_stderr() {
+        return console
+            .write(text.as_bytes())
+            .inspect_err(|error| console.complain(error))
+            .map_or(FAILED, |()| 0);
+    }
+    console.note(text.trim_end());
+    let lenient = Cli::command().ignore_errors(true).try_get_matches().ok();
+    let inner = lenient.as_ref().and_then(|matches| matches.subcommand_matches("sandbox")?.subcommand_name());
+    if inner == Some("exec") { EXEC_FAILED } else { REFUSED }
+}
+
+fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
+    if let Command::Completions { shell } = cli.command {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Cli::command(), "turnhost", &mut script);
+        return console.write(&script).map(|()| 0);
+    }
+    let host = configure(&cli).build()?;
+    start_logging(&host);
+    // This thread writes to the terminal and may block there. Runs go on, on the runtime's own thread.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime =
+        runtime.map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))?;
+    let code = runtime.block_on(dispatch(&host, cli.command, console));
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    code
+}
+
+fn configure(cli: &Cli) -> HostBuilder {
+    let notices = Console::new(false);
+    let host = Host::from_env().on_progress(move |text| notices.note(text));
+    let flags = cli.command.settings().into_iter().chain([("profile", &cli.profile)]);
+    flags.fold(host, |host, (key, value)| value.iter().fold(host, |host, value| host.set(key, value)))
+}
+
+fn start_logging(host: &Host) {
+    let level =
+        host.settings().into_iter().find(|setting| setting.name == "log").and_then(|setting| setting.value);
+    let level =
+        level.and_then(|level| level.parse().ok()).unwrap_or(tracing::level_filters::LevelFilter::WARN);
+    // Only our own: the libraries' logs could quote headers.
+    let ours = tracing_subscriber::filter::Targets::new().with_target("turnhost", level);
+    let logger = tracing_subscriber::fmt()
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .with_writer(std::io::stderr);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(
+        logger.finish(),
+        ours,
+    ));
+}
+
+async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8, Error> {
+    match command {
+        Command::Run(run) => return drive::run(host, *run, console).await,
+        Command::Resume(resume) => return drive::resume(host, resume, console).await,
+        Command::Approve { run, calls, always } => {
+            control::approve(host, &run, &calls, always, console).await
+        }
+        Command::Deny { run, calls, reason } => control::deny(host, &run, &calls, reason, console).await,
+        Command::Cancel { run } => control::cancel(host, &run, console).await,
+        Command::Steer { run, text } => control::steer(host, &run, text, console).await,
+        Command::Runs { status, limit } => report::runs(host, status, limit, console).await,
+        Command::Show { run } => report::show(host, &run, console).await,
+        Command::Events { run, after, follow } => report::events(host, &run, after, follow, console).await,
+        Command::Sandbox(command) => return sandbox::dispatch(host, command, console).await,
+        Command::Gc { older_than, dry_run } => sandbox::gc(host, older_than, dry_run, console).await,
+        Command::Doctor(_) => return report::doctor(host, console).await,
+        Command::Config(_) => report::config(host, console),
+        Command::Key => {
+            let key = host.public_key().await?;
+            console.report(&serde_json::json!({ "public_key": key }), || key.clone())
+        }
+        Command::Completions { .. } => Ok(()),
+    }
+    .map(|()| 0)
+}
+
+fn invalid(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorCode::InvalidInput, printable(message.as_ref()))
+}

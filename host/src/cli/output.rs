@@ -1,0 +1,142 @@
+//! Stdout and stderr. A result that cannot be delivered is a failure; progress is best effort.
+
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{self, IsTerminal, Write},
+};
+
+use serde::Serialize;
+use turnhost::{Error, ErrorCode};
+
+pub struct Console {
+    pub json: bool,
+    stdout: io::Result<File>,
+    stderr: io::Result<File>,
+}
+
+/// A standard stream's own descriptor. Rust's handles report success when it is not open for writing.
+#[cfg(unix)]
+pub fn descriptor(stream: impl std::os::fd::AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
+#[cfg(windows)]
+pub fn descriptor(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
+    stream.as_handle().try_clone_to_owned().map(File::from)
+}
+
+/// Writes all of `bytes`, also to a descriptor that its other users have made non-blocking.
+pub fn write_all(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match file.write(bytes) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => bytes = &bytes[count..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                std::thread::sleep(std::time::Duration::from_millis(1))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+impl Console {
+    pub fn new(json: bool) -> Self {
+        Self { json, stdout: descriptor(io::stdout()), stderr: descriptor(io::stderr()) }
+    }
+
+    /// Writes bytes to stdout unchanged.
+    pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
+        let failed = |error: &io::Error| {
+            Error::new(ErrorCode::OutputFailed, format!("cannot write to stdout: {error}"))
+        };
+        write_all(self.stdout.as_ref().map_err(failed)?, bytes).map_err(|error| failed(&error))
+    }
+
+    /// Writes a line of JSON to stdout. What JSON lets through and a terminal would obey is escaped too.
+    pub fn object(&self, value: &impl Serialize) -> Result<(), Error> {
+        let json = serde_json::to_string(value)
+            .map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?;
+        let units =
+            |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        self.write((escape(&json, units) + "\n").as_bytes())
+    }
+
+    /// Writes text for a person to stdout.
+    pub fn line(&self, text: &str) -> Result<(), Error> {
+        self.write((printable(text) + "\n").as_bytes())
+    }
+
+    /// Writes `value` with `--json`, and otherwise the text for it.
+    pub fn report(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
+        if self.json { self.object(value) } else { self.line(&text()) }
+    }
+
+    /// Writes a line to stderr, if it can.
+    pub fn note(&self, text: &str) {
+        self.draw(&(printable(text) + "\n"));
+    }
+
+    /// Writes our own text and terminal controls to stderr, if it can.
+    pub fn draw(&self, text: &str) {
+        let _ = self.stderr.as_ref().map(|stderr| write_all(stderr, text.as_bytes()));
+    }
+
+    pub fn complain(&self, error: &Error) {
+        self.note(&if self.json {
+            serde_json::json!({ "error": error }).to_string()
+        } else {
+            format!("error: {error}")
+        });
+    }
+
+    pub fn stdout_is_terminal(&self) -> bool {
+        self.stdout.as_ref().is_ok_and(File::is_terminal)
+    }
+
+    pub fn stderr_is_terminal(&self) -> bool {
+        self.stderr.as_ref().is_ok_and(File::is_terminal)
+    }
+}
+
+/// Spells out every character that a terminal would obey, or that would hide or reorder text.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape(text, |c| c.escape_default().collect())
+}
+
+fn escape(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str> {
+    let is_unsafe = |c: char| {
+        c.is_control() && !matches!(c, '\n' | '\t')
+            || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+            || matches!(c, '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    };
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_unsafe(c) { spell(c) } else { c.to_string() }).collect()
+}
+
+/// The start of `text` on one line.
+pub fn excerpt(text: &str, chars_max: usize) -> String {
+    let mut chars = text.trim().chars().map(|c| if c.is_whitespace() { ' ' } else { c });
+    let start: String = chars.by_ref().take(chars_max).collect();
+    if chars.next().is_some() { start + "…" } else { start }
+}
+
+/// Lines with their columns aligned.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.chars().count()));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

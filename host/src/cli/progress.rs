@@ -1,0 +1,202 @@
+//! What a person sees of a run on stderr: streamed text, a line for each call, and a spinner.
+
+use std::{collections::HashMap, time::Instant};
+
+use serde_json::Value;
+use turnhost::{CallId, Event, EventKind, Outcome, RunInfo, ToolStatus, Usage};
+
+use super::output::{Console, excerpt, printable};
+
+const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+const ERASE_LINE: &str = "\r\x1b[2K";
+
+pub struct Progress<'a> {
+    console: &'a Console,
+    is_terminal: bool,
+    started: Instant,
+    line: Line,
+    /// The text of the reply that is arriving, as far as it has been shown.
+    streamed: String,
+    has_streamed: bool,
+    calls: HashMap<CallId, String>,
+    /// The call that began last, while it runs.
+    running: Option<CallId>,
+    tokens: u64,
+}
+
+/// What the terminal's current line holds.
+#[derive(PartialEq)]
+enum Line {
+    Nothing,
+    Spinner,
+    Text,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(console: &'a Console) -> Self {
+        let is_capable = std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self {
+            console,
+            is_terminal: console.stderr_is_terminal() && is_capable && !console.json,
+            started: Instant::now(),
+            line: Line::Nothing,
+            streamed: String::new(),
+            has_streamed: false,
+            calls: HashMap::new(),
+            running: None,
+            tokens: 0,
+        }
+    }
+
+    pub fn is_animated(&self) -> bool {
+        self.is_terminal
+    }
+
+    pub fn has_streamed(&self) -> bool {
+        self.has_streamed
+    }
+
+    pub fn observe(&mut self, event: &Event) {
+        match &event.kind {
+            EventKind::RunStarted(info) | EventKind::RunResumed(info) => {
+                self.say(&format!("run {}: {}", event.run, setting(info)));
+                self.say(&format!("workspace {}", info.workspace.display()));
+            }
+            EventKind::ModelDelta { text, .. } => self.stream(text),
+            EventKind::ModelCompleted { text, calls, usage, .. } => {
+                // A slow terminal loses deltas, and a model may send none.
+                let rest = text.strip_prefix(self.streamed.as_str()).unwrap_or_else(|| {
+                    self.clear();
+                    text
+                });
+                self.stream(rest);
+                self.clear();
+                (self.has_streamed, self.streamed) = (self.is_terminal, String::new());
+                self.tokens += usage
+                    .input_tokens
+                    .unwrap_or(0)
+                    .saturating_add(usage.output_tokens.unwrap_or(0))
+                    .min(1 << 40);
+                self.calls =
+                    calls.iter().map(|call| (call.call, call_line(&call.tool, &call.arguments))).collect();
+            }
+            EventKind::ApprovalRequested { call, tool, arguments, .. } => {
+                self.calls.insert(*call, call_line(tool, arguments));
+            }
+            EventKind::ToolStarted { call, .. } => self.running = Some(*call),
+            EventKind::ToolCompleted { call, tool, status, output, .. } => {
+                self.running.take_if(|running| running == call);
+                let call = self.calls.remove(call).unwrap_or_else(|| tool.clone());
+                self.say(&match status {
+                    ToolStatus::Ok => format!("✓ {call}"),
+                    _ => format!("✗ {call} ({status}: {})", excerpt(output, 100)),
+                });
+            }
+            kind => {
+                if matches!(kind, EventKind::ModelRetry { .. }) {
+                    self.streamed.clear();
+                }
+                notice(kind).iter().for_each(|notice| self.say(notice));
+            }
+        }
+    }
+
+    pub fn spin(&mut self) {
+        if self.line != Line::Text {
+            let elapsed = self.started.elapsed();
+            let frame = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
+            let doing =
+                self.running.and_then(|call| self.calls.get(&call)).map_or("thinking", String::as_str);
+            let doing = excerpt(&printable(doing), 40);
+            self.console.draw(&format!(
+                "{ERASE_LINE}{frame} {} s, {} tokens: {doing}",
+                elapsed.as_secs(),
+                self.tokens
+            ));
+            self.line = Line::Spinner;
+        }
+    }
+
+    /// Leaves the cursor at the start of an empty line.
+    pub fn clear(&mut self) {
+        match std::mem::replace(&mut self.line, Line::Nothing) {
+            Line::Nothing => {}
+            Line::Spinner => self.console.draw(ERASE_LINE),
+            Line::Text => self.console.draw("\n"),
+        }
+    }
+
+    pub fn finish(&mut self, outcome: &Outcome) {
+        self.say(&format!("{} after {} steps; {}", standing(outcome), outcome.steps, usage(&outcome.usage)));
+    }
+
+    fn stream(&mut self, text: &str) {
+        if self.is_terminal && !text.is_empty() {
+            if self.line == Line::Spinner {
+                self.clear();
+            }
+            self.console.draw(&printable(text));
+            self.streamed.push_str(text);
+            self.line = if text.ends_with('\n') { Line::Nothing } else { Line::Text };
+        }
+    }
+
+    fn say(&mut self, text: &str) {
+        self.clear();
+        self.console.note(text);
+    }
+}
+
+/// The lane, the sandbox and the model.
+pub fn setting(info: &RunInfo) -> String {
+    let RunInfo { worker, isolation, visibility, sandbox_level, .. } = info;
+    format!("{worker}:{isolation} ({visibility}), sandbox {sandbox_level}, model {}", model(info))
+}
+
+pub fn model(info: &RunInfo) -> String {
+    format!("{}{}", info.model, if info.scripted { " (scripted)" } else { "" })
+}
+
+pub fn standing(outcome: &Outcome) -> String {
+    outcome.reason.map_or(outcome.status.to_string(), |reason| format!("{} ({reason})", outcome.status))
+}
+
+pub fn usage(usage: &Usage) -> String {
+    let Some((input, output)) = usage.input_tokens.zip(usage.output_tokens) else {
+        return "tokens unknown".to_owned();
+    };
+    let cached = usage.cached_tokens.filter(|cached| *cached > 0).map(|cached| format!(" ({cached} cached)"));
+    let cost = usage.cost_usd.map(|cost| format!(", ${cost:.4}"));
+    format!("{input} tokens in{}, {output} out{}", cached.unwrap_or_default(), cost.unwrap_or_default())
+}
+
+/// A call on one line.
+pub fn call_line(tool: &str, arguments: &Value) -> String {
+    let subject = ["command", "url", "pattern", "path"].iter().find_map(|name| arguments.get(name)?.as_str());
+    format!(
+        "{} {}",
+        excerpt(tool, 64),
+        excerpt(&subject.map_or_else(|| arguments.to_string(), str::to_owned), 80)
+    )
+}
+
+/// The line for an event that is worth telling a person of, beside the replies and the calls.
+pub fn notice(kind: &EventKind) -> Option<String> {
+    Some(match kind {
+        EventKind::ModelRetry { attempt, reason, wait_ms, .. } => {
+            format!("attempt {attempt} failed, retrying in {wait_ms} ms: {}", excerpt(reason, 300))
+        }
+        EventKind::InputReceived { text, .. } => format!("input: {}", excerpt(text, 100)),
+        EventKind::ContextCompacted { messages, .. } => {
+            format!("summarised {messages} messages to fit the window")
+        }
+        EventKind::ContextLimited { tokens, .. } => format!("the provider's window is {tokens} tokens"),
+        EventKind::NetworkDecided { host, port, reason: Some(reason), .. } => {
+            format!("refused {host}:{port}: {reason}")
+        }
+        EventKind::WorkerFaulted { cause, .. } => cause.clone(),
+        EventKind::Warning { message, .. } => format!("warning: {message}"),
+        EventKind::RunCancelling { by, .. } => format!("cancelling, as {by} asked"),
+        _ => return None,
+    })
+}

@@ -1,0 +1,210 @@
+//! The commands that only look: `runs`, `show`, `events`, `config` and `doctor`.
+
+use std::time::{Duration, SystemTime};
+
+use turnhost::{Error, Event, EventKind, Host, Outcome, ParkReason, RunId, RunQuery, RunStatus, RunSummary};
+
+use super::{
+    FAILED,
+    approval::describe,
+    output::{Console, excerpt, table},
+    progress::{self, call_line, notice, setting, standing, usage},
+};
+
+const PAGE_RUNS: u32 = 50;
+
+pub async fn runs(
+    host: &Host,
+    status: Option<RunStatus>,
+    limit: Option<u32>,
+    console: &Console,
+) -> Result<(), Error> {
+    let mut left = limit.unwrap_or(if console.json { u32::MAX } else { PAGE_RUNS });
+    let mut query = status.into_iter().fold(RunQuery::default(), RunQuery::status);
+    let mut rows =
+        vec![["RUN", "THREAD", "STATUS", "STARTED", "LANE", "MODEL", "TASK"].map(String::from).to_vec()];
+    while let page = host.runs(query.clone().limit(left.min(PAGE_RUNS))).await?
+        && let Some(last) = page.last()
+    {
+        (query, left) = (query.before(last.run), left - page.len() as u32);
+        for run in &page {
+            if console.json {
+                console.object(run)?;
+                continue;
+            }
+            rows.push(vec![
+                format!("{:.8}", run.run.to_string()),
+                format!("{:.8}", run.info.thread.to_string()),
+                status_of(run),
+                time(run.created_ms),
+                format!("{}:{}", run.info.worker, run.info.isolation),
+                progress::model(&run.info),
+                excerpt(run.title.as_deref().unwrap_or_default(), 40),
+            ]);
+        }
+    }
+    if rows.len() > 1 {
+        console.line(&table(&rows))?;
+    }
+    if !console.json && limit.is_none() && (left == 0 || rows.len() == 1) {
+        console.note(if left == 0 {
+            "these are the latest; --limit shows more"
+        } else {
+            "there are no such runs"
+        });
+    }
+    Ok(())
+}
+
+pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error> {
+    let summary = host.show(host.find_run(run).await?).await?;
+    if console.json {
+        return console.object(&summary);
+    }
+    let RunSummary { run, info, outcome, .. } = &summary;
+    let fields = [
+        ("run", run.to_string()),
+        ("thread", info.thread.to_string()),
+        ("task", excerpt(summary.title.as_deref().unwrap_or_default(), 100)),
+        ("status", status_of(&summary)),
+        ("started", time(summary.created_ms)),
+        ("profile", info.profile.clone()),
+        ("lane", setting(info)),
+        ("sandbox", info.sandbox.to_string()),
+        ("workspace", info.workspace.display().to_string()),
+        ("variables", info.env.join(", ")),
+        ("hosts", info.hosts.join(", ")),
+        ("credentials", info.credentials.join(", ")),
+        ("used", format!("{} steps; {}", outcome.steps, usage(&outcome.usage))),
+    ];
+    let rows: Vec<_> = fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(k, v)| vec![k.to_owned(), v])
+        .collect();
+    let rest = outcome.reply.iter().cloned().chain(next_steps(host, *run, outcome).await);
+    console.line(&[table(&rows), String::new()].into_iter().chain(rest).collect::<Vec<_>>().join("\n"))
+}
+
+/// What a run waits for or why it failed, and the commands that go on from there.
+pub async fn next_steps(host: &Host, run: RunId, outcome: &Outcome) -> Vec<String> {
+    let mut lines: Vec<_> = outcome.error.iter().map(|error| format!("{}: {error}", error.code)).collect();
+    let Ok(summary) = host.show(run).await else { return lines };
+    let command =
+        |name: &str, note: &str| format!("  turnhost {name:<7} {run}{}{note}", profile_flag(&summary));
+    if summary.outcome.status.is_finished() {
+        lines.push(format!(
+            "next turn: turnhost run --thread {}{} PROMPT",
+            summary.info.thread,
+            profile_flag(&summary)
+        ));
+        return lines;
+    }
+    for call in &outcome.pending {
+        lines.push(describe(host, run, call).await);
+    }
+    if !outcome.pending.is_empty() {
+        lines.extend([
+            "Decide, naming calls if not all:".to_owned(),
+            command("approve", ""),
+            command("deny", ""),
+        ]);
+    }
+    if summary.outcome.status == RunStatus::Parked || summary.interrupted {
+        let note = if outcome.reason == Some(ParkReason::Budget) { "  # with the higher limit" } else { "" };
+        lines.extend(["Go on with:".to_owned(), command("resume", note)]);
+    }
+    lines
+}
+
+/// What a command needs to find the run's store.
+pub fn profile_flag(run: &RunSummary) -> String {
+    if run.info.profile == "sandboxed" { String::new() } else { format!(" --profile {}", run.info.profile) }
+}
+
+pub async fn events(
+    host: &Host,
+    run: &str,
+    after: u64,
+    follow: bool,
+    console: &Console,
+) -> Result<(), Error> {
+    let run = host.find_run(run).await?;
+    let mut events = if follow { host.follow(run, after) } else { host.events(run, after) };
+    while let Some(event) = events.next().await.transpose()? {
+        console.report(&event, || event_line(&event))?;
+    }
+    if follow && host.show(run).await?.interrupted {
+        let message =
+            format!("the run has not stopped, and its host is gone; go on with `turnhost resume {run}`");
+        return Err(Error::new(turnhost::ErrorCode::LeaseLost, message));
+    }
+    Ok(())
+}
+
+fn event_line(event: &Event) -> String {
+    let detail = match &event.kind {
+        EventKind::RunStarted(info) | EventKind::RunResumed(info) => setting(info),
+        EventKind::MessageAdded { source, text, .. } => format!("{source}: {}", excerpt(text, 100)),
+        EventKind::ModelCompleted { text, calls, .. } => {
+            let calls = calls
+                .iter()
+                .map(|call| format!("[{} {}]", call.call, call_line(&call.tool, &call.arguments)));
+            [excerpt(text, 100)].into_iter().chain(calls).collect::<Vec<_>>().join(" ")
+        }
+        EventKind::ApprovalRequested { call, tool, arguments, .. } => {
+            format!("{call} {}", call_line(tool, arguments))
+        }
+        EventKind::ApprovalDecided { call, decision, by, .. } => format!("{call} {decision}, by {by}"),
+        EventKind::ToolStarted { call, tool, .. } => format!("{call} {tool}"),
+        EventKind::ToolCompleted { call, status, output, .. } => {
+            format!("{call} {status}: {}", excerpt(output, 100))
+        }
+        EventKind::ContentDisclosed { messages, .. } => format!("messages {messages:?}"),
+        EventKind::NetworkDecided { host, port, allowed: true, .. } => format!("allowed {host}:{port}"),
+        EventKind::RunStopped { outcome, .. } => standing(outcome),
+        other => notice(other).unwrap_or_default(),
+    };
+    let kind = serde_json::to_value(&event.kind).unwrap_or_default();
+    format!(
+        "{:>5}  {:<18}  {}",
+        event.seq.unwrap_or(0),
+        kind["type"].as_str().unwrap_or_default(),
+        detail.trim()
+    )
+}
+
+pub fn config(host: &Host, console: &Console) -> Result<(), Error> {
+    let settings = host.settings();
+    if console.json {
+        return settings.iter().try_for_each(|setting| console.object(setting));
+    }
+    let row = |setting: turnhost::Setting| {
+        vec![setting.name, setting.source, setting.value.unwrap_or("-".to_owned())]
+    };
+    let heading = ["SETTING", "SOURCE", "VALUE"].map(String::from).to_vec();
+    console.line(&table(&[heading].into_iter().chain(settings.into_iter().map(row)).collect::<Vec<_>>()))
+}
+
+pub async fn doctor(host: &Host, console: &Console) -> Result<u8, Error> {
+    let mut delivered = Ok(());
+    let findings = host.doctor(|finding| {
+        let mark = [["note", "FAIL"], ["ok"; 2]][usize::from(finding.ok)][usize::from(finding.required)];
+        let printed =
+            console.report(finding, || format!("{mark:<5} {:<18} {}", finding.check, finding.detail));
+        delivered = delivered.clone().and(printed);
+    });
+    let is_well = findings.await.iter().all(|finding| finding.ok || !finding.required);
+    delivered.map(|()| if is_well { 0 } else { FAILED })
+}
+
+fn status_of(run: &RunSummary) -> String {
+    if run.interrupted { "running (interrupted)".to_owned() } else { standing(&run.outcome) }
+}
+
+pub fn time(millis: u64) -> String {
+    /// The end of the year 9999, past which the format has no spelling.
+    const LATEST_MS: u64 = 253_402_300_799_000;
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(millis.min(LATEST_MS)))
+        .to_string()
+}

@@ -1,0 +1,184 @@
+//! `config.toml`: its shape, and errors that name the line.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, de};
+use toml::Spanned;
+use turnhost_contracts::{Error, Rule};
+
+use super::{Key, invalid, nearest};
+use crate::{
+    model::ProviderSettings, network::CredentialSettings, sandbox::Allowances, tool::mcp::McpSettings,
+};
+
+/// Defines a table with the keys that the file and its profiles share, and with some of its own.
+macro_rules! table {
+    ($name:ident { $($field:ident: $kind:ty,)* }) => {
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub(super) struct $name {
+            worker: Option<Spanned<Scalar>>,
+            isolation: Option<Spanned<Scalar>>,
+            sandbox_level: Option<Spanned<Scalar>>,
+            model: Option<Spanned<Scalar>>,
+            base_url: Option<Spanned<Scalar>>,
+            context_tokens: Option<Spanned<Scalar>>,
+            workspace_root: Option<Spanned<Scalar>>,
+            max_steps: Option<Spanned<Scalar>>,
+            max_tokens: Option<Spanned<Scalar>>,
+            max_cost: Option<Spanned<Scalar>>,
+            timeout: Option<Spanned<Scalar>>,
+            rules: Vec<Spanned<Rule>>,
+            allow_hosts: Vec<Spanned<String>>,
+            env: BTreeMap<String, Spanned<Scalar>>,
+            sandbox: Allowances,
+            $(pub(super) $field: $kind,)*
+        }
+
+        impl $name {
+            pub(super) fn layer(&self) -> Layer<'_> {
+                let scalars = vec![
+                    (Key::Worker, &self.worker),
+                    (Key::Isolation, &self.isolation),
+                    (Key::SandboxLevel, &self.sandbox_level),
+                    (Key::Model, &self.model),
+                    (Key::BaseUrl, &self.base_url),
+                    (Key::ContextTokens, &self.context_tokens),
+                    (Key::WorkspaceRoot, &self.workspace_root),
+                    (Key::MaxSteps, &self.max_steps),
+                    (Key::MaxTokens, &self.max_tokens),
+                    (Key::MaxCost, &self.max_cost),
+                    (Key::Timeout, &self.timeout),
+                ];
+                let Self { rules, allow_hosts, env, sandbox, .. } = self;
+                Layer { scalars, rules, allow_hosts, env, sandbox }
+            }
+        }
+    };
+}
+
+table!(Tables {
+    profile: Option<Spanned<Scalar>>,
+    cache: Option<Spanned<Scalar>>,
+    store: Option<Spanned<Scalar>>,
+    signing_key: Option<Spanned<Scalar>>,
+    wire_log: Option<Spanned<Scalar>>,
+    log: Option<Spanned<Scalar>>,
+    profiles: BTreeMap<Spanned<String>, ProfileTable>,
+    providers: BTreeMap<String, ProviderSettings>,
+    credentials: BTreeMap<Spanned<String>, CredentialSettings>,
+    mcp: BTreeMap<Spanned<String>, McpSettings>,
+});
+
+table!(ProfileTable {
+    extends: Option<Spanned<String>>,
+    credentials: Vec<Spanned<String>>,
+});
+
+/// What the file, or one of its profiles, says of the shared keys.
+pub(super) struct Layer<'a> {
+    pub(super) scalars: Vec<(Key, &'a Option<Spanned<Scalar>>)>,
+    pub(super) rules: &'a [Spanned<Rule>],
+    pub(super) allow_hosts: &'a [Spanned<String>],
+    pub(super) env: &'a BTreeMap<String, Spanned<Scalar>>,
+    pub(super) sandbox: &'a Allowances,
+}
+
+/// A string or a number, kept as text so that it is parsed exactly like the variable of the same name.
+pub(super) struct Scalar(pub(super) String);
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Integer(number) => Ok(Self(number.to_string())),
+            toml::Value::Float(number) => Ok(Self(number.to_string())),
+            other => {
+                Err(de::Error::custom(format!("expected a string or a number, found a {}", other.type_str())))
+            }
+        }
+    }
+}
+
+/// The settings file.
+#[derive(Default)]
+pub(super) struct File {
+    name: PathBuf,
+    text: String,
+    pub(super) tables: Tables,
+}
+
+impl File {
+    /// Reads the file at `path`. There need not be one.
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
+        let unreadable = |cause: &dyn Display| invalid(format!("cannot read {}: {cause}", path.display()));
+        match std::fs::read(path).map(String::from_utf8) {
+            Ok(Ok(text)) if !text.contains('\0') => Self::parse(path, &text),
+            Ok(_) => Err(unreadable(&"it is UTF-16 or another encoding; save it as UTF-8")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(unreadable(&error)),
+        }
+    }
+
+    pub(super) fn parse(name: &Path, text: &str) -> Result<Self, Error> {
+        let text = text.trim_start_matches('\u{feff}').to_owned();
+        let mut file = Self { name: name.to_owned(), text, tables: Tables::default() };
+        // The parser's own rendering quotes the line, which may hold a secret.
+        let explained =
+            |error: toml::de::Error| file.error(error.span().unwrap_or_default(), explain(error.message()));
+        file.tables = toml::from_str(&file.text).map_err(explained)?;
+        Ok(file)
+    }
+
+    /// Everything that the top of the file says, including the keys that a profile cannot have.
+    pub(super) fn layer(&self) -> Layer<'_> {
+        let Tables { profile, cache, store, signing_key, wire_log, log, .. } = &self.tables;
+        let mut layer = self.tables.layer();
+        layer.scalars.extend([(Key::Profile, profile), (Key::Cache, cache), (Key::Store, store)]);
+        layer.scalars.extend([(Key::SigningKey, signing_key), (Key::WireLog, wire_log), (Key::Log, log)]);
+        layer
+    }
+
+    /// Such as `config.toml, line 3`.
+    pub(super) fn place(&self, span: Range<usize>) -> String {
+        let line = 1 + self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+        format!("{}, line {line}", self.name.display())
+    }
+
+    /// The tables of one kind by name, each of which passes `check`.
+    pub(super) fn named<T: Clone>(
+        &self,
+        tables: &BTreeMap<Spanned<String>, T>,
+        check: impl Fn(&T, &str) -> Result<(), Error>,
+    ) -> Result<BTreeMap<String, T>, Error> {
+        let checked = tables.iter().map(|(name, table)| {
+            check(table, name.get_ref()).map_err(|error| self.error(name.span(), error))?;
+            Ok((name.get_ref().clone(), table.clone()))
+        });
+        checked.collect()
+    }
+
+    pub(super) fn error(&self, span: Range<usize>, problem: impl Display) -> Error {
+        invalid(format!("{}: {problem}", self.place(span)))
+    }
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
+fn explain(message: &str) -> String {
+    let mut names = message.split('`').skip(1).step_by(2);
+    match (message.split(' ').take(2).collect::<Vec<_>>().as_slice(), names.next()) {
+        (["unknown", "field"], Some(name @ ("api_key" | "token" | "home"))) => format!(
+            "{name} cannot be set in this file; set the variable TURNHOST_{}, or name a provider's variable with api_key_env",
+            name.to_uppercase()
+        ),
+        (["unknown", "field"], Some(name)) => format!("unknown key {name:?}; {}", nearest(name, names)),
+        (["unknown", "variant"], Some(name)) => format!("unknown value {name:?}; {}", nearest(name, names)),
+        _ => message.trim().replace('\n', "; "),
+    }
+}

@@ -1,0 +1,41 @@
+//! Which lane a worker and an isolation mean when they come from different sources.
+
+use turnhost_contracts::{Error, Isolation};
+
+use super::values::{Anchors, Key, Rank, Values};
+use crate::launch::Lane;
+
+/// Whether `worker` names a manifest, and not a built-in worker.
+pub(super) fn is_path(worker: &str) -> bool {
+    worker.contains(std::path::is_separator) || worker.ends_with(".toml")
+}
+
+pub(super) fn choose(
+    values: &Values,
+    isolation: Option<Isolation>,
+    anchors: &Anchors<'_>,
+) -> Result<Lane, Error> {
+    let worker = values.get(Key::Worker).expect("every profile names a worker");
+    let name =
+        if is_path(&worker.text) { anchors.path(worker).display().to_string() } else { worker.text.clone() };
+    let alone = Lane::resolve(&name, None).map_err(|error| worker.error(error));
+    let Some((isolation, from)) = isolation.zip(values.get(Key::Isolation)) else { return alone };
+    let is_profiles = |rank| matches!(rank, Rank::Profile(_));
+    if is_profiles(worker.rank) && from.rank < worker.rank {
+        return isolate(&alone?.worker, isolation).map_err(|error| from.error(error));
+    }
+    match Lane::resolve(&name, Some(isolation)) {
+        // A profile's isolation goes with the profile's worker, and no isolation overrules a stronger source.
+        _ if worker.rank < from.rank && is_profiles(from.rank) => alone,
+        Err(_) if worker.rank < from.rank || alone.is_err() => alone,
+        both => both.map_err(|error| from.error(error)),
+    }
+}
+
+/// The lane for an isolation that was named alone: that of `worker` if it has one, or else a built-in one.
+pub(crate) fn isolate(worker: &str, isolation: Isolation) -> Result<Lane, Error> {
+    Lane::resolve(worker, Some(isolation)).or_else(|error| {
+        let stand_in = Lane::built_in().into_iter().find(|lane| lane.isolation == isolation);
+        stand_in.filter(|_| !is_path(worker)).ok_or(error)
+    })
+}

@@ -1,0 +1,91 @@
+//! The settings in force as a list for people, with the source of each and no secret's value.
+
+use serde::Serialize;
+
+use super::{Key, Settings};
+use crate::http_client::Address;
+
+/// One setting in force.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its key.
+    pub name: String,
+    /// Its value, if it has one. A secret shows only as `(set)`.
+    pub value: Option<String>,
+    /// The flag, variable, line or profile that gave it, or `default`.
+    pub source: String,
+}
+
+const SET: &str = "(set)";
+
+impl Settings {
+    pub(crate) fn listing(&self) -> Vec<Setting> {
+        let scalars = Key::ALL.iter().map(|&(key, name)| {
+            let source =
+                self.values.get(key).or(self.values.get(Key::Worker).filter(|_| key == Key::Isolation));
+            let source = source.map_or("default".to_owned(), |value| value.source.clone());
+            Setting { name: name.to_owned(), value: self.shown(key), source }
+        });
+        let from_file = |name: &str, value: String| Setting {
+            name: name.to_owned(),
+            value: Some(value),
+            source: "config.toml or the profile".to_owned(),
+        };
+        let mut list: Vec<_> = scalars.collect();
+        list.extend(self.rules.iter().flatten().map(|rule| from_file("rules", json(rule))));
+        list.extend(self.env.names().iter().map(|name| from_file(&format!("env.{name}"), SET.to_owned())));
+        let allowances = serde_json::to_value(&self.allowances).unwrap_or_default();
+        for (name, value) in allowances.as_object().into_iter().flatten().filter(|(_, value)| is_set(value)) {
+            list.push(from_file(&format!("sandbox.{name}"), value.to_string()));
+        }
+        list.extend(
+            self.providers.iter().map(|(name, table)| from_file(&format!("providers.{name}"), json(table))),
+        );
+        list.extend(self.hosts.iter().map(|host| from_file("allow_hosts", host.clone())));
+        list.extend(self.grants.iter().map(|name| from_file("credentials", name.clone())));
+        list.extend(
+            self.credentials
+                .iter()
+                .map(|(name, table)| from_file(&format!("credentials.{name}"), json(table))),
+        );
+        list.extend(self.mcp.iter().map(|(name, table)| from_file(&format!("mcp.{name}"), json(table))));
+        for (source, _) in crate::model::secrets(&self.for_models()) {
+            list.push(Setting { name: "secret".to_owned(), value: Some(SET.to_owned()), source });
+        }
+        list
+    }
+
+    fn shown(&self, key: Key) -> Option<String> {
+        let path = |path: &std::path::Path| Some(path.display().to_string());
+        let (given, lane) = (self.values.text(key), self.lane.as_ref().ok());
+        match key {
+            Key::Profile => Some(self.profile.clone()),
+            Key::Worker => lane.map(|lane| lane.worker.clone()).or(given),
+            Key::Isolation => lane.map(|lane| lane.isolation.to_string()).or(given),
+            Key::SandboxLevel => self.sandbox_level.map(|level| level.to_string()),
+            Key::Model => self.model.clone(),
+            Key::BaseUrl | Key::Store => given.map(|url| format!("{:?}", Address(url))),
+            Key::ApiKey | Key::Token => given.map(|_| SET.to_owned()),
+            Key::MaxSteps => Some(self.budget.steps.to_string()),
+            Key::Home => path(&self.home),
+            Key::Cache => path(&self.cache),
+            Key::WorkspaceRoot => path(&self.workspace_root),
+            Key::SigningKey => path(&self.signing_key),
+            Key::WireLog => self.wire_log.as_deref().and_then(path),
+            Key::Log => given.map(|level| level.to_lowercase()),
+            Key::ContextTokens | Key::MaxTokens | Key::MaxCost | Key::Timeout => given,
+        }
+    }
+}
+
+fn is_set(value: &serde_json::Value) -> bool {
+    !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
+}
+
+/// A table with only the keys that are set.
+fn json(table: &impl Serialize) -> String {
+    let mut value = serde_json::to_value(table).unwrap_or_default();
+    value.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| is_set(value)));
+    value.to_string()
+}

@@ -1,0 +1,294 @@
+//! Settings. The caller beats a variable, which beats `config.toml`, which beats the profile.
+
+mod file;
+mod lane;
+mod listing;
+mod profile;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use turnhost_contracts::{
+    Error, ErrorCode, Isolation, Rule, SandboxLevel, limits::STEPS_DEFAULT, record::Budget,
+};
+
+pub(crate) use self::lane::isolate;
+pub use self::listing::Setting;
+use self::{
+    file::{File, Layer, ProfileTable},
+    profile::Base,
+    values::{Anchors, Key, Rank, Values},
+};
+use crate::{
+    launch::Lane,
+    model::{ModelSettings, ProviderSettings},
+    network::{Credential, CredentialSettings, HostPattern},
+    policy::check_rule,
+    sandbox::{Allowances, Environment},
+    secret::{Secret, Variables},
+    tool::mcp::McpSettings,
+};
+
+/// Where settings come from.
+#[derive(Default)]
+pub(crate) struct Sources {
+    /// What the caller set, by key. The last one wins.
+    pub(crate) set: Vec<(String, String)>,
+    pub(crate) variables: Variables,
+    /// Whether to look for the user's folders and for the file in the home folder.
+    pub(crate) discover: bool,
+    /// Text to use in place of that file.
+    pub(crate) file: Option<String>,
+}
+
+/// The settings in force. They are checked, and no later source changes them.
+pub(crate) struct Settings {
+    pub(crate) profile: String,
+    pub(crate) base: &'static Base,
+    /// A missing manifest is an error only for a run that needs it: other runs must stay reachable.
+    pub(crate) lane: Result<Lane, Error>,
+    pub(crate) sandbox_level: Option<SandboxLevel>,
+    pub(crate) model: Option<String>,
+    pub(crate) budget: Budget,
+    pub(crate) home: PathBuf,
+    pub(crate) cache: PathBuf,
+    pub(crate) workspace_root: PathBuf,
+    pub(crate) signing_key: PathBuf,
+    pub(crate) wire_log: Option<PathBuf>,
+    /// In falling precedence.
+    pub(crate) rules: Vec<Vec<Rule>>,
+    pub(crate) env: Environment,
+    pub(crate) allowances: Allowances,
+    /// The hosts that every run may reach.
+    pub(crate) hosts: Vec<String>,
+    pub(crate) credentials: BTreeMap<String, CredentialSettings>,
+    /// The credentials that the profile grants to every run.
+    pub(crate) grants: Vec<String>,
+    pub(crate) mcp: BTreeMap<String, McpSettings>,
+    pub(crate) variables: Variables,
+    base_url: Option<String>,
+    api_key: Option<Secret>,
+    context_tokens: Option<u64>,
+    providers: BTreeMap<String, ProviderSettings>,
+    values: Values,
+}
+
+impl Settings {
+    pub(crate) fn load(sources: Sources) -> Result<Self, Error> {
+        let Sources { set, variables, discover, file } = sources;
+        let mut values = Values::new(&set, &variables)?;
+        let user = variables.get("HOME");
+        let xdg = |variable, usual: &str| {
+            let named = variables.get(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+            named
+                .or(user.map(|user| Path::new(user).join(usual)))
+                .filter(|_| discover)
+                .map(|base| base.join("turnhost"))
+        };
+        let home = values.get(Key::Home).map(|value| Anchors { user, home: Path::new("") }.path(value));
+        let home = home.or_else(|| xdg("XDG_DATA_HOME", ".local/share")).ok_or_else(|| {
+            invalid(
+                "turnhost needs a home folder for its store; set TURNHOST_HOME, or `home` on the builder"
+                    .into(),
+            )
+        })?;
+        let anchors = Anchors { user, home: &home };
+        let file = match file {
+            Some(text) => File::parse(Path::new("the settings"), &text)?,
+            None if discover => File::read(&home.join("config.toml"))?,
+            None => File::default(),
+        };
+
+        let mut layers = vec![file.layer()];
+        add_scalars(&mut values, &file, &layers[0], Rank::File);
+        let lineage = profile::choose(values.get(Key::Profile), &file)?;
+        for (depth, table) in lineage.tables.iter().enumerate() {
+            layers.push(table.layer());
+            add_scalars(&mut values, &file, &table.layer(), Rank::Profile(depth));
+        }
+        let base = lineage.base;
+        values.add(Key::Worker, base.lane, Rank::Profile(layers.len()), format!("the profile {}", base.name));
+
+        let lane = lane::choose(&values, values.choice(Key::Isolation, Isolation::ALL)?, &anchors);
+        if let (Err(error), false) =
+            (&lane, values.get(Key::Worker).is_some_and(|value| lane::is_path(&value.text)))
+        {
+            return Err(error.clone());
+        }
+        if let Some(store) = values.get(Key::Store) {
+            return Err(store.error("this turnhost has only the SQLite store; unset this to use it"));
+        }
+        values.choice(Key::Log, &["off", "error", "warn", "info", "debug", "trace"])?;
+        let path = |key| values.get(key).map(|value| anchors.path(value));
+        let mut rules = layers.iter().map(|layer| rules(&file, layer)).collect::<Result<Vec<_>, _>>()?;
+        rules.push(base.rules());
+        rules.retain(|layer| !layer.is_empty());
+        let credentials = file.named(&file.tables.credentials, CredentialSettings::check)?;
+        Ok(Self {
+            hosts: hosts(&file, &layers)?,
+            grants: grants(&file, &lineage.tables, &credentials)?,
+            credentials,
+            mcp: file.named(&file.tables.mcp, McpSettings::check)?,
+            profile: lineage.name,
+            base,
+            lane,
+            sandbox_level: values.choice(Key::SandboxLevel, &[SandboxLevel::Full, SandboxLevel::Reduced])?,
+            model: values.get(Key::Model).map(|model| match model.text.strip_prefix("script/") {
+                Some(script) if script != "demo" => {
+                    format!("script/{}", anchors.resolve(Path::new(script), model.rank).display())
+                }
+                _ => model.text.clone(),
+            }),
+            budget: budget(&values)?,
+            cache: path(Key::Cache)
+                .or_else(|| xdg("XDG_CACHE_HOME", ".cache"))
+                .unwrap_or_else(|| home.join("cache")),
+            workspace_root: path(Key::WorkspaceRoot).unwrap_or_else(|| home.join("workspaces")),
+            signing_key: path(Key::SigningKey).unwrap_or_else(|| home.join("signing.key")),
+            wire_log: path(Key::WireLog),
+            rules,
+            env: environment(&file, &layers)?,
+            allowances: allowances(&layers, &anchors),
+            base_url: values.text(Key::BaseUrl),
+            api_key: values.get(Key::ApiKey).map(|value| Secret::new(&value.text)),
+            context_tokens: values.count(Key::ContextTokens)?,
+            providers: file.tables.providers.clone(),
+            variables: variables.clone(),
+            home,
+            values,
+        })
+    }
+
+    pub(crate) fn for_models(&self) -> ModelSettings<'_> {
+        ModelSettings {
+            providers: &self.providers,
+            base_url: self.base_url.as_deref(),
+            api_key: self.api_key.as_ref(),
+            context_tokens: self.context_tokens,
+            variables: &self.variables,
+        }
+    }
+
+    /// The folder of this profile's store and sandboxes.
+    pub(crate) fn namespace(&self) -> PathBuf {
+        self.home.join("profiles").join(&self.profile)
+    }
+
+    /// What no tool or worker may read or change.
+    pub(crate) fn protected(&self) -> Vec<PathBuf> {
+        vec![self.home.clone(), self.cache.clone(), self.signing_key.clone()]
+    }
+
+    /// Every secret that the host holds, whether or not a run uses it.
+    pub(crate) fn secrets(&self) -> Vec<Secret> {
+        let keys = crate::model::secrets(&self.for_models()).into_iter().map(|(_, secret)| secret);
+        let token = self.values.get(Key::Token).map(|value| Secret::new(&value.text));
+        let credentials = (self.credentials.iter())
+            .filter_map(|(name, declared)| Credential::open(name, declared, &self.variables).ok())
+            .flat_map(|credential| credential.secrets().to_vec());
+        let servers = self.mcp.values().flat_map(|server| server.secrets(&self.variables));
+        keys.chain(token).chain(credentials).chain(servers).collect()
+    }
+}
+
+fn add_scalars(values: &mut Values, file: &File, layer: &Layer<'_>, rank: Rank) {
+    for (key, scalar) in &layer.scalars {
+        scalar
+            .iter()
+            .for_each(|scalar| values.add(*key, &scalar.get_ref().0, rank, file.place(scalar.span())));
+    }
+}
+
+fn budget(values: &Values) -> Result<Budget, Error> {
+    let dollars = |text: &str| text.parse().ok().filter(|cost: &f64| cost.is_finite() && *cost > 0.0);
+    let time = values.parse(Key::Timeout, "a time such as 90s or 10m", parse_duration)?;
+    Ok(Budget {
+        steps: values.count(Key::MaxSteps)?.unwrap_or(STEPS_DEFAULT),
+        tokens: values.count(Key::MaxTokens)?,
+        cost_usd: values.parse(Key::MaxCost, "a number of dollars above 0", dollars)?,
+        time_ms: time.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
+    })
+}
+
+/// A time such as `10m`. A bare number is seconds.
+fn parse_duration(text: &str) -> Option<std::time::Duration> {
+    let time = text.parse().map(std::time::Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    time.ok().filter(|time| time.as_millis() > 0)
+}
+
+fn rules(file: &File, layer: &Layer<'_>) -> Result<Vec<Rule>, Error> {
+    let checked = layer.rules.iter().map(|rule| {
+        check_rule(rule.get_ref())
+            .map(|()| rule.get_ref().clone())
+            .map_err(|error| file.error(rule.span(), error))
+    });
+    checked.collect()
+}
+
+fn hosts(file: &File, layers: &[Layer<'_>]) -> Result<Vec<String>, Error> {
+    let checked = layers.iter().flat_map(|layer| layer.allow_hosts).map(|host| {
+        match host.get_ref().parse::<HostPattern>() {
+            Ok(_) => Ok(host.get_ref().clone()),
+            Err(error) => Err(file.error(host.span(), error)),
+        }
+    });
+    checked.collect()
+}
+
+fn grants(
+    file: &File,
+    profiles: &[&ProfileTable],
+    declared: &BTreeMap<String, CredentialSettings>,
+) -> Result<Vec<String>, Error> {
+    let checked = profiles.iter().flat_map(|profile| &profile.credentials).map(|name| {
+        let unknown = || {
+            let hint = nearest(name.get_ref(), declared.keys().map(String::as_str));
+            file.error(name.span(), format!("there is no credential {:?}; {hint}", name.get_ref()))
+        };
+        declared.contains_key(name.get_ref()).then(|| name.get_ref().clone()).ok_or_else(unknown)
+    });
+    checked.collect()
+}
+
+fn environment(file: &File, layers: &[Layer<'_>]) -> Result<Environment, Error> {
+    let mut merged = Environment::default();
+    for (name, value) in layers.iter().rev().flat_map(|layer| layer.env) {
+        let entry = Environment::new([(name.clone(), value.get_ref().0.clone())]);
+        merged = entry
+            .and_then(|entry| Environment::merge(&[&merged, &entry]))
+            .map_err(|e| file.error(value.span(), e))?;
+    }
+    Ok(merged)
+}
+
+/// Paths add up over the layers, and the first layer that sets a limit wins.
+fn allowances(layers: &[Layer<'_>], anchors: &Anchors<'_>) -> Allowances {
+    let tables = || layers.iter().map(|layer| layer.sandbox);
+    let resolve = |path: &PathBuf| anchors.resolve(path, Rank::File);
+    Allowances {
+        readable: tables().flat_map(|table| &table.readable).map(resolve).collect(),
+        writable: tables().flat_map(|table| &table.writable).map(resolve).collect(),
+        max_processes: tables().find_map(|table| table.max_processes),
+        max_memory_mib: tables().find_map(|table| table.max_memory_mib),
+        max_file_mib: tables().find_map(|table| table.max_file_mib),
+    }
+}
+
+/// Suggests the one of `choices` that is most like `given`, and lists them all if they are few.
+pub(crate) fn nearest<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
+    let choices: Vec<_> = choices.into_iter().collect();
+    let distance =
+        |choice: &&&str| strsim::damerau_levenshtein(&choice.to_lowercase(), &given.to_lowercase());
+    match choices.iter().min_by_key(distance) {
+        Some(best) if choices.len() > 8 => format!("did you mean {best}?"),
+        Some(best) => format!("did you mean {best}? The choices are {}", choices.join(", ")),
+        None => "remove it".to_owned(),
+    }
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorCode::InvalidSettings, message)
+}

@@ -1,0 +1,123 @@
+//! Tries each part of the host for real.
+
+use serde::Serialize;
+use turnhost_checkpoints::{RunFilter, read_journal};
+use turnhost_contracts::{Error, ErrorCode, RunStatus, SandboxLevel};
+
+use super::{Host, HostBuilder, Turn};
+use crate::{launch::Lane, model};
+
+const SCAN_PAGE_RUNS: u32 = 1000;
+
+/// The result of trying one part of the host.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The part, such as `sandbox` or `lane pi:wasm`.
+    pub check: String,
+    /// Whether it works.
+    pub ok: bool,
+    /// Whether runs with the present settings depend on it.
+    pub required: bool,
+    /// What was found, or the cause and the remedy.
+    pub detail: String,
+}
+
+impl Host {
+    /// Tries the store, the signing key, the sandbox, the model's settings and each lane, and verifies every
+    /// stored journal. It installs the lane in force if need be, and calls no model.
+    pub async fn doctor(&self, mut on_finding: impl FnMut(&Finding) + Send) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut note = |check: &str, required, result: Result<String, Error>| {
+            let (check, ok, detail) =
+                (check.to_owned(), result.is_ok(), result.unwrap_or_else(|error| error.message));
+            findings.push(Finding { check, ok, required, detail });
+            findings.last().into_iter().for_each(&mut on_finding);
+        };
+        let settings = &self.0.settings;
+        note("store", true, self.check_store().await);
+        note("signing key", true, self.public_key().await);
+        let level = self.sandbox_level(None).await.map(|level| match level {
+            SandboxLevel::None => {
+                format!("level none: the profile {} does not confine commands", settings.profile)
+            }
+            level => format!("level {level}"),
+        });
+        note("sandbox", true, level);
+        let model = self.open_model(settings.model.as_deref()).map(|model| {
+            let info = model.info();
+            let kind = if info.scripted { "scripted" } else { "not called" };
+            format!("{}, with a window of {} tokens ({kind})", info.name, info.context_tokens)
+        });
+        note("model", settings.model.is_some(), model);
+
+        let mut lanes = Lane::built_in();
+        match &settings.lane {
+            Ok(lane) if lanes.contains(lane) => {}
+            Ok(lane) => lanes.push(lane.clone()),
+            Err(error) => note("worker", true, Err(error.clone())),
+        }
+        for lane in lanes {
+            let in_force = settings.lane.as_ref() == Ok(&lane);
+            let result = if in_force || self.0.launcher.is_installed(&lane) {
+                self.try_lane(&lane).await
+            } else {
+                let message = format!("not installed; `turnhost worker install {lane}` does that");
+                Err(Error::new(ErrorCode::WorkerUnavailable, message))
+            };
+            note(&format!("lane {lane}"), in_force, result);
+        }
+        findings
+    }
+
+    async fn check_store(&self) -> Result<String, Error> {
+        let store = self.store().await?;
+        store.check().await?;
+        let (mut runs, mut records, mut before) = (0, 0, None);
+        loop {
+            let page = store.runs(RunFilter::Page { status: None, before, limit: SCAN_PAGE_RUNS }).await?;
+            let Some(last) = page.last() else { break };
+            before = Some(last.id);
+            for row in &page {
+                read_journal(&**store, row, 0, row.head, |_, _| {}).await?;
+                (runs, records) = (runs + 1, records + row.head);
+            }
+        }
+        Ok(format!(
+            "{}: {runs} runs, and all {records} records verify",
+            self.0.settings.namespace().display()
+        ))
+    }
+
+    async fn try_lane(&self, lane: &Lane) -> Result<String, Error> {
+        // Here, so that progress is reported and the trial finds the lane installed.
+        self.0.launcher.prepare(lane).await?;
+        let (builder, _home) = self.scratch(lane)?;
+        let host = builder.shared_model(model::scripted("script/doctor", r#"{"text": "ok"}"#)?).build()?;
+        let outcome = host.start(Turn::new("Say ok.")).await?.wait().await?;
+        match outcome.error {
+            None if outcome.status == RunStatus::Completed => Ok("completed a scripted turn".to_owned()),
+            error => Err(error
+                .unwrap_or(Error::new(ErrorCode::WorkerFailed, format!("the turn was {}", outcome.status)))),
+        }
+    }
+
+    /// Begins a host for trials of `lane`: it has this one's cache, no built-in tools, and a temporary home.
+    pub(crate) fn scratch(&self, lane: &Lane) -> Result<(HostBuilder, tempfile::TempDir), Error> {
+        let no_folder = |error| {
+            Error::new(ErrorCode::StoreUnavailable, format!("cannot make a temporary folder: {error}"))
+        };
+        let (home, settings) = (tempfile::tempdir().map_err(no_folder)?, &self.0.settings);
+        let variables = &settings.variables;
+        let builder = (variables.names().filter(|name| !name.starts_with("TURNHOST_")))
+            .fold(Host::builder(), |builder, name| {
+                builder.variable(name, variables.get(name).unwrap_or_default())
+            })
+            .set("home", home.path())
+            .set("cache", &settings.cache)
+            .set("worker", &lane.worker)
+            .set("isolation", lane.isolation.as_str())
+            .without_built_in_tools();
+        Ok((builder, home))
+    }
+}

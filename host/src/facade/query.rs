@@ -1,0 +1,200 @@
+//! Looks runs up. All that is said of a run is derived from its journal.
+
+use std::str::FromStr;
+
+use serde::Serialize;
+use turnhost_checkpoints::{Entry, IdKind, Mail, RunFilter, RunRow, read_journal};
+use turnhost_contracts::{
+    Error, ErrorCode, Outcome, RunId, RunInfo, RunStatus, SandboxId, ThreadId,
+    record::{Content, Record, Source},
+};
+
+use super::Host;
+use crate::run::recover;
+
+const TITLE_CHARS_MAX: usize = 200;
+
+/// What a run works with, and where it stands.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RunSummary {
+    /// The run's id.
+    pub run: RunId,
+    /// What it works with, as of its latest start or resume.
+    #[serde(flatten)]
+    pub info: RunInfo,
+    /// Where it stands. Calls that have been decided are no longer pending.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// Whether it is running and has no live host, so that it waits to be resumed.
+    pub interrupted: bool,
+    /// The start of its prompt, unless its thread began with history.
+    pub title: Option<String>,
+    /// When it started, in milliseconds since the Unix epoch.
+    pub created_ms: u64,
+    /// When its status last changed.
+    pub updated_ms: u64,
+}
+
+/// Selects a page of runs, newest first. By default it is the latest 50.
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct RunQuery {
+    status: Option<RunStatus>,
+    before: Option<RunId>,
+    limit: u32,
+}
+
+impl Default for RunQuery {
+    fn default() -> Self {
+        Self { status: None, before: None, limit: 50 }
+    }
+}
+
+impl RunQuery {
+    /// Only runs with this status.
+    pub fn status(self, status: RunStatus) -> Self {
+        Self { status: Some(status), ..self }
+    }
+
+    /// Only runs that started before this one, which is usually the last of the previous page.
+    pub fn before(self, run: RunId) -> Self {
+        Self { before: Some(run), ..self }
+    }
+
+    /// At most this many.
+    pub fn limit(self, limit: u32) -> Self {
+        Self { limit, ..self }
+    }
+}
+
+impl Host {
+    /// Describes one run.
+    pub async fn show(&self, run: RunId) -> Result<RunSummary, Error> {
+        // Ask this first: a driver writes its last record before it lets go.
+        let is_held = self.store().await?.is_held(run).await?;
+        self.summarise(self.row(run).await?, is_held).await
+    }
+
+    /// Describes a page of runs.
+    pub async fn runs(&self, query: RunQuery) -> Result<Vec<RunSummary>, Error> {
+        let RunQuery { status, before, limit } = query;
+        let mut summaries = Vec::new();
+        for row in self.store().await?.runs(RunFilter::Page { status, before, limit }).await? {
+            let is_running = row.status == RunStatus::Running;
+            summaries.push(if is_running {
+                self.show(row.id).await?
+            } else {
+                self.summarise(row, false).await?
+            });
+        }
+        Ok(summaries)
+    }
+
+    /// The one run whose id starts with `prefix`.
+    pub async fn find_run(&self, prefix: &str) -> Result<RunId, Error> {
+        self.find(IdKind::Run, prefix).await
+    }
+
+    /// The one thread whose id starts with `prefix`.
+    pub async fn find_thread(&self, prefix: &str) -> Result<ThreadId, Error> {
+        self.find(IdKind::Thread, prefix).await
+    }
+
+    /// The one sandbox whose id starts with `prefix`.
+    pub async fn find_sandbox(&self, prefix: &str) -> Result<SandboxId, Error> {
+        self.find(IdKind::Sandbox, prefix).await
+    }
+
+    async fn find<T: FromStr<Err = Error>>(&self, kind: IdKind, prefix: &str) -> Result<T, Error> {
+        let prefix = prefix.trim().to_lowercase();
+        let found =
+            if prefix.is_empty() { Vec::new() } else { self.store().await?.find(kind, &prefix).await? };
+        match &found[..] {
+            [id] => id.parse(),
+            [] => Err(self.not_found(kind, &prefix)),
+            ids => {
+                let message =
+                    format!("several ids start with {prefix:?} ({}); give more of it", ids.join(", "));
+                Err(Error::new(ErrorCode::AmbiguousId, message))
+            }
+        }
+    }
+
+    pub(super) fn not_found(&self, kind: IdKind, id: &impl ToString) -> Error {
+        let (noun, command) = match kind {
+            IdKind::Run => ("run", "runs"),
+            IdKind::Thread => ("thread", "runs"),
+            IdKind::Sandbox => ("sandbox", "sandbox list"),
+        };
+        let (id, profile) = (id.to_string(), &self.0.settings.profile);
+        let message = format!(
+            "there is no {noun} {id:.64?} in the profile {profile}. Each profile has its own store; \
+             `turnhost {command}` lists this one's"
+        );
+        Error::new(ErrorCode::NotFound, message)
+    }
+
+    pub(crate) async fn row(&self, run: RunId) -> Result<RunRow, Error> {
+        self.store()
+            .await?
+            .runs(RunFilter::Id(run))
+            .await?
+            .pop()
+            .ok_or_else(|| self.not_found(IdKind::Run, &run))
+    }
+
+    async fn entry(&self, row: &RunRow, seq: u64) -> Result<Option<Entry>, Error> {
+        let mut found = None;
+        read_journal(&**self.store().await?, row, seq.saturating_sub(1), seq.min(row.head), |entry, _| {
+            found = Some(entry)
+        })
+        .await?;
+        Ok(found)
+    }
+
+    /// Reads three records of a stopped run, however long it is.
+    async fn summarise(&self, row: RunRow, is_held: bool) -> Result<RunSummary, Error> {
+        let store = self.store().await?;
+        let Some(Record::Started { setup } | Record::Resumed { setup, .. }) =
+            self.entry(&row, row.opened).await?.map(|entry| entry.record)
+        else {
+            return Err(Error::new(
+                ErrorCode::StoreDamaged,
+                format!("the index of run {} is damaged", row.id),
+            ));
+        };
+        let mut outcome = match self.entry(&row, row.head).await? {
+            Some(Entry { record: Record::Stopped { stop }, content, .. }) => stop.outcome(content.as_ref()),
+            _ => {
+                let (turn, mut outcome) =
+                    (recover(&**store, &row, row.head).await?.0.run, Outcome::new(row.status));
+                (outcome.usage, outcome.steps) = (turn.meter.usage(), turn.meter.steps);
+                outcome.pending = turn.batch.questions().map(|(pending, _)| pending).collect();
+                outcome
+            }
+        };
+        if !outcome.pending.is_empty() {
+            for (_, mail) in store.unread(row.id).await? {
+                outcome
+                    .pending
+                    .retain(|pending| !matches!(mail, Mail::Decision { call, .. } if call == pending.call));
+            }
+        }
+        let title = match self.entry(&row, 2).await?.map(|entry| (entry.record, entry.content)) {
+            Some((Record::MessageAdded { source: Source::Prompt }, Some(Content::Message(prompt)))) => {
+                Some(prompt.text().chars().take(TITLE_CHARS_MAX).collect())
+            }
+            _ => None,
+        };
+        Ok(RunSummary {
+            run: row.id,
+            info: RunInfo::from(&*setup),
+            interrupted: outcome.status == RunStatus::Running && !is_held,
+            outcome,
+            title,
+            created_ms: row.created,
+            updated_ms: row.updated,
+        })
+    }
+}

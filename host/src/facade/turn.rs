@@ -1,0 +1,220 @@
+//! What a caller can ask for when it starts or resumes a run.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde::Serialize;
+use turnhost_contracts::{
+    Error, Image, Isolation, Message, Permission, Rule, SandboxId, ThreadId, record::Budget,
+};
+
+use super::invalid;
+
+/// A turn to start. A plain string converts into one.
+#[must_use]
+#[derive(Clone, Default, Serialize)]
+pub struct Turn {
+    pub(super) prompt: String,
+    pub(super) images: Vec<Image>,
+    pub(super) thread: Option<ThreadId>,
+    pub(super) history: Vec<Message>,
+    pub(super) system: Option<String>,
+    pub(super) model: Option<String>,
+    pub(super) worker: Option<String>,
+    pub(super) workspace: Option<PathBuf>,
+    pub(super) sandbox: Option<SandboxId>,
+    pub(super) env: Vec<(String, String)>,
+    pub(super) rules: Vec<Rule>,
+    pub(super) hosts: Vec<String>,
+    pub(super) credentials: Vec<String>,
+    pub(super) limits: Limits,
+    pub(super) key: Option<String>,
+    /// Two requests that differ only in this are the same request.
+    #[serde(skip)]
+    pub(super) attended: bool,
+}
+
+/// How to resume a run. By default it goes on as it started.
+#[must_use]
+#[derive(Clone, Debug, Default)]
+pub struct Resume {
+    pub(super) worker: Option<String>,
+    pub(super) isolation: Option<Isolation>,
+    pub(super) limits: Limits,
+    pub(super) attended: bool,
+}
+
+/// The parts of a budget that a caller has set.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(super) struct Limits {
+    steps: Option<u32>,
+    tokens: Option<u64>,
+    cost_usd: Option<f64>,
+    time: Option<Duration>,
+}
+
+impl Limits {
+    pub(super) fn over(self, budget: Budget) -> Result<Budget, Error> {
+        let time_ms = self.time.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX));
+        if [self.steps.map(u64::from), self.tokens, time_ms].contains(&Some(0))
+            || self.cost_usd.is_some_and(|cost| !(cost.is_finite() && cost > 0.0))
+        {
+            return Err(invalid("a limit on steps, tokens, cost or time must be a number above 0"));
+        }
+        Ok(Budget {
+            steps: self.steps.unwrap_or(budget.steps),
+            tokens: self.tokens.or(budget.tokens),
+            cost_usd: self.cost_usd.or(budget.cost_usd),
+            time_ms: time_ms.or(budget.time_ms),
+        })
+    }
+}
+
+/// The options that starting and resuming share.
+macro_rules! shared_options {
+    () => {
+        /// Uses this worker: `pi`, `rust`, a lane such as `pi:process`, or the path of a manifest.
+        pub fn worker(self, worker: impl Into<String>) -> Self {
+            Self { worker: Some(worker.into()), ..self }
+        }
+
+        /// Parks the run after this many model replies in all.
+        pub fn max_steps(mut self, steps: u32) -> Self {
+            self.limits.steps = Some(steps);
+            self
+        }
+
+        /// Parks the run once it has used this many input and output tokens in all.
+        pub fn max_tokens(mut self, tokens: u64) -> Self {
+            self.limits.tokens = Some(tokens);
+            self
+        }
+
+        /// Parks the run once it has cost this many US dollars in all. The model needs known prices.
+        pub fn max_cost(mut self, dollars: f64) -> Self {
+            self.limits.cost_usd = Some(dollars);
+            self
+        }
+
+        /// Interrupts and parks the run once it has run for this long in all.
+        pub fn timeout(mut self, time: Duration) -> Self {
+            self.limits.time = Some(time);
+            self
+        }
+
+        /// Says that someone is there to answer. The run then waits for approvals and does not park for
+        /// them, so its background jobs live on.
+        pub fn attended(self) -> Self {
+            Self { attended: true, ..self }
+        }
+    };
+}
+
+impl Turn {
+    /// A turn with this prompt, in a new thread.
+    pub fn new(prompt: impl Into<String>) -> Self {
+        Self { prompt: prompt.into(), ..Self::default() }
+    }
+
+    /// Attaches an image to the prompt.
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+
+    /// Goes on in an existing thread, with its history and its sandbox.
+    pub fn thread(self, thread: ThreadId) -> Self {
+        Self { thread: Some(thread), ..self }
+    }
+
+    /// Begins the new thread with these messages. Each call must be followed by its result.
+    pub fn history(self, messages: impl IntoIterator<Item = Message>) -> Self {
+        Self { history: messages.into_iter().collect(), ..self }
+    }
+
+    /// Replaces the system prompt, for this turn and the thread's later ones.
+    pub fn system(self, text: impl Into<String>) -> Self {
+        Self { system: Some(text.into()), ..self }
+    }
+
+    /// Uses this `PROVIDER/MODEL`.
+    pub fn model(self, name: impl Into<String>) -> Self {
+        Self { model: Some(name.into()), ..self }
+    }
+
+    /// Has tools work in this existing folder.
+    pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
+        Self { workspace: Some(folder.into()), ..self }
+    }
+
+    /// Has tools work in this existing sandbox.
+    pub fn sandbox(self, sandbox: SandboxId) -> Self {
+        Self { sandbox: Some(sandbox), ..self }
+    }
+
+    /// Sets a variable for the run's commands.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Adds a rule. It beats those of the settings, unless they deny.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
+        self
+    }
+
+    /// Lets calls of `tool` run without approval.
+    pub fn allow(self, tool: impl Into<String>) -> Self {
+        self.rule(Rule::new(Permission::Allow, tool))
+    }
+
+    /// Has calls of `tool` wait for approval.
+    pub fn ask(self, tool: impl Into<String>) -> Self {
+        self.rule(Rule::new(Permission::Ask, tool))
+    }
+
+    /// Keeps `tool` from the model.
+    pub fn deny(self, tool: impl Into<String>) -> Self {
+        self.rule(Rule::new(Permission::Deny, tool))
+    }
+
+    /// Lets tools reach `HOST[:PORT]` or `*.SUFFIX[:PORT]`. The port is 443 unless named.
+    pub fn allow_host(mut self, host: impl Into<String>) -> Self {
+        self.hosts.push(host.into());
+        self
+    }
+
+    /// Grants a credential that the settings declare.
+    pub fn credential(mut self, name: impl Into<String>) -> Self {
+        self.credentials.push(name.into());
+        self
+    }
+
+    /// Names this request. Starting it again gives the same run, and resumes it if a crash interrupted it.
+    pub fn key(self, idempotency_key: impl Into<String>) -> Self {
+        Self { key: Some(idempotency_key.into()), ..self }
+    }
+
+    shared_options!();
+}
+
+impl From<&str> for Turn {
+    fn from(prompt: &str) -> Self {
+        Self::new(prompt)
+    }
+}
+
+impl From<String> for Turn {
+    fn from(prompt: String) -> Self {
+        Self::new(prompt)
+    }
+}
+
+impl Resume {
+    /// Goes on from the transcript, with the worker in this isolation.
+    pub fn isolation(self, isolation: Isolation) -> Self {
+        Self { isolation: Some(isolation), ..self }
+    }
+
+    shared_options!();
+}

@@ -1,0 +1,7 @@
+//! The `turnhost` binary. Its front ends are outside the library, so they can use only what an embedder can.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,48 @@
+//! What the suites share.
+#![allow(dead_code, reason = "no one suite uses all of it")]
+
+mod process;
+mod world;
+
+pub use process::{Live, Ran, is_alive, processes_with, wait_until};
+use serde_json::{Value, json};
+pub use world::{World, cache, repository};
+
+/// One tool call of a scripted reply.
+pub fn call(tool: &str, arguments: Value) -> Value {
+    json!({ "tool": tool, "arguments": arguments })
+}
+
+pub fn shell(command: &str) -> Value {
+    call("shell", json!({ "command": command }))
+}
+
+pub fn write(path: &str, content: &str) -> Value {
+    call("write", json!({ "path": path, "content": content }))
+}
+
+/// A scripted reply that proposes these calls.
+pub fn calls(calls: impl IntoIterator<Item = Value>) -> Value {
+    json!({ "calls": calls.into_iter().collect::<Vec<_>>() })
+}
+
+/// A scripted reply with only text.
+pub fn say(text: &str) -> Value {
+    json!({ "text": text })
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}")))
+        .collect()
+}
+
+/// Asserts that `haystack` contains `needle`, and shows both if not.
+#[track_caller]
+pub fn assert_has(haystack: &str, needle: &str) {
+    assert!(haystack.contains(needle), "{needle:?} is not in:\n{haystack}");
+}

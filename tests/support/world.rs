@@ -1,0 +1,139 @@
+//! A temporary home and workspace, and the binary run in them.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Live, Ran, json_lines};
+
+/// The tests' own `TURNHOST_CACHE`, so that Pi is installed and compiled once.
+pub fn cache() -> PathBuf {
+    std::env::var_os("TEST_CACHE")
+        .map_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"), PathBuf::from)
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub struct World {
+    root: TempDir,
+    variables: BTreeMap<OsString, OsString>,
+}
+
+impl World {
+    /// A world whose lane is `rust:process`, which needs no installation.
+    pub fn new() -> Self {
+        let root = tempfile::Builder::new().prefix("turnhost-test").tempdir().unwrap();
+        let is_inherited = |name: &OsStr| {
+            name.to_str().is_some_and(|n| !n.starts_with("TURNHOST_") && !n.ends_with("_API_KEY"))
+        };
+        let world =
+            Self { variables: std::env::vars_os().filter(|(name, _)| is_inherited(name)).collect(), root };
+        let (home, workspace) = (world.home(), world.workspace());
+        fs::create_dir(&home).and_then(|()| fs::create_dir(workspace)).unwrap();
+        world.env("TURNHOST_HOME", home).env("TURNHOST_CACHE", cache()).env("TURNHOST_WORKER", "rust")
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.insert(name.into(), value.as_ref().into());
+        self
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.variables.remove(OsStr::new(name));
+        self
+    }
+
+    pub fn config(self, toml: &str) -> Self {
+        fs::write(self.home().join("config.toml"), toml).unwrap();
+        self
+    }
+
+    /// Has a scripted model give these replies.
+    pub fn script(self, replies: impl IntoIterator<Item = Value>) -> Self {
+        let path = self.path("script.jsonl");
+        fs::write(&path, replies.into_iter().map(|reply| format!("{reply}\n")).collect::<String>()).unwrap();
+        self.env("TURNHOST_MODEL", format!("script/{}", path.display()))
+    }
+
+    /// Has every frame logged, for [`World::frames`].
+    pub fn log_wire(self) -> Self {
+        let path = self.path("wire.jsonl");
+        self.env("TURNHOST_WIRE_LOG", path)
+    }
+
+    pub fn frames(&self) -> Vec<Value> {
+        json_lines(&fs::read_to_string(self.path("wire.jsonl")).unwrap())
+    }
+
+    /// A path in the world, outside the home and the workspace.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.path("home")
+    }
+
+    pub fn workspace(&self) -> PathBuf {
+        self.path("work")
+    }
+
+    /// The default profile's database.
+    pub fn store(&self) -> PathBuf {
+        self.home().join("profiles/sandboxed/store.db")
+    }
+
+    /// A file of the workspace, or nothing if there is none.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.workspace().join(name)).unwrap_or_default()
+    }
+
+    /// `program` with this world's variables, in its workspace.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.variables).current_dir(self.workspace()).stdin(Stdio::null());
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_turnhost"));
+        command.args(arguments);
+        command
+    }
+
+    /// Runs any command to its end.
+    pub fn cli(&self, arguments: &[&str]) -> Ran {
+        Live::start(self.command(arguments)).finish()
+    }
+
+    /// Starts `run --json` in the workspace, with these further flags.
+    pub fn start(&self, flags: &[&str]) -> Live {
+        Live::start(self.command(&[&["run", "--json", "--workspace", ".", "Do the task."], flags].concat()))
+    }
+
+    pub fn run(&self, flags: &[&str]) -> Ran {
+        self.start(flags).finish()
+    }
+
+    pub fn resume(&self, run: &str, flags: &[&str]) -> Ran {
+        self.cli(&[&["resume", "--json", run], flags].concat())
+    }
+
+    pub fn show(&self, run: &str) -> Value {
+        self.cli(&["show", "--json", run]).exits(0).events().remove(0)
+    }
+
+    /// All stored events of a run.
+    pub fn journal(&self, run: &str) -> Ran {
+        self.cli(&["events", "--json", run]).exits(0)
+    }
+}

@@ -1,3 +1,3 @@
 mod approvals;
-
+mod providers;
 mod turns;

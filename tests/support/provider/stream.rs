@@ -1,0 +1,149 @@
+//! A reply as each API's events.
+
+use serde_json::{Value, json};
+
+use super::{Api, Reply, Request, reply::Ending, request::BYTES_PER_TOKEN, rules::Receipt};
+
+/// Input includes what was cached.
+struct Usage {
+    input: u64,
+    cached: u64,
+    output: u64,
+}
+
+/// The events that carry a reply's content, and those that end it properly.
+type Events = (Vec<Value>, Vec<Value>);
+
+pub(super) fn encode(request: &Request, reply: &Reply, receipt: &Receipt) -> String {
+    let arguments: usize = reply.calls.iter().map(|(_, arguments)| arguments.len()).sum();
+    let output = (reply.thought.len() + reply.text.len() + arguments).div_ceil(BYTES_PER_TOKEN) as u64;
+    let usage = match reply.usage {
+        Some((input, output)) => Usage { input, cached: 0, output },
+        None => Usage { input: request.tokens(), cached: receipt.cached_tokens, output },
+    };
+    let (mut events, end) = match request.api {
+        Api::Chat => chat(reply, &usage),
+        Api::Messages => messages(reply, &usage, &receipt.signature),
+        Api::Responses => responses(reply, &usage, &receipt.signature),
+    };
+    match &reply.ending {
+        Ending::Proper => events.extend(end),
+        Ending::Error(error) => events.push(error.clone()),
+        _ => {}
+    }
+    let frame = |event: &Value| match (event.as_str(), event["type"].as_str()) {
+        (Some(bare), _) => format!("data: {bare}\n\n"),
+        (_, Some(kind)) if request.api != Api::Chat => format!("event: {kind}\ndata: {event}\n\n"),
+        _ => format!("data: {event}\n\n"),
+    };
+    events.iter().map(frame).collect()
+}
+
+/// Everything is streamed in two pieces, unless it is too short.
+fn halves(text: &str) -> impl Iterator<Item = &str> {
+    let (first, second) = text.split_at(text.floor_char_boundary(text.len() / 2));
+    [first, second].into_iter().filter(|half| !half.is_empty())
+}
+
+fn chat(reply: &Reply, usage: &Usage) -> Events {
+    let mut deltas = vec![json!({ "role": "assistant" })];
+    deltas.extend(halves(&reply.thought).map(|half| json!({ "reasoning_content": half })));
+    deltas.extend(halves(&reply.text).map(|half| json!({ "content": half })));
+    for (index, (tool, arguments)) in reply.calls.iter().enumerate() {
+        let opening = json!({ "index": index, "id": format!("call_{index}"), "function": { "name": tool } });
+        let pieces =
+            halves(arguments).map(|half| json!({ "index": index, "function": { "arguments": half } }));
+        deltas.extend([opening].into_iter().chain(pieces).map(|piece| json!({ "tool_calls": [piece] })));
+    }
+    let usage = json!({
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "prompt_tokens_details": { "cached_tokens": usage.cached },
+    });
+    let reason = stop_reason(reply, ["length", "tool_calls", "stop"]);
+    let end = vec![
+        json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": reason }] }),
+        json!({ "choices": [], "usage": usage }),
+        json!("[DONE]"),
+    ];
+    (deltas.iter().map(|delta| json!({ "choices": [{ "index": 0, "delta": delta }] })).collect(), end)
+}
+
+fn messages(reply: &Reply, usage: &Usage, signature: &str) -> Events {
+    let deltas = |kind: &str, field: &str, text: &str| -> Vec<_> {
+        halves(text).map(|half| json!({ "type": kind, field: half })).collect()
+    };
+    let mut blocks = Vec::new();
+    if !reply.thought.is_empty() {
+        let mut deltas = deltas("thinking_delta", "thinking", &reply.thought);
+        deltas.push(json!({ "type": "signature_delta", "signature": signature }));
+        blocks.push((json!({ "type": "thinking", "thinking": "" }), deltas));
+    }
+    if !reply.text.is_empty() {
+        blocks.push((json!({ "type": "text", "text": "" }), deltas("text_delta", "text", &reply.text)));
+    }
+    for (index, (tool, arguments)) in reply.calls.iter().enumerate() {
+        let block = json!({ "type": "tool_use", "id": format!("toolu_{index}"), "name": tool, "input": {} });
+        blocks.push((block, deltas("input_json_delta", "partial_json", arguments)));
+    }
+    let input =
+        json!({ "input_tokens": usage.input - usage.cached, "cache_read_input_tokens": usage.cached });
+    let mut events = vec![json!({ "type": "message_start", "message": { "content": [], "usage": input } })];
+    for (index, (block, deltas)) in blocks.iter().enumerate() {
+        events.push(json!({ "type": "content_block_start", "index": index, "content_block": block }));
+        events.extend(
+            deltas.iter().map(|d| json!({ "type": "content_block_delta", "index": index, "delta": d })),
+        );
+        events.push(json!({ "type": "content_block_stop", "index": index }));
+    }
+    let delta = json!({ "stop_reason": stop_reason(reply, ["max_tokens", "tool_use", "end_turn"]) });
+    let end = json!({ "type": "message_delta", "delta": delta, "usage": { "output_tokens": usage.output } });
+    (events, vec![end, json!({ "type": "message_stop" })])
+}
+
+fn responses(reply: &Reply, usage: &Usage, signature: &str) -> Events {
+    let mut events = vec![json!({ "type": "response.created", "response": { "status": "in_progress" } })];
+    let mut add = |item: Value, kind: &str, text: &str| {
+        let opening = json!({ "type": item["type"], "name": item["name"] });
+        events.push(json!({ "type": "response.output_item.added", "item": opening }));
+        events.extend(
+            halves(text).map(|half| json!({ "type": format!("response.{kind}.delta"), "delta": half })),
+        );
+        events.push(json!({ "type": "response.output_item.done", "item": item }));
+    };
+    if !reply.thought.is_empty() {
+        let summary = json!([{ "type": "summary_text", "text": reply.thought }]);
+        let item =
+            json!({ "type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": signature });
+        add(item, "reasoning_summary_text", &reply.thought);
+    }
+    if !reply.text.is_empty() {
+        let content = json!([{ "type": "output_text", "text": reply.text }]);
+        add(
+            json!({ "type": "message", "role": "assistant", "content": content }),
+            "output_text",
+            &reply.text,
+        );
+    }
+    for (index, (tool, arguments)) in reply.calls.iter().enumerate() {
+        let id = format!("call_{index}");
+        let item = json!({ "type": "function_call", "call_id": id, "name": tool, "arguments": arguments });
+        add(item, "function_call_arguments", arguments);
+    }
+    let status = stop_reason(reply, ["incomplete", "completed", "completed"]);
+    let usage = json!({
+        "input_tokens": usage.input,
+        "output_tokens": usage.output,
+        "input_tokens_details": { "cached_tokens": usage.cached },
+    });
+    let response = json!({ "status": status, "output": [], "usage": usage });
+    (events, vec![json!({ "type": format!("response.{status}"), "response": response })])
+}
+
+fn stop_reason(reply: &Reply, [capped, calling, done]: [&'static str; 3]) -> &'static str {
+    match (reply.truncated, reply.calls.is_empty()) {
+        (true, _) => capped,
+        (false, false) => calling,
+        (false, true) => done,
+    }
+}

@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 mod config;
+mod export;
 mod facade;
 mod http_client;
 mod launch;
@@ -15,6 +16,7 @@ mod tool;
 
 pub use async_trait::async_trait;
 pub use config::Setting;
+pub use export::ExportFormat;
 pub use facade::{
     Answer, Collected, Events, Finding, Host, HostBuilder, Resume, Run, RunQuery, RunSummary, SandboxInfo,
     Turn,

@@ -1,3 +1,4 @@
 mod approvals;
+mod export;
 mod providers;
 mod turns;

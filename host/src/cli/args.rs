@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-use turnhost::{Isolation, RunStatus};
+use turnhost::{ExportFormat, Isolation, RunStatus};
 
 /// Runs an agent loop as untrusted code.
 ///
@@ -85,6 +85,14 @@ pub enum Command {
         /// Go on printing until the run stops
         #[arg(long)]
         follow: bool,
+    },
+    /// Print a run in another program's format
+    Export {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// atif or pinchbench
+        #[arg(long)]
+        format: ExportFormat,
     },
     /// Keep sandboxes, and run commands in them
     #[command(subcommand)]

@@ -110,6 +110,9 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
         Command::Runs { status, limit } => report::runs(host, status, limit, console).await,
         Command::Show { run } => report::show(host, &run, console).await,
         Command::Events { run, after, follow } => report::events(host, &run, after, follow, console).await,
+        Command::Export { run, format } => {
+            console.document(&host.export(host.find_run(&run).await?, format).await?)
+        }
         Command::Sandbox(command) => return sandbox::dispatch(host, command, console).await,
         Command::Gc { older_than, dry_run } => sandbox::gc(host, older_than, dry_run, console).await,
         Command::Doctor(_) => return report::doctor(host, console).await,

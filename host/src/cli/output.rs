@@ -55,13 +55,18 @@ impl Console {
         write_all(self.stdout.as_ref().map_err(failed)?, bytes).map_err(|error| failed(&error))
     }
 
-    /// Writes a line of JSON to stdout. What JSON lets through and a terminal would obey is escaped too.
+    /// Writes `value` to stdout as a line of JSON.
     pub fn object(&self, value: &impl Serialize) -> Result<(), Error> {
         let json = serde_json::to_string(value)
             .map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?;
+        self.document(&json)
+    }
+
+    /// Writes a line of JSON to stdout. What JSON lets through and a terminal would obey is escaped too.
+    pub fn document(&self, json: &str) -> Result<(), Error> {
         let units =
             |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
-        self.write((escape(&json, units) + "\n").as_bytes())
+        self.write((escape(json, units) + "\n").as_bytes())
     }
 
     /// Writes text for a person to stdout.

@@ -1,0 +1,97 @@
+//! A run in other programs' formats. All of it is derived from the journal.
+
+mod atif;
+mod pinchbench;
+mod timing;
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use turnhost_checkpoints::{Entry, RunFilter, RunRow, read_journal};
+use turnhost_contracts::{
+    Error, ErrorCode, Message, RunId,
+    record::{Content, Millis},
+};
+
+use crate::{Host, config::nearest};
+
+/// What [`Host::export`] can write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExportFormat {
+    /// A trajectory in Harbor's Agent Trajectory Interchange Format, version 1.8.
+    Atif,
+    /// The transcript that PinchBench's graders take.
+    Pinchbench,
+}
+
+impl ExportFormat {
+    const ALL: &[Self] = &[Self::Atif, Self::Pinchbench];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Atif => "atif",
+            Self::Pinchbench => "pinchbench",
+        }
+    }
+}
+
+impl fmt::Display for ExportFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for ExportFormat {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let found = Self::ALL.iter().find(|format| format.name().eq_ignore_ascii_case(text.trim()));
+        found.copied().ok_or_else(|| {
+            let hint = nearest(text, Self::ALL.iter().map(|format| format.name()));
+            Error::new(ErrorCode::InvalidInput, format!("there is no format {text:.64?}; {hint}"))
+        })
+    }
+}
+
+/// A run's journal, and those of its thread's earlier turns, which the model was shown too.
+struct Conversation {
+    earlier: Vec<Entry>,
+    own: Vec<Entry>,
+}
+
+impl Host {
+    /// A run as far as it has got, as one line of JSON. The earlier turns of its thread come first.
+    pub async fn export(&self, run: RunId, format: ExportFormat) -> Result<String, Error> {
+        let document = match format {
+            ExportFormat::Atif => atif::trajectory(&self.show(run).await?, &self.conversation(run).await?),
+            ExportFormat::Pinchbench => pinchbench::transcript(&self.conversation(run).await?),
+        };
+        Ok(document.to_string())
+    }
+
+    async fn conversation(&self, run: RunId) -> Result<Conversation, Error> {
+        let row = self.row(run).await?;
+        let (thread, mut earlier) = (RunFilter::Thread(row.thread), Vec::new());
+        for turn in self.store().await?.runs(thread).await?.iter().rev().filter(|it| it.turn < row.turn) {
+            earlier.extend(self.entries(turn).await?);
+        }
+        Ok(Conversation { earlier, own: self.entries(&row).await? })
+    }
+
+    async fn entries(&self, row: &RunRow) -> Result<Vec<Entry>, Error> {
+        let mut entries = Vec::new();
+        read_journal(&**self.store().await?, row, 0, row.head, |entry, _| entries.push(entry)).await?;
+        Ok(entries)
+    }
+}
+
+fn message(entry: &Entry) -> Option<&Message> {
+    match &entry.content {
+        Some(Content::Message(message)) => Some(message),
+        _ => None,
+    }
+}
+
+fn timestamp(at: Millis) -> String {
+    humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + Duration::from_millis(at)).to_string()
+}

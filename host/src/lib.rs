@@ -1,6 +1,7 @@
 //! turnhost runs an agent loop as untrusted code.
 #![allow(dead_code)]
 
+mod check;
 mod config;
 mod export;
 mod facade;
@@ -15,11 +16,12 @@ mod secret;
 mod tool;
 
 pub use async_trait::async_trait;
+pub use check::CheckResult;
 pub use config::Setting;
 pub use export::ExportFormat;
 pub use facade::{
-    Answer, Collected, Events, Finding, Host, HostBuilder, Resume, Run, RunQuery, RunSummary, SandboxInfo,
-    Turn,
+    Answer, Collected, Events, Finding, Host, HostBuilder, LaneInfo, Resume, Run, RunQuery, RunSummary,
+    SandboxInfo, Turn,
 };
 pub use model::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub use tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};

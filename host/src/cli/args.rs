@@ -97,6 +97,9 @@ pub enum Command {
     /// Keep sandboxes, and run commands in them
     #[command(subcommand)]
     Sandbox(SandboxCommand),
+    /// List, install and check agent loops
+    #[command(subcommand)]
+    Worker(WorkerCommand),
     /// Remove idle sandboxes and finished threads
     Gc {
         /// Only those that have not been used for this long
@@ -222,6 +225,23 @@ pub struct BudgetArgs {
     /// Park after this running time in all, such as 10m
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<Duration>,
+}
+
+#[derive(Subcommand)]
+pub enum WorkerCommand {
+    /// List the lanes, and say which are installed
+    List,
+    /// Install and compile what a lane needs, ahead of its first run
+    Install {
+        /// Such as pi:wasm, or the path of a manifest
+        lane: String,
+    },
+    /// Run the conformance suite. Exits with 1 if a scenario fails
+    Check {
+        /// Such as pi:wasm, or the path of a manifest
+        #[arg(value_name = "LANE_OR_MANIFEST")]
+        lane: String,
+    },
 }
 
 #[derive(Subcommand)]

@@ -9,6 +9,7 @@ mod output;
 mod progress;
 mod report;
 mod sandbox;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -114,6 +115,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
             console.document(&host.export(host.find_run(&run).await?, format).await?)
         }
         Command::Sandbox(command) => return sandbox::dispatch(host, command, console).await,
+        Command::Worker(command) => return worker::dispatch(host, command, console).await,
         Command::Gc { older_than, dry_run } => sandbox::gc(host, older_than, dry_run, console).await,
         Command::Doctor(_) => return report::doctor(host, console).await,
         Command::Config(_) => report::config(host, console),

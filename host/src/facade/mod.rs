@@ -15,6 +15,7 @@ mod sandboxes;
 mod site;
 mod start;
 mod turn;
+mod workers;
 
 use std::sync::{Arc, OnceLock};
 
@@ -31,6 +32,7 @@ pub use self::{
     query::{RunQuery, RunSummary},
     sandboxes::{Collected, SandboxInfo},
     turn::{Resume, Turn},
+    workers::LaneInfo,
 };
 use crate::{
     config::{Setting, Settings},

@@ -34,6 +34,13 @@ pub(super) fn resolve(
                 argv.push(file.clone().into());
                 readable.push(file);
             }
+            Err(error) if argument.starts_with("./") || argument.starts_with("../") => {
+                let file = folder.join(argument);
+                return Err(format!(
+                    "{} cannot be read: {error}; restore it, or choose another worker",
+                    file.display()
+                ));
+            }
             _ => argv.push(argument.into()),
         }
     }

@@ -98,7 +98,7 @@ impl Link {
                 None => return Poll::Ready(Err("closed its pipe".into())),
             }
         }
-        Poll::Ready(Err(CUT.into()))
+        Poll::Ready(Err("was ended on purpose".into()))
     }
 
     fn passes(&mut self, frame: Traffic<'_>) -> bool {
@@ -106,6 +106,3 @@ impl Link {
         !self.cut
     }
 }
-
-/// What [`Link::recv`] reports once a tap has ended the worker.
-pub(crate) const CUT: &str = "was ended on purpose";

@@ -33,7 +33,7 @@ use self::{
 };
 pub(crate) use self::{
     lane::Lane,
-    link::{CUT, Link},
+    link::Link,
     tap::{Tap, Traffic, wire_log},
 };
 use crate::{sandbox, secret::Variables};

@@ -1,0 +1,53 @@
+//! Lists and installs workers.
+
+use serde::Serialize;
+use turnhost_contracts::{Error, Isolation, Visibility};
+
+use super::Host;
+use crate::launch::Lane;
+
+/// A worker with an isolation.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LaneInfo {
+    /// Its name, such as `pi:wasm`.
+    pub lane: String,
+    /// `pi`, `rust`, or the path of a manifest.
+    pub worker: String,
+    /// Where the worker runs.
+    pub isolation: Isolation,
+    /// What the worker may learn.
+    pub visibility: Visibility,
+    /// Whether it can start with no download.
+    pub installed: bool,
+    /// Whether the settings choose it for new runs.
+    pub selected: bool,
+}
+
+impl Host {
+    /// The built-in lanes, and the one that the settings choose if that is another.
+    pub fn lanes(&self) -> Vec<LaneInfo> {
+        let mut lanes = Lane::built_in();
+        let outside = self.0.settings.lane.clone().ok().filter(|lane| !lanes.contains(lane));
+        lanes.extend(outside);
+        lanes.into_iter().map(|lane| self.describe_lane(lane)).collect()
+    }
+
+    /// Installs and compiles what a lane or a manifest needs, so that its first run does not have to.
+    pub async fn install_worker(&self, lane: &str) -> Result<LaneInfo, Error> {
+        let lane = Lane::resolve(lane, None)?;
+        self.0.launcher.prepare(&lane).await?;
+        Ok(self.describe_lane(lane))
+    }
+
+    fn describe_lane(&self, lane: Lane) -> LaneInfo {
+        LaneInfo {
+            lane: lane.to_string(),
+            installed: self.0.launcher.is_installed(&lane),
+            selected: self.0.settings.lane.as_ref() == Ok(&lane),
+            worker: lane.worker,
+            isolation: lane.isolation,
+            visibility: lane.visibility,
+        }
+    }
+}

@@ -45,7 +45,7 @@ pub(super) const SCENARIOS: &[Scenario] = scenarios! {
     steering: "Expect `input` at any time, count `delivered` into the last list, and send `model` when input is unread.",
     compaction: "Send `compact` when `model` is refused with `context_overflow`, and then `model` again.",
     spent_budget: "Finish with `parked` when the host refuses with that code.",
-    no_progress: "Count the host's notes in `delivered` into the last list, and finish with `parked` when refused so.",
+    no_progress: "Expect the host's own notes in `delivered`, and finish with `parked` when refused so.",
 };
 
 const TASK: &str = "Do the task.";
@@ -201,7 +201,8 @@ async fn long_history(trial: &mut Trial) -> Verdict {
 
 async fn steering(trial: &mut Trial) -> Verdict {
     let early_answer = Cue::Reply(ModelReply::new("That is all."));
-    let cues = [calls(&[(Wait, "one")]), calls(&[(Pay, "two")]), Cue::Hold, early_answer];
+    let cues =
+        [calls(&[(Wait, "one")]), calls(&[(Look, "more")]), calls(&[(Pay, "two")]), Cue::Hold, early_answer];
     trial.start(script(cues), TASK).await?;
     trial.steer_while_held("During a tool.").await?;
     trial.parks(ParkReason::Approval).await?;

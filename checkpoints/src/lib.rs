@@ -8,6 +8,7 @@ mod checkpoint;
 mod journal;
 mod key;
 mod mail;
+mod receipt;
 mod secret;
 mod sqlite;
 mod store;
@@ -16,6 +17,7 @@ pub use checkpoint::{Checkpoint, SealedCheckpoint};
 pub use journal::{Chain, Entry, Hash, Row, read_journal};
 pub use key::{PublicKey, Signature, SigningKey};
 pub use mail::{Mail, MailId, Posted};
+pub use receipt::{ReceiptWriter, Verified, verify_receipt};
 pub use secret::{RunSecret, random};
 pub use sqlite::SqliteStore;
 pub use store::{

@@ -21,10 +21,12 @@ pub use config::Setting;
 pub use export::ExportFormat;
 pub use facade::{
     Answer, Collected, Events, Finding, Host, HostBuilder, LaneInfo, Resume, Run, RunQuery, RunSummary,
-    SandboxInfo, Turn,
+    SandboxInfo, Turn, verify_receipt,
 };
 pub use model::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
+pub use run::{Difference, Replayed};
 pub use tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
+pub use turnhost_checkpoints::Verified;
 pub use turnhost_contracts::{
     ApprovalKind, Assistant, CallId, Decision, Error, ErrorCode, Event, EventKind, Image, Isolation, Message,
     Outcome, ParkReason, Passage, PendingCall, Permission, ProviderData, Role, Rule, RunId, RunInfo,

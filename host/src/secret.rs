@@ -57,25 +57,29 @@ const MASKED_BYTES_MIN: usize = 8;
 
 /// Replaces known secrets in text.
 #[derive(Clone, Default)]
-pub(crate) struct Mask(Option<AhoCorasick>);
+pub(crate) struct Mask(Option<Arc<Known>>);
+
+struct Known {
+    secrets: Vec<Secret>,
+    finder: AhoCorasick,
+}
 
 impl Mask {
     pub(crate) fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Self {
-        let values: Vec<_> =
-            secrets.into_iter().map(Secret::expose).filter(|value| value.len() >= MASKED_BYTES_MIN).collect();
-        Self((!values.is_empty()).then(|| {
-            let mut builder = AhoCorasick::builder();
-            builder
+        let secrets: Vec<_> =
+            secrets.into_iter().filter(|secret| secret.0.len() >= MASKED_BYTES_MIN).cloned().collect();
+        Self((!secrets.is_empty()).then(|| {
+            let finder = AhoCorasick::builder()
                 .match_kind(MatchKind::LeftmostLongest)
-                .build(values)
-                .expect("variables are far too small to fail")
+                .build(secrets.iter().map(Secret::expose));
+            Arc::new(Known { secrets, finder: finder.expect("variables are far too small to fail") })
         }))
     }
 
     pub(crate) fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match &self.0 {
-            Some(finder) if finder.is_match(text) => {
-                finder.replace_all(text, &vec![PLACEHOLDER; finder.patterns_len()]).into()
+        match self.0.as_deref() {
+            Some(Known { secrets, finder }) if finder.is_match(text) => {
+                finder.replace_all(text, &vec![PLACEHOLDER; secrets.len()]).into()
             }
             _ => text.into(),
         }
@@ -89,22 +93,28 @@ impl Mask {
 
     /// A masker for bytes that arrive in chunks.
     pub(crate) fn stream(&self) -> MaskStream {
-        MaskStream { finder: self.0.clone(), held: Vec::new() }
+        MaskStream { known: self.0.clone(), held: Vec::new() }
     }
 }
 
-/// Masks a stream, holding back as many bytes as could be the start of a secret.
+/// Masks a stream, holding back only an end that is the start of a secret.
 pub(crate) struct MaskStream {
-    finder: Option<AhoCorasick>,
+    known: Option<Arc<Known>>,
     held: Vec<u8>,
 }
 
 impl MaskStream {
     /// Takes a chunk, and returns what is now safe to pass on.
     pub(crate) fn push<'a>(&mut self, chunk: &'a [u8]) -> Cow<'a, [u8]> {
-        let Some(finder) = &self.finder else { return chunk.into() };
+        let Some(known) = &self.known else { return chunk.into() };
         self.held.extend_from_slice(chunk);
-        let settled = self.held.len().saturating_sub(finder.max_pattern_len() - 1);
+        let may_go_on = |start: &usize| {
+            known.secrets.iter().any(|secret| secret.0.as_bytes().starts_with(&self.held[*start..]))
+        };
+        let length = self.held.len();
+        let settled = (length.saturating_sub(known.finder.max_pattern_len() - 1)..length)
+            .find(may_go_on)
+            .unwrap_or(length);
         self.release(settled).into()
     }
 
@@ -117,7 +127,7 @@ impl MaskStream {
     fn release(&mut self, settled: usize) -> Vec<u8> {
         let mut masked = Vec::with_capacity(settled);
         let mut done = 0;
-        let matches = self.finder.iter().flat_map(|finder| finder.find_iter(&self.held));
+        let matches = self.known.iter().flat_map(|known| known.finder.find_iter(&self.held));
         for found in matches.take_while(|found| found.start() < settled) {
             masked.extend_from_slice(&self.held[done..found.start()]);
             masked.extend_from_slice(PLACEHOLDER.as_bytes());

@@ -68,6 +68,9 @@ impl<'a> Approvals<'a> {
 
     pub async fn ask(&mut self) {
         let Some(call) = self.waiting.front() else { return };
+        // What was typed before a question was shown is no answer to it.
+        discard_typed();
+        self.typed.take_if(|reading| !reading.is_empty());
         self.console.note(&format!("\n{}", describe(self.host, self.run.id(), call).await));
         self.console.draw(CHOICES);
         self.is_asking = true;
@@ -93,8 +96,8 @@ impl<'a> Approvals<'a> {
         let (word, reason) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
         let Some(asked) = self.waiting.front().cloned() else { return };
         let answer = match word.trim_end_matches([',', ':']).to_lowercase().as_str() {
-            "y" | "yes" => Answer::new(Decision::Approve).call(asked.call),
-            "a" | "always" => {
+            "y" | "yes" if reason.is_empty() => Answer::new(Decision::Approve).call(asked.call),
+            "a" | "always" if reason.is_empty() => {
                 (self.waiting.iter().filter(|call| (&call.tool, call.kind) == (&asked.tool, asked.kind)))
                     .fold(Answer::new(Decision::Approve).always(), |answer, call| answer.call(call.call))
             }
@@ -136,3 +139,13 @@ pub async fn describe(host: &Host, run: RunId, call: &PendingCall) -> String {
         diff.unwrap_or_else(arguments).trim_end_matches('\n').replace('\n', "\n  │ ")
     )
 }
+
+#[cfg(unix)]
+#[expect(unsafe_code)]
+fn discard_typed() {
+    // SAFETY: it takes no pointers, and on any descriptor but a terminal it only fails.
+    unsafe { libc::tcflush(libc::STDIN_FILENO, libc::TCIFLUSH) };
+}
+
+#[cfg(not(unix))]
+fn discard_typed() {}

@@ -86,13 +86,44 @@ pub enum Command {
         #[arg(long)]
         follow: bool,
     },
-    /// Print a run in another program's format
+    /// Print a run as a signed receipt, or in another program's format
     Export {
         /// The run's id, or a unique prefix
         run: String,
-        /// atif or pinchbench
+        /// atif, pinchbench, receipt or receipt-without-content
         #[arg(long)]
         format: ExportFormat,
+    },
+    /// Check a receipt offline. Exits with 1 if it does not verify
+    Verify {
+        /// The receipt, or - for stdin
+        file: PathBuf,
+        /// What `turnhost key` prints on the host that made it
+        #[arg(long, value_name = "HEX")]
+        public_key: String,
+    },
+    /// Run a worker against a run's recorded replies, with no model and no tools. Exits with 1 if a request differs
+    Replay {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// Try this worker [default: the run's own]
+        #[arg(long)]
+        worker: Option<String>,
+        /// Try this isolation
+        #[arg(long, value_parser = isolation)]
+        isolation: Option<Isolation>,
+    },
+    /// Go on from a step of a run in a new thread, as `run` would. Files are not rewound
+    #[command(mut_arg("thread", |arg| arg.hide(true)), mut_arg("history", |arg| arg.hide(true)))]
+    #[command(mut_arg("prompt", |arg| arg.help("What to say after that step, if anything")))]
+    Fork {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// How many of its steps to keep, with their results
+        #[arg(long, value_name = "STEP")]
+        at: u32,
+        #[command(flatten)]
+        turn: Box<RunArgs>,
     },
     /// Keep sandboxes, and run commands in them
     #[command(subcommand)]
@@ -126,7 +157,7 @@ impl Command {
     /// The flags that stand for settings.
     pub fn settings(&self) -> Vec<(&'static str, &Option<String>)> {
         let choices = match self {
-            Self::Run(run) => &run.choices,
+            Self::Run(run) | Self::Fork { turn: run, .. } => &run.choices,
             Self::Doctor(choices) | Self::Config(choices) => choices,
             _ => return Vec::new(),
         };

@@ -75,7 +75,7 @@ async fn suggest_resume(host: &Host, run: RunId, console: &Console) -> Result<()
             .pending
             .iter()
             .for_each(|call| console.note(&format!("still pending: {} ({})", call.call, call.tool)));
-        console.note(&format!("go on with: turnhost resume {run}{}", super::report::profile_flag(&summary)));
+        console.note(&format!("go on with: turnhost resume {run}{}", super::report::profile_flag(host)));
     }
     Ok(())
 }

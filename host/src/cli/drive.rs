@@ -39,6 +39,25 @@ pub async fn run(host: &Host, args: RunArgs, console: &Console) -> Result<u8, Er
     see_through(host, host.start(turn), console).await
 }
 
+pub async fn fork(
+    host: &Host,
+    run: &str,
+    step: u32,
+    mut args: RunArgs,
+    console: &Console,
+) -> Result<u8, Error> {
+    args.prompt.get_or_insert_default();
+    let (run, turn) = (host.find_run(run).await?, turn(host, args, console).await?);
+    let start = async {
+        let fork = host.fork(run, step, turn).await?;
+        console.note(&format!(
+            "forked {run} at step {step}. Files are not rewound: the workspace is as it is now"
+        ));
+        Ok(fork)
+    };
+    see_through(host, start, console).await
+}
+
 async fn turn(host: &Host, args: RunArgs, console: &Console) -> Result<Turn, Error> {
     let mut turn = with_budget!(Turn::new(input::text(args.prompt)?), args.budget, console);
     turn = input::pairs(&args.env)?.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));

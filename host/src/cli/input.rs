@@ -46,6 +46,9 @@ pub fn history(path: &Path) -> Result<Vec<Message>, Error> {
         ));
     }
     let text = utf8(bytes, &name)?;
+    if text.trim().is_empty() {
+        return Err(invalid(format!("{name} is empty; put messages in it, or leave --history out")));
+    }
     let messages = if text.trim_start().starts_with('[') {
         serde_json::from_str(&text)
     } else {
@@ -54,6 +57,16 @@ pub fn history(path: &Path) -> Result<Vec<Message>, Error> {
     messages.map_err(|error| {
         invalid(format!(r#"{name}: {error}. A message looks like {{"role": "user", "text": "Hello"}}"#))
     })
+}
+
+/// The bytes of a file, or of stdin for `-`.
+pub fn receipt(path: &Path) -> Result<Vec<u8>, Error> {
+    let limit = u64::MAX - 1;
+    if path == "-" {
+        read(Ok(io::stdin()), "stdin", limit)
+    } else {
+        read(File::open(path), &path.display().to_string(), limit)
+    }
 }
 
 /// Splits each `K=V`.

@@ -7,6 +7,7 @@ mod drive;
 mod input;
 mod output;
 mod progress;
+mod record;
 mod report;
 mod sandbox;
 mod worker;
@@ -63,6 +64,10 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
         clap_complete::generate(shell, &mut Cli::command(), "turnhost", &mut script);
         return console.write(&script).map(|()| 0);
     }
+    // A reader of a receipt needs no home, and no settings of theirs matter.
+    if let Command::Verify { file, public_key } = &cli.command {
+        return record::verify(file, public_key, console);
+    }
     let host = configure(&cli).build()?;
     start_logging(&host);
     // This thread writes to the terminal and may block there. Runs go on, on the runtime's own thread.
@@ -102,6 +107,10 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
     match command {
         Command::Run(run) => return drive::run(host, *run, console).await,
         Command::Resume(resume) => return drive::resume(host, resume, console).await,
+        Command::Fork { run, at, turn } => return drive::fork(host, &run, at, *turn, console).await,
+        Command::Replay { run, worker, isolation } => {
+            return record::replay(host, &run, worker.as_deref(), isolation, console).await;
+        }
         Command::Approve { run, calls, always } => {
             control::approve(host, &run, &calls, always, console).await
         }
@@ -111,9 +120,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
         Command::Runs { status, limit } => report::runs(host, status, limit, console).await,
         Command::Show { run } => report::show(host, &run, console).await,
         Command::Events { run, after, follow } => report::events(host, &run, after, follow, console).await,
-        Command::Export { run, format } => {
-            console.document(&host.export(host.find_run(&run).await?, format).await?)
-        }
+        Command::Export { run, format } => record::export(host, &run, format, console).await,
         Command::Sandbox(command) => return sandbox::dispatch(host, command, console).await,
         Command::Worker(command) => return worker::dispatch(host, command, console).await,
         Command::Gc { older_than, dry_run } => sandbox::gc(host, older_than, dry_run, console).await,
@@ -123,7 +130,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
             let key = host.public_key().await?;
             console.report(&serde_json::json!({ "public_key": key }), || key.clone())
         }
-        Command::Completions { .. } => Ok(()),
+        Command::Completions { .. } | Command::Verify { .. } => Ok(()),
     }
     .map(|()| 0)
 }

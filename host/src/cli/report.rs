@@ -90,13 +90,12 @@ pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error
 pub async fn next_steps(host: &Host, run: RunId, outcome: &Outcome) -> Vec<String> {
     let mut lines: Vec<_> = outcome.error.iter().map(|error| format!("{}: {error}", error.code)).collect();
     let Ok(summary) = host.show(run).await else { return lines };
-    let command =
-        |name: &str, note: &str| format!("  turnhost {name:<7} {run}{}{note}", profile_flag(&summary));
+    let command = |name: &str, note: &str| format!("  turnhost {name:<7} {run}{}{note}", profile_flag(host));
     if summary.outcome.status.is_finished() {
         lines.push(format!(
             "next turn: turnhost run --thread {}{} PROMPT",
             summary.info.thread,
-            profile_flag(&summary)
+            profile_flag(host)
         ));
         return lines;
     }
@@ -117,9 +116,11 @@ pub async fn next_steps(host: &Host, run: RunId, outcome: &Outcome) -> Vec<Strin
     lines
 }
 
-/// What a command needs to find the run's store.
-pub fn profile_flag(run: &RunSummary) -> String {
-    if run.info.profile == "sandboxed" { String::new() } else { format!(" --profile {}", run.info.profile) }
+/// What a later command needs to find the same store.
+pub fn profile_flag(host: &Host) -> String {
+    let chosen =
+        host.settings().into_iter().find(|setting| setting.name == "profile" && setting.source != "default");
+    chosen.and_then(|setting| setting.value).map(|name| format!(" --profile {name}")).unwrap_or_default()
 }
 
 pub async fn events(

@@ -23,6 +23,7 @@ use self::{
     values::{Anchors, Key, Rank, Values},
 };
 use crate::{
+    http_client::parse_url,
     launch::Lane,
     model::{ModelSettings, ProviderSettings},
     network::{Credential, CredentialSettings, HostPattern},
@@ -60,6 +61,8 @@ pub(crate) struct Settings {
     pub(crate) wire_log: Option<PathBuf>,
     /// In falling precedence.
     pub(crate) rules: Vec<Vec<Rule>>,
+    /// Each rule of the file, with its line.
+    pub(crate) rule_places: Vec<(String, Rule)>,
     pub(crate) env: Environment,
     pub(crate) allowances: Allowances,
     /// The hosts that every run may reach.
@@ -122,6 +125,12 @@ impl Settings {
             return Err(store.error("this turnhost has only the SQLite store; unset this to use it"));
         }
         values.choice(Key::Log, &["off", "error", "warn", "info", "debug", "trace"])?;
+        values.parse(Key::Model, "PROVIDER/MODEL, such as script/demo", |name| {
+            name.contains('/').then_some(())
+        })?;
+        if let Some(address) = values.get(Key::BaseUrl) {
+            parse_url(&address.text).map_err(|problem| address.error(problem))?;
+        }
         let path = |key| values.get(key).map(|value| anchors.path(value));
         let mut rules = layers.iter().map(|layer| rules(&file, layer)).collect::<Result<Vec<_>, _>>()?;
         rules.push(base.rules());
@@ -150,6 +159,9 @@ impl Settings {
             signing_key: path(Key::SigningKey).unwrap_or_else(|| home.join("signing.key")),
             wire_log: path(Key::WireLog),
             rules,
+            rule_places: (layers.iter().flat_map(|layer| layer.rules))
+                .map(|rule| (file.place(rule.span()), rule.get_ref().clone()))
+                .collect(),
             env: environment(&file, &layers)?,
             allowances: allowances(&layers, &anchors),
             base_url: values.text(Key::BaseUrl),

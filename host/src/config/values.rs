@@ -20,6 +20,7 @@ const CREDENTIAL_METADATA: &str = "CREDENTIAL_";
 macro_rules! keys {
     ($($variant:ident = $name:literal,)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[expect(clippy::enum_variant_names, reason = "two of the settings are keys of another kind")]
         pub(super) enum Key { $($variant,)+ }
 
         impl Key {

@@ -22,15 +22,21 @@ pub enum ExportFormat {
     Atif,
     /// The transcript that PinchBench's graders take.
     Pinchbench,
+    /// The run's journal as JSON lines, signed by the host, for [`verify_receipt`](crate::verify_receipt).
+    Receipt,
+    /// A receipt with no text from the user, the model or tools. It verifies all the same.
+    ReceiptWithoutContent,
 }
 
 impl ExportFormat {
-    const ALL: &[Self] = &[Self::Atif, Self::Pinchbench];
+    const ALL: &[Self] = &[Self::Atif, Self::Pinchbench, Self::Receipt, Self::ReceiptWithoutContent];
 
     fn name(self) -> &'static str {
         match self {
             Self::Atif => "atif",
             Self::Pinchbench => "pinchbench",
+            Self::Receipt => "receipt",
+            Self::ReceiptWithoutContent => "receipt-without-content",
         }
     }
 }
@@ -60,11 +66,14 @@ struct Conversation {
 }
 
 impl Host {
-    /// A run as far as it has got, as one line of JSON. The earlier turns of its thread come first.
+    /// A run as far as it has got. A receipt covers the run alone. The other formats are one line of JSON, in
+    /// which the earlier turns of its thread come first.
     pub async fn export(&self, run: RunId, format: ExportFormat) -> Result<String, Error> {
         let document = match format {
             ExportFormat::Atif => atif::trajectory(&self.show(run).await?, &self.conversation(run).await?),
             ExportFormat::Pinchbench => pinchbench::transcript(&self.conversation(run).await?),
+            ExportFormat::Receipt => return self.receipt(run, true).await,
+            ExportFormat::ReceiptWithoutContent => return self.receipt(run, false).await,
         };
         Ok(document.to_string())
     }

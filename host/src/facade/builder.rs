@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, ffi::OsStr, sync::Arc};
 
 use turnhost_contracts::{Error, ErrorCode};
 
-use super::{Host, Shared};
+use super::{
+    Host, Shared,
+    checks::{Strangers, check_target},
+};
 use crate::{
     config::{Settings, Sources, nearest},
     launch::{self, Launcher, Progress, Tap},
@@ -147,6 +150,11 @@ impl HostBuilder {
         }
         for tool in self.tools {
             tools.add(tool)?.validator().map_err(refused)?;
+        }
+
+        for (place, rule) in &settings.rule_places {
+            check_target(rule, &tools, Strangers::Possible)
+                .map_err(|error| refused(format!("{place}: {error}")))?;
         }
 
         let tap = match self.tap {

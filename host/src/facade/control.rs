@@ -17,6 +17,7 @@ use crate::{
 };
 
 const NAME_BYTES_MAX: usize = 256;
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const STOP_POLL: Duration = Duration::from_millis(10);
 
 /// A person's answer about calls that wait for one.
@@ -66,6 +67,7 @@ struct Question {
     /// The step that proposed the call.
     step: u32,
     answer: Option<Decision>,
+    always: bool,
     is_moot: bool,
 }
 
@@ -134,7 +136,13 @@ impl Host {
         self.row(run).await?;
         store.post(run, Mail::Cancel { by: self.user() }).await?;
         self.0.live.ring(run);
+        let mut patience = Some(tokio::time::Instant::now() + STOP_PATIENCE);
         while !self.row(run).await?.status.is_finished() {
+            if patience.take_if(|until| *until < tokio::time::Instant::now()).is_some() {
+                tracing::warn!(
+                    "the cancellation is stored, and the host that drives the run has yet to act on it"
+                );
+            }
             if store.is_held(run).await? {
                 tokio::time::sleep(STOP_POLL).await;
             } else if let Some(lease) = store.claim(run).await? {
@@ -188,26 +196,33 @@ impl Host {
             };
             match entry.record {
                 Record::ModelCompleted { .. } => step += 1,
-                Record::ApprovalDecided { call, decision, .. } => {
-                    change(call, &|asked| asked.answer = Some(decision))
+                Record::ApprovalDecided { call, decision, always, .. } => {
+                    change(call, &|asked| (asked.answer, asked.always) = (Some(decision), always))
                 }
                 Record::ToolCompleted { call, .. } => {
                     change(call, &|asked| asked.is_moot = asked.answer.is_none())
                 }
                 Record::ApprovalRequested { call, .. } => {
                     questions.retain(|asked| asked.call != call);
-                    questions.push(Question { call, seq: entry.seq, step, answer: None, is_moot: false });
+                    questions.push(Question {
+                        call,
+                        seq: entry.seq,
+                        step,
+                        answer: None,
+                        always: false,
+                        is_moot: false,
+                    });
                 }
                 _ => {}
             }
         })
         .await?;
         for (_, mail) in mail {
-            if let Mail::Decision { question, decision, .. } = mail {
+            if let Mail::Decision { question, decision, always, .. } = mail {
                 questions
                     .iter_mut()
                     .filter(|asked| asked.seq == question)
-                    .for_each(|asked| asked.answer = Some(decision));
+                    .for_each(|asked| (asked.answer, asked.always) = (Some(decision), always));
             }
         }
         Ok(questions)
@@ -263,6 +278,13 @@ fn choose(run: RunId, questions: &[Question], answer: &Answer) -> Result<Vec<Que
     for question in &chosen {
         if let Some(first) = question.answer.filter(|first| *first != answer.decision) {
             return Err(contradiction(question.call, first));
+        }
+        if question.answer.is_some() && answer.always && !question.always {
+            let message = format!(
+                "the call {} has been approved for once already; pass --always with the next",
+                question.call
+            );
+            return Err(Error::new(ErrorCode::Conflict, message));
         }
         if question.is_moot {
             let message = format!(

@@ -3,6 +3,7 @@
 //! Input is validated here, once, before any effect or connection.
 
 mod builder;
+mod checks;
 mod control;
 mod doctor;
 mod events;
@@ -10,6 +11,7 @@ mod live;
 mod outfit;
 mod preamble;
 mod query;
+mod record;
 mod resume;
 mod sandboxes;
 mod site;
@@ -30,6 +32,7 @@ pub use self::{
     doctor::Finding,
     events::{Events, Run},
     query::{RunQuery, RunSummary},
+    record::verify_receipt,
     sandboxes::{Collected, SandboxInfo},
     turn::{Resume, Turn},
     workers::LaneInfo,

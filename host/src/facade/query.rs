@@ -76,17 +76,18 @@ impl Host {
         self.summarise(self.row(run).await?, is_held).await
     }
 
-    /// Describes a page of runs.
+    /// Describes a page of runs. One whose journal is damaged is left out, with a logged warning.
     pub async fn runs(&self, query: RunQuery) -> Result<Vec<RunSummary>, Error> {
         let RunQuery { status, before, limit } = query;
         let mut summaries = Vec::new();
         for row in self.store().await?.runs(RunFilter::Page { status, before, limit }).await? {
             let is_running = row.status == RunStatus::Running;
-            summaries.push(if is_running {
-                self.show(row.id).await?
-            } else {
-                self.summarise(row, false).await?
-            });
+            match if is_running { self.show(row.id).await } else { self.summarise(row, false).await } {
+                Err(error) if error.code == ErrorCode::StoreDamaged => {
+                    tracing::warn!("a run is left out: {error}")
+                }
+                summary => summaries.push(summary?),
+            }
         }
         Ok(summaries)
     }

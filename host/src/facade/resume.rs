@@ -13,10 +13,10 @@ use turnhost_wire::WorkerFrame;
 use super::{
     Host, Resume, Run,
     outfit::{Outfit, check_network, check_price, reply_tokens},
+    record::other_lane,
     start::Private,
 };
 use crate::{
-    config::isolate,
     launch::{Lane, Link, Prepared},
     policy::Policy,
     run::{Ledger, Scribe, now, recover},
@@ -50,15 +50,9 @@ impl Host {
 
         let mut setup = ledger.run.setup.clone();
         let fresh = options.worker.is_some() || options.isolation.is_some();
-        let lane = match (&options.worker, options.isolation) {
-            (Some(worker), isolation) => Lane::resolve(worker, isolation)?,
-            (None, Some(isolation)) => isolate(&setup.worker, isolation)?,
-            (None, None) => Lane {
-                worker: setup.worker.clone(),
-                isolation: setup.isolation,
-                visibility: setup.visibility,
-            },
-        };
+        let own =
+            Lane { worker: setup.worker.clone(), isolation: setup.isolation, visibility: setup.visibility };
+        let lane = other_lane(own, options.worker.as_deref(), options.isolation)?;
         let model = self.open_model(Some(&setup.model))?;
         let info = model.info();
         setup.budget = options.limits.over(setup.budget)?;

@@ -115,6 +115,10 @@ impl Turn {
         Self { prompt: prompt.into(), ..Self::default() }
     }
 
+    pub(super) fn has_prompt(&self) -> bool {
+        !self.prompt.trim().is_empty() || !self.images.is_empty()
+    }
+
     /// Attaches an image to the prompt.
     pub fn image(mut self, image: Image) -> Self {
         self.images.push(image);

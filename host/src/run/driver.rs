@@ -184,13 +184,7 @@ impl Driver {
             Action::Persist(durability) => self.scribe.persist(durability == Durability::Synced).await?,
             Action::LaunchWorker => return Ok(self.launch()),
             Action::Send(frame) => self.send(&frame),
-            Action::EndWorker => {
-                let (how, stderr) = match self.link.take() {
-                    Some(link) => link.end().await,
-                    None => Default::default(),
-                };
-                return Ok(Some(Input::WorkerEnded { how, stderr }));
-            }
+            Action::EndWorker => return Ok(Some(end_worker(self.link.take()).await)),
             Action::CallModel(call) => self.crew.model.begin(call),
             Action::DropModel => self.crew.model.abandon(),
             Action::Execute(permit) => self.crew.tools.execute(permit),
@@ -226,6 +220,14 @@ impl Driver {
                 link.send(&HostFrame::Reply { id, answer: Answer::Refused(refusal(RefusalCode::TooLarge)) });
         }
     }
+}
+
+pub(super) async fn end_worker(link: Option<Link>) -> Input {
+    let (how, stderr) = match link {
+        Some(link) => link.end().await,
+        None => Default::default(),
+    };
+    Input::WorkerEnded { how, stderr }
 }
 
 /// Stops a run whose cancellation is in its inbox or journal. That takes no worker, model or sandbox.

@@ -7,9 +7,13 @@ mod ledger;
 mod machine;
 mod model_slot;
 mod recover;
+mod replay;
 mod scribe;
+#[cfg(test)]
+mod sim;
 mod tool_slots;
 
+pub use self::replay::{Difference, Replayed};
 pub(crate) use self::{
     clock::now,
     driver::{AccessRequest, Crew, Driver, wind_up},
@@ -17,7 +21,8 @@ pub(crate) use self::{
     ledger::{Ledger, json_bytes},
     machine::{Equipment, Machine},
     model_slot::ModelSlot,
-    recover::{recover, recover_before},
+    recover::{recall_all, recover, recover_before},
+    replay::replay,
     scribe::Scribe,
     tool_slots::ToolSlots,
 };

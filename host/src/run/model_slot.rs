@@ -86,15 +86,24 @@ impl Shared {
             rebased: call.rebased,
             cache,
         };
-        let mut on_delta = |delta: Delta<'_>| {
-            let (Delta::Text(text) | Delta::Reasoning(text)) = delta;
-            if !summary && !text.is_empty() {
-                let reasoning = matches!(delta, Delta::Reasoning(_));
-                self.feed.push(Event::delta(self.run, self.mask.text(text).into_owned(), reasoning));
+        // A provider has seen its key, and could say it back, in pieces too.
+        let mut streams = [self.mask.stream(), self.mask.stream()];
+        let publish = |bytes: &[u8], reasoning| {
+            if !summary && !bytes.is_empty() {
+                self.feed.push(Event::delta(
+                    self.run,
+                    String::from_utf8_lossy(bytes).into_owned(),
+                    reasoning,
+                ));
             }
         };
-        // A provider has seen its key, and could say it back.
+        let mut on_delta = |delta: Delta<'_>| match delta {
+            Delta::Text(text) => publish(&streams[0].push(text.as_bytes()), false),
+            Delta::Reasoning(text) => publish(&streams[1].push(text.as_bytes()), true),
+        };
         let mut answered = self.model.complete(request, &mut on_delta).await;
+        publish(&streams[1].finish(), true);
+        publish(&streams[0].finish(), false);
         match &mut answered {
             Ok(reply) => {
                 let calls = reply.calls.iter_mut().flat_map(|call| [&mut call.tool, &mut call.arguments]);

@@ -39,6 +39,23 @@ pub(crate) async fn recover_before(
     Ok(ledger)
 }
 
+/// The content of `ordinals`, whether or not it is in memory.
+pub(crate) async fn recall_all(
+    store: &dyn Store,
+    ledger: &mut Ledger,
+    ordinals: &[Ordinal],
+) -> Result<Vec<Arc<Message>>, Error> {
+    loop {
+        let places = match ledger.catalog.contents(ordinals) {
+            Ok(messages) => return Ok(messages),
+            Err(places) => places,
+        };
+        for (ordinal, message) in recall(store, ledger.run.setup.thread, &places).await? {
+            ledger.catalog.restore(ordinal, message);
+        }
+    }
+}
+
 /// Fetches messages that are no longer in memory.
 pub(super) async fn recall(
     store: &dyn Store,

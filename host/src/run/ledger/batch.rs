@@ -82,6 +82,12 @@ impl Batch {
         self.stages.iter().all(|stage| matches!(stage, Stage::Settled { .. }))
     }
 
+    /// Whether a question is open and nothing runs.
+    pub(crate) fn waits_for_a_person(&self) -> bool {
+        self.stages.iter().any(|stage| matches!(stage, Stage::Asked { .. }))
+            && !self.stages.iter().any(|stage| matches!(stage, Stage::Started { .. }))
+    }
+
     /// The calls that wait for a person, each with the place of its question.
     pub(crate) fn questions(&self) -> impl Iterator<Item = (PendingCall, u64)> {
         self.calls().iter().zip(&self.stages).filter_map(|(call, stage)| match *stage {

@@ -9,10 +9,14 @@ use super::{BYTES_PER_TOKEN, Catalog, json_bytes};
 
 /// No tokeniser needs this many times fewer tokens than we estimate. A server that says so has cut the prompt.
 const PLAUSIBLE_RATIO_MAX: u64 = 3;
+/// Nor does any need more than this many times as many, so one wild count cannot spoil later estimates.
+const DENSITY_MAX: u64 = 3;
 const TOOL_OVERHEAD_TOKENS: u64 = 12;
 
 pub(crate) struct Context {
     messages: Vec<Ordinal>,
+    /// What the user has said in this run, or the summaries that quote it. No list may drop these.
+    pub(super) anchors: Vec<Ordinal>,
     /// How many leading messages were produced after a different prefix than they have now.
     rebased: usize,
     preamble_tokens: u64,
@@ -22,7 +26,13 @@ pub(crate) struct Context {
 
 impl Context {
     pub(super) fn new(preamble: &Preamble) -> Self {
-        let mut context = Self { messages: Vec::new(), rebased: 0, preamble_tokens: 0, measured: None };
+        let mut context = Self {
+            messages: Vec::new(),
+            anchors: Vec::new(),
+            rebased: 0,
+            preamble_tokens: 0,
+            measured: None,
+        };
         context.change_preamble(preamble);
         context
     }
@@ -72,6 +82,11 @@ impl Context {
             catalog.set_live(*ordinal, false);
         }
         catalog.set_live(summary, true);
+        if self.anchors.extract_if(.., |anchor| replaced.contains(anchor)).count() > 0 {
+            self.anchors.push(summary);
+        }
+        self.measured =
+            self.measured.map(|(estimated, counted)| (estimated, counted.min(estimated * DENSITY_MAX)));
         (self.rebased, self.messages) = (rest.len(), rest);
     }
 
@@ -98,6 +113,7 @@ impl Context {
         let mut seen = HashSet::new();
         let step = list[..keep].iter().rposition(|ordinal| role(ordinal) != Role::Tool).unwrap_or(0);
         list[keep..].iter().all(|new| seen.insert(new) && (!catalog.is_live(*new) || dropped.contains(new)))
+            && self.anchors.iter().all(|anchor| !dropped.contains(anchor) || seen.contains(anchor))
             && list.first().is_some_and(|first| role(first) != Role::Assistant)
             && list.last().map(role) != Some(Role::Assistant)
             && Self::is_paired(&list[step..], catalog)
@@ -122,13 +138,20 @@ impl Context {
         self.preamble_tokens + tokens
     }
 
-    /// That estimate, corrected by the provider's latest count.
-    pub(crate) fn size(&self, tokens: u64) -> u64 {
+    /// That estimate, scaled by how the provider's latest count compared with ours.
+    pub(crate) fn scaled(&self, tokens: u64) -> u64 {
         let estimate = self.estimate(tokens);
         let Some((estimated, counted)) = self.measured else { return estimate };
-        let scaled = estimate.saturating_mul(counted) / estimated.max(1);
-        // New text may be denser than what was counted, so it gets no discount.
-        if estimate > estimated { scaled.max(counted.saturating_add(estimate - estimated)) } else { scaled }
+        estimate.saturating_mul(counted.min(estimated * DENSITY_MAX)) / estimated.max(1)
+    }
+
+    /// The size of a request that extends the latest one: the provider's count, and our estimate of the rest.
+    /// New text may be denser than what was counted, so it gets no discount.
+    pub(crate) fn size(&self, tokens: u64) -> u64 {
+        let extended = self.measured.and_then(|(estimated, counted)| {
+            Some(counted.saturating_add(self.estimate(tokens).checked_sub(estimated)?))
+        });
+        self.scaled(tokens).max(extended.unwrap_or(0))
     }
 
     pub(crate) fn is_plausible(estimated: u64, counted: u64) -> bool {

@@ -29,10 +29,12 @@ impl Meter {
         self.usage.unwrap_or_default()
     }
 
-    pub(crate) fn observe(&mut self, entry: &Entry) {
+    /// Takes the next entry. Time that went by parked, crashed or `waiting` for a person is free.
+    pub(super) fn observe(&mut self, entry: &Entry, waiting: bool) {
+        if waiting || matches!(entry.record, Record::Resumed { .. }) {
+            self.read_at = entry.at;
+        }
         match &entry.record {
-            // The time before these went by parked, crashed or waiting for a person.
-            Record::Resumed { .. } | Record::ApprovalDecided { .. } => self.read_at = entry.at,
             Record::ModelCompleted { spend, .. } => {
                 self.steps += 1;
                 self.charge(spend);

@@ -96,7 +96,7 @@ impl Ledger {
 
     fn apply(&mut self, entry: &Entry) {
         self.run.place.seq = entry.seq;
-        self.run.meter.observe(entry);
+        self.run.meter.observe(entry, self.run.batch.waits_for_a_person());
         match (&entry.record, &entry.content) {
             (Record::Started { setup }, Some(Content::Preamble(preamble))) => {
                 self.next_run(entry.at, setup, preamble)
@@ -137,6 +137,7 @@ impl Ledger {
         if *preamble != self.run.preamble || setup.model != self.run.setup.model {
             self.context.change_preamble(preamble);
         }
+        self.context.anchors.clear();
         self.run = Turn::new(self.run.place.turn + 1, at, setup, preamble);
     }
 
@@ -147,6 +148,7 @@ impl Ledger {
             Record::MessageAdded { source: Source::History } => context.push(ordinal, catalog),
             Record::MessageAdded { source: Source::Prompt } => {
                 context.push(ordinal, catalog);
+                context.anchors.push(ordinal);
                 run.task.push((ordinal, message.clone()));
             }
             Record::MessageAdded { source: Source::Host } => {
@@ -155,6 +157,7 @@ impl Ledger {
             }
             Record::InputReceived => {
                 unread.push(ordinal);
+                context.anchors.push(ordinal);
                 run.task.push((ordinal, message.clone()));
                 run.progress.reset();
             }
@@ -166,9 +169,8 @@ impl Ledger {
                 self.close_step();
             }
             Record::ToolCompleted { call, .. } => {
-                if run.batch.settle(*call, ordinal) {
-                    self.close_step();
-                }
+                let was_open = run.batch.settle(*call, ordinal);
+                was_open.then(|| self.close_step());
             }
             Record::Compacted { replaced, .. } => context.compact(replaced, ordinal, catalog),
             _ => {}

@@ -147,7 +147,7 @@ impl Machine {
                 let record = Record::ApprovalRequested { call: call.call, tool: call.tool.clone(), kind };
                 self.record(record, Some(Content::Arguments(call.arguments.clone())));
             }
-            Next::Run if may_start(effect) => {
+            Next::Run if may_start(effect) && self.has_time() => {
                 let is_approved = matches!(self.ledger.run.batch.stage(index), Stage::Approved { .. });
                 self.record(Record::ToolStarted { call: call.call, tool: call.tool.clone() }, None);
                 // Sync first, so that a crash can never hide an effect that began or an approval that was used.
@@ -160,6 +160,12 @@ impl Machine {
             Next::Run | Next::Wait => {}
         }
         Some(effect)
+    }
+
+    /// A call that the time budget would interrupt at once must not begin, nor use up its approval.
+    fn has_time(&mut self) -> bool {
+        self.check_time_budget();
+        self.halt.is_none()
     }
 
     /// The tool for a well-formed call.

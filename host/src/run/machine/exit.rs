@@ -9,6 +9,8 @@ use turnhost_wire::{Claim, RefusalCode};
 
 use super::{Action, Machine, session::Session, worker::Worker};
 
+/// Long enough for interrupted tools to end, and for the worker to hear of it and checkpoint.
+const HALT_GRACE_MS: Millis = 15_000;
 const REASON_CHARS_MAX: usize = 1000;
 
 /// The entry that stops a run, and what it says.
@@ -70,13 +72,16 @@ impl Machine {
         } else if let Some(id) = self.model_request() {
             self.refuse(id, halt.refusal());
         }
+        let until = self.now + HALT_GRACE_MS;
+        self.worker.session().into_iter().for_each(|session| session.finish_by = Some(until));
         self.halt = Some(halt);
     }
 
-    /// The time budget runs only while the model or a tool does. Between those, the next request checks it.
     pub(super) fn time_deadline(&self) -> Option<Millis> {
         let run = &self.ledger.run;
-        run.meter.deadline(&run.setup.budget).filter(|_| self.is_busy() && self.halt.is_none())
+        run.meter
+            .deadline(&run.setup.budget)
+            .filter(|_| self.halt.is_none() && !run.batch.waits_for_a_person())
     }
 
     pub(super) fn check_time_budget(&mut self) {
@@ -117,6 +122,9 @@ impl Machine {
 
     /// With no worker and no work under way, the run either stops or gets a new worker.
     pub(super) fn advance_exit(&mut self) {
+        if self.halt.is_some() && matches!(self.worker, Worker::Greeting { .. }) {
+            self.end_worker(None, None);
+        }
         if !matches!(self.worker, Worker::Absent { .. }) || self.is_busy() {
             return;
         }

@@ -22,7 +22,9 @@ use turnhost_contracts::{
 use turnhost_wire::{HostFrame, WorkerFrame};
 
 use self::{calls::Calls, exit::Halt, model::Attempt, worker::Worker};
-pub(crate) use self::{calls::Permit, exit::Conclusion, model::ModelCall, session::refusal};
+pub(crate) use self::{
+    calls::Permit, compact::summary_text, exit::Conclusion, model::ModelCall, session::refusal,
+};
 use super::ledger::{Ledger, Place};
 use crate::{
     model::{ModelError, ModelReply, Prices},
@@ -142,6 +144,10 @@ impl Machine {
 
     pub(crate) fn ids(&self) -> (RunId, ThreadId) {
         (self.run, self.ledger.run.setup.thread)
+    }
+
+    pub(crate) fn into_ledger(self) -> Ledger {
+        self.ledger
     }
 
     pub(crate) fn handle(&mut self, now: Millis, input: Input) -> Vec<Action> {

@@ -137,7 +137,7 @@ impl Machine {
     /// Counts a request that does not fit, and fails the run if compaction cannot or does not help.
     fn overflow(&mut self, detail: &str) -> RefusalCode {
         self.overflows += 1;
-        let fixed = self.ledger.context.size(0);
+        let fixed = self.ledger.context.scaled(0).min(self.ledger.context.estimate(0));
         if fixed >= self.room() {
             self.fail_overflow(&format!("the system prompt and the tools alone have about {fixed} tokens"))
         } else if self.overflows > OVERFLOWS_MAX {

@@ -28,6 +28,8 @@ pub(super) struct Session {
     pub(super) owes_input: bool,
     /// When it last spoke or was answered.
     pub(super) active_at: Millis,
+    /// Set once the host has decided to stop the run.
+    pub(super) finish_by: Option<Millis>,
     step: Tally,
 }
 
@@ -51,6 +53,7 @@ impl Session {
             told_to_park: false,
             owes_input,
             active_at: now,
+            finish_by: None,
             step: Tally::default(),
         }
     }

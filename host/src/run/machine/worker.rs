@@ -56,6 +56,7 @@ impl Worker {
     pub(super) fn deadline(&self) -> Option<Millis> {
         match self {
             Self::Greeting { since } => Some(since + SILENCE_MS),
+            Self::Active(Session { finish_by: Some(until), .. }) => Some(*until),
             Self::Active(session) if session.open_requests() == 0 => Some(session.active_at + SILENCE_MS),
             Self::Leaving { until } => Some(*until),
             _ => None,
@@ -82,13 +83,9 @@ impl Machine {
     }
 
     pub(super) fn cancel_worker(&mut self) {
-        match self.worker {
-            Worker::Active(_) => {
-                self.worker = Worker::Leaving { until: self.now + CANCEL_GRACE_MS };
-                self.act(Action::Send(HostFrame::Cancel {}));
-            }
-            Worker::Greeting { .. } => self.end_worker(None, None),
-            _ => {}
+        if self.worker.session().is_some() {
+            self.worker = Worker::Leaving { until: self.now + CANCEL_GRACE_MS };
+            self.act(Action::Send(HostFrame::Cancel {}));
         }
     }
 
@@ -96,6 +93,7 @@ impl Machine {
         match self.worker {
             _ if self.worker.deadline().is_none_or(|deadline| deadline > self.now) => {}
             Worker::Leaving { .. } => self.fault("ignored cancel"),
+            _ if self.halt.is_some() => self.fault("did not finish when the run had to stop"),
             _ => self.fault(format!("was silent for {} s", WORKER_SILENCE_MAX.as_secs())),
         }
     }

@@ -1,0 +1,51 @@
+//! `export`, `verify` and `replay`.
+
+use std::path::Path;
+
+use turnhost::{Error, ExportFormat, Host, Isolation};
+
+use super::{FAILED, input, output::Console};
+
+pub async fn export(host: &Host, run: &str, format: ExportFormat, console: &Console) -> Result<(), Error> {
+    let text = host.export(host.find_run(run).await?, format).await?;
+    match format {
+        // A receipt's bytes are signed, so only a terminal gets them respelled.
+        ExportFormat::Receipt | ExportFormat::ReceiptWithoutContent if !console.stdout_is_terminal() => {
+            console.write(text.as_bytes())
+        }
+        _ => console.document(text.trim_end()),
+    }
+}
+
+pub fn verify(file: &Path, public_key: &str, console: &Console) -> Result<u8, Error> {
+    let verified = turnhost::verify_receipt(&input::receipt(file)?, public_key)?;
+    let content = if verified.content { "with" } else { "without" };
+    let text = || {
+        format!(
+            "verified: run {}, {}, {} records {content} content",
+            verified.run, verified.status, verified.records
+        )
+    };
+    console.report(&verified, text).map(|()| 0)
+}
+
+pub async fn replay(
+    host: &Host,
+    run: &str,
+    worker: Option<&str>,
+    isolation: Option<Isolation>,
+    console: &Console,
+) -> Result<u8, Error> {
+    let replayed = host.replay(host.find_run(run).await?, worker, isolation).await?;
+    let (lane, matched) = (&replayed.lane, replayed.matched);
+    console.report(&replayed, || match &replayed.difference {
+        None => format!("{lane} made all {matched} model requests as recorded"),
+        Some(difference) => format!(
+            "{lane} differs at model request {}\n  recorded: {}\n  replayed: {}",
+            matched + 1,
+            difference.recorded,
+            difference.replayed
+        ),
+    })?;
+    Ok(if replayed.difference.is_some() { FAILED } else { 0 })
+}

@@ -1,0 +1,285 @@
+//! Runs a worker against a run's recorded replies and results, with no model and no tools.
+//!
+//! The real state machine answers the worker. Only its driver is another, and that stores nothing.
+
+mod recording;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde_json::{Value, json};
+use turnhost_checkpoints::{Entry, Mail, RunRow, Store, read_journal};
+use turnhost_contracts::{
+    Error, Message, Outcome, ParkReason, RunStatus,
+    record::{Budget, Content, Record, Source},
+};
+
+use self::recording::{Exchange, Label, Recording, Request};
+use super::{
+    Equipment, Ledger, Machine,
+    clock::Clock,
+    driver::end_worker,
+    machine::{Action, Input, ModelCall, summary_text},
+    recover::{recall, recover},
+};
+use crate::{
+    launch::{Link, Prepared},
+    model::{ModelError, ModelReply},
+    tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput, Toolbox},
+};
+
+/// How a worker fared against a recording.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Replayed {
+    /// The lane that was tried.
+    pub lane: String,
+    /// How many model requests it made exactly as recorded.
+    pub matched: usize,
+    /// Its next request, if that differs from the recording.
+    pub difference: Option<Difference>,
+}
+
+/// A request that a worker made differently.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// What the recorded run asked for.
+    pub recorded: String,
+    /// What the worker did.
+    pub replayed: String,
+}
+
+pub(crate) async fn replay(store: &dyn Store, row: &RunRow, worker: &Prepared) -> Result<Replayed, Error> {
+    let mut entries = Vec::new();
+    read_journal(store, row, 0, row.head, |entry, _| entries.push(entry)).await?;
+    let opens = |entry: &&Entry| {
+        matches!(
+            entry.record,
+            Record::Started { .. } | Record::MessageAdded { source: Source::Prompt | Source::History }
+        )
+    };
+    let opening = entries.iter().take_while(opens).count();
+    let (mut ledger, _) = recover(store, row, opening as u64).await?;
+    let (mut recorded, replayed) =
+        (Recording::new(ledger.catalog.len()), Recording::new(ledger.catalog.len()));
+    entries.drain(..).skip(opening).for_each(|entry| recorded.observe(&entry));
+
+    // Rules and budgets have had their say already: it is in the recorded results.
+    let (mut setup, lane) = (ledger.run.setup.clone(), worker.lane());
+    (setup.worker, setup.isolation, setup.visibility) =
+        (lane.worker.clone(), lane.isolation, lane.visibility);
+    (setup.run_rules, setup.host_rules, setup.asks_outside) = (Vec::new(), Vec::new(), false);
+    setup.budget = Budget { steps: u32::MAX, tokens: None, cost_usd: None, time_ms: None };
+    let clock = Clock::start();
+    ledger.record(clock.now(), Record::Resumed { setup: Box::new(setup), fresh: true }, None);
+
+    let mut player = Player {
+        store,
+        row,
+        worker,
+        recorded,
+        replayed,
+        messages: HashMap::new(),
+        inputs: 0,
+        link: None,
+        clock,
+    };
+    let difference = player.play(ledger).await?;
+    let pairs = player.recorded.exchanges.iter().zip(&player.replayed.exchanges);
+    let matched = pairs.take_while(|(recorded, replayed)| recorded.request == replayed.request).count();
+    Ok(Replayed { lane: lane.to_string(), matched, difference })
+}
+
+struct Player<'a> {
+    store: &'a dyn Store,
+    row: &'a RunRow,
+    worker: &'a Prepared,
+    recorded: Recording,
+    replayed: Recording,
+    /// The replay's own messages, by the place of their record.
+    messages: HashMap<u64, Arc<Message>>,
+    /// How much steering input has been played.
+    inputs: usize,
+    link: Option<Link>,
+    clock: Clock,
+}
+
+/// The replay is over, with the first difference if there is one.
+struct Over(Option<Difference>);
+
+impl Player<'_> {
+    async fn play(&mut self, mut ledger: Ledger) -> Result<Option<Difference>, Error> {
+        let mut tools = Toolbox::default();
+        for spec in &ledger.run.preamble.tools {
+            tools.add(Arc::new(Recorded(spec.name.clone())))?;
+        }
+        loop {
+            let mut machine =
+                Machine::new(self.row.id, ledger, Equipment { tools: tools.clone(), ..Equipment::default() });
+            let mut inputs = VecDeque::from([self.mail_for(0)]);
+            let last = loop {
+                let input = match (inputs.pop_front(), machine.conclusion(self.clock.now())) {
+                    (Some(input), _) => input,
+                    (None, Some(last)) => break last,
+                    (None, None) => self.hear(&machine).await,
+                };
+                for action in machine.handle(self.clock.now(), input) {
+                    if let Some(Over(difference)) = self.perform(action, &mut inputs).await? {
+                        return Ok(difference);
+                    }
+                }
+            };
+            // The recorded run went on from here only because a person resumed it.
+            if last.outcome.reason != Some(ParkReason::NoProgress) || self.next().is_none() {
+                return Ok(self.stopped(&last.outcome));
+            }
+            ledger = machine.into_ledger();
+            ledger.record(last.entry.at, last.entry.record, None);
+        }
+    }
+
+    async fn hear(&mut self, machine: &Machine) -> Input {
+        let deadline = self.clock.instant(machine.deadline().unwrap_or_else(|| self.clock.now()));
+        let Some(link) = &mut self.link else { return Input::Tick };
+        let heard = tokio::time::timeout_at(deadline, link.recv()).await;
+        heard.map_or(Input::Tick, |frame| frame.map_or_else(Input::LinkBroken, Input::Frame))
+    }
+
+    async fn perform(&mut self, action: Action, inputs: &mut VecDeque<Input>) -> Result<Option<Over>, Error> {
+        match action {
+            Action::Record(entry) => return Ok(self.record(entry)),
+            Action::LaunchWorker => self.link = Some(self.worker.launch(self.row.id)?),
+            Action::Send(frame) => drop(self.link.as_mut().map(|link| link.send(&frame))),
+            Action::EndWorker => inputs.push_back(end_worker(self.link.take()).await),
+            Action::CallModel(call) => return Ok(self.answer(&call, inputs)),
+            Action::Execute(permit) => {
+                let call = permit.into_parts().0.call;
+                let result = self.replayed.place_of(call).and_then(|place| self.recorded.results.get(&place));
+                let Some(Message::Tool(result)) = result.map(|result| &**result) else {
+                    return Ok(Some(Over(None)));
+                };
+                let output = ToolOutput {
+                    status: result.status,
+                    text: result.output.clone(),
+                    images: result.images.clone(),
+                };
+                inputs.push_back(Input::Tool(call, output));
+            }
+            Action::Recall { places, frame } => {
+                let mut messages = Vec::new();
+                for (ordinal, place) in places {
+                    match self.messages.get(&place.seq).filter(|_| place.turn == self.row.turn) {
+                        Some(own) => messages.push((ordinal, own.clone())),
+                        None => {
+                            messages.extend(recall(self.store, self.row.thread, &[(ordinal, place)]).await?)
+                        }
+                    }
+                }
+                inputs.push_back(Input::Recalled { messages, frame });
+            }
+            Action::MarkRead(_)
+            | Action::Keep(_)
+            | Action::Persist(_)
+            | Action::DropModel
+            | Action::Interrupt => {}
+        }
+        Ok(None)
+    }
+
+    fn record(&mut self, entry: Entry) -> Option<Over> {
+        let position = self.replayed.exchanges.len();
+        self.replayed.observe(&entry);
+        if let Some(Content::Message(message)) = entry.content {
+            self.messages.insert(entry.seq, message);
+        }
+        let (replayed, recorded) =
+            (self.replayed.exchanges.get(position)?, self.recorded.exchanges.get(position)?);
+        (replayed.request != recorded.request).then(|| differ(&recorded.request, &replayed.request))
+    }
+
+    fn next(&self) -> Option<&Exchange> {
+        self.recorded.exchanges.get(self.replayed.exchanges.len())
+    }
+
+    fn answer(&mut self, call: &ModelCall, inputs: &mut VecDeque<Input>) -> Option<Over> {
+        let Some(Exchange { request, reply, usage }) = self.next() else {
+            let is_whole = self.recorded.status == Some(RunStatus::Completed);
+            return Some(if is_whole {
+                differ("nothing: the run was completed", "another model call")
+            } else {
+                Over(None)
+            });
+        };
+        let mut answer = match (request, call.summary_system.is_some(), &**reply) {
+            (Request::Summary { .. }, true, summary) => ModelReply::new(summary_text(summary)),
+            (Request::Step { .. }, false, Message::Assistant(reply)) => {
+                let said = ModelReply { reasoning: reply.reasoning.clone(), ..ModelReply::new(&reply.text) };
+                reply.calls.iter().fold(said, |said, call| said.call(&call.tool, &call.arguments))
+            }
+            // A provider's refusal leaves no record but the compaction that followed it.
+            (Request::Summary { .. }, ..) => {
+                inputs.push_back(Input::Model(Err(ModelError::overflow("the recorded run compacted here"))));
+                return None;
+            }
+            (Request::Step { .. }, ..) => return Some(differ(request, "a summary")),
+        };
+        answer.usage = *usage;
+        inputs.extend([self.mail_for(1), Input::Model(Ok(answer))]);
+        None
+    }
+
+    /// The steering input that the exchange `ahead` of the next one delivers.
+    fn mail_for(&mut self, ahead: usize) -> Input {
+        let mut mail = Vec::new();
+        if let Some(Exchange { request: Request::Step { append, .. }, .. }) =
+            self.recorded.exchanges.get(self.replayed.exchanges.len() + ahead)
+        {
+            for label in append {
+                if let Label::Input { number, text } = label
+                    && *number > self.inputs
+                {
+                    self.inputs = *number;
+                    mail.push((0, Mail::Input { text: text.clone() }));
+                }
+            }
+        }
+        Input::Mail(mail)
+    }
+
+    fn stopped(&self, outcome: &Outcome) -> Option<Difference> {
+        let recorded = match self.next() {
+            Some(next) => next.request.to_string(),
+            None if self.recorded.status == Some(RunStatus::Completed)
+                && outcome.status != RunStatus::Completed =>
+            {
+                "nothing: the run was completed".to_owned()
+            }
+            None => return None,
+        };
+        let cause = outcome.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        differ(recorded, format!("nothing: the run was {}{cause}", outcome.status)).0
+    }
+}
+
+fn differ(recorded: impl ToString, replayed: impl ToString) -> Over {
+    Over(Some(Difference { recorded: recorded.to_string(), replayed: replayed.to_string() }))
+}
+
+/// Stands for a tool whose results are in the recording. It takes any arguments, and is never run.
+struct Recorded(String);
+
+#[async_trait]
+impl AnyTool for Recorded {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::new(&self.0, "", json!({})).effect(Effect::Sandbox)
+    }
+
+    async fn call(&self, _: Value, _: &CallContext) -> ToolOutput {
+        ToolOutput::error("A replay runs no tools.")
+    }
+}

@@ -1,0 +1,110 @@
+//! The simulated run's setup, tools and model.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use turnhost_contracts::{
+    Isolation, Permission, Rule, SandboxId, SandboxLevel, ThreadId, Usage, Visibility,
+    record::{Budget, Setup},
+};
+
+use super::{Dice, World};
+use crate::{
+    model::{ModelError, ModelReply},
+    run::machine::ModelCall,
+    tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput, Toolbox},
+};
+
+/// In every piece of content, and so in no frame.
+pub(super) const SECRET: &str = "plantedtext";
+pub(super) const PROMPT: &str = "The plantedtext task.";
+
+pub(super) const READ: &str = "look";
+/// An effect that is safe to replay.
+pub(super) const SAFE: &str = "put";
+pub(super) const UNSAFE: &str = "append";
+/// An effect that needs approval.
+pub(super) const GATED: &str = "pay";
+pub(super) const DENIED: &str = "destroy";
+
+pub(super) static TOOLS: LazyLock<Toolbox> = LazyLock::new(|| {
+    let mut tools = Toolbox::default();
+    for name in [READ, SAFE, UNSAFE, GATED, DENIED] {
+        tools.add(Arc::new(Declared(name))).unwrap();
+    }
+    tools
+});
+
+/// The simulator plays the tools itself, and needs only their definitions.
+struct Declared(&'static str);
+
+#[async_trait]
+impl AnyTool for Declared {
+    fn definition(&self) -> ToolDefinition {
+        let definition = ToolDefinition::new(self.0, "", json!({ "required": ["text"] }));
+        match self.0 {
+            READ => definition.effect(Effect::Read),
+            SAFE => definition.effect(Effect::Sandbox).replay_safe(),
+            GATED => definition,
+            _ => definition.effect(Effect::Sandbox),
+        }
+    }
+
+    async fn call(&self, _: Value, _: &CallContext) -> ToolOutput {
+        unreachable!("the simulator has no runtime")
+    }
+}
+
+pub(super) fn setup(dice: &mut Dice) -> Setup {
+    let steps = if dice.one_in(5) { 2 } else { 500 };
+    Setup {
+        thread: ThreadId::from_random([1; 16]),
+        profile: "sandboxed".into(),
+        worker: "rust".into(),
+        isolation: Isolation::None,
+        visibility: Visibility::Blind,
+        sandbox: SandboxId::from_random([2; 16]),
+        sandbox_level: SandboxLevel::Full,
+        workspace: "/work".into(),
+        model: "script/sim".into(),
+        scripted: true,
+        context_tokens: if dice.one_in(3) { 1400 } else { 128_000 },
+        reply_tokens: 100,
+        run_rules: vec![Rule::new(Permission::Deny, DENIED)],
+        host_rules: Vec::new(),
+        asks_outside: true,
+        budget: Budget { steps, tokens: None, cost_usd: None, time_ms: dice.one_in(5).then_some(1500) },
+        env: Vec::new(),
+        hosts: Vec::new(),
+        credentials: Vec::new(),
+        labels: Default::default(),
+    }
+}
+
+/// What the model says. Asked again after a loss of power, it says something else.
+pub(super) fn reply(call: &ModelCall, world: &mut World) -> Result<ModelReply, ModelError> {
+    let mut reply = ModelReply { usage: Usage::tokens(7, 3), ..ModelReply::new(SECRET) };
+    if world.fault(6, "broken model") {
+        return match world.dice.below(12) {
+            0 => Err(ModelError::fatal(SECRET)),
+            1 | 2 => Err(ModelError::overflow(SECRET)),
+            3 | 4 => Err(ModelError::transient(SECRET, Some(Duration::from_secs(600)))),
+            5 | 6 => Ok(ModelReply { text: String::new(), ..reply }),
+            7 => Ok(ModelReply { truncated: true, ..reply.call(UNSAFE, &json!({ "text": SECRET })) }),
+            _ => Err(ModelError::transient(SECRET, None)),
+        };
+    }
+    if call.summary_system.is_none() && call.step < world.steps {
+        for _ in 0..=world.dice.below(4) {
+            let tools = [READ, READ, READ, SAFE, UNSAFE, UNSAFE, GATED, GATED, DENIED, SECRET];
+            let tool = tools[world.dice.below(tools.len() as u64) as usize];
+            let name = if world.dice.one_in(12) { "wrong" } else { "text" };
+            reply = reply.call(tool, &json!({ name: format!("{SECRET} {}", world.dice.below(1 << 40)) }));
+        }
+    }
+    Ok(reply)
+}

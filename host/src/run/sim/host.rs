@@ -1,0 +1,270 @@
+//! A simulated host process: the real machine and loop, with the dice for a scheduler.
+
+use turnhost_checkpoints::{Chain, Entry};
+use turnhost_contracts::{CallId, ToolStatus, record::Record};
+use turnhost_wire::{Codec, Deframer, HostFrame, WorkerFrame};
+use turnhost_worker::{BlindLoop, Loop};
+
+use super::{
+    World,
+    cast::{self, SECRET, TOOLS},
+    disk::Write,
+};
+use crate::{
+    run::{
+        Equipment, Machine,
+        machine::{Action, Durability, Input, ModelCall},
+    },
+    tool::ToolOutput,
+};
+
+/// Why a host does not go on.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Crash {
+    /// Its write failed or was fenced, so it ends its tools and writes nothing more.
+    LetGo,
+    Died,
+}
+
+pub(super) struct SimHost {
+    machine: Machine,
+    chain: Chain,
+    epoch: u64,
+    window: u64,
+    unwritten: Write,
+    worker: Option<SimWorker>,
+    model: Option<ModelCall>,
+    /// The running calls, and whether each has been interrupted.
+    tools: Vec<(CallId, bool)>,
+}
+
+struct SimWorker {
+    agent: BlindLoop,
+    codec: Codec,
+    input: Deframer,
+    /// Written by the worker, and not yet read by the host.
+    pipe: Vec<u8>,
+    output: Deframer,
+    hangs: bool,
+}
+
+impl SimWorker {
+    fn send(&mut self, frame: &WorkerFrame) {
+        self.codec.encode(frame, &mut self.pipe).unwrap();
+    }
+}
+
+impl SimHost {
+    pub(super) fn resume(world: &mut World) -> Result<Self, Crash> {
+        world.disk.epoch += 1;
+        let (mut ledger, chain) = world.disk.recover();
+        let mut setup = ledger.run.setup.clone();
+        setup.budget.steps += 1;
+        setup.budget.time_ms = setup.budget.time_ms.map(|time| time * 2);
+        let window = setup.context_tokens;
+        let resumed =
+            ledger.record(world.now, Record::Resumed { setup: Box::new(setup), fresh: false }, None);
+        let (checkpoint, attended) = (world.disk.checkpoint(), world.dice.one_in(3));
+        let equipment = Equipment { tools: TOOLS.clone(), prices: None, checkpoint, attended };
+        let mut host = Self {
+            machine: Machine::new(world.disk.run, ledger, equipment),
+            chain,
+            epoch: world.disk.epoch,
+            window,
+            unwritten: Write::default(),
+            worker: None,
+            model: None,
+            tools: Vec::new(),
+        };
+        host.record(resumed, world)?;
+        host.commit(true, world)?;
+        host.read_mail(world).map(|()| host)
+    }
+
+    pub(super) fn has_lease(&self, world: &World) -> bool {
+        self.epoch == world.disk.epoch
+    }
+
+    /// Whether only a person can move it on.
+    pub(super) fn is_idle(&self) -> bool {
+        self.model.is_none() && self.tools.is_empty() && self.machine.deadline().is_none()
+    }
+
+    /// Lets one thing happen, and says whether the run has stopped.
+    pub(super) fn advance(&mut self, world: &mut World) -> Result<bool, Crash> {
+        if let Some(last) = self.machine.conclusion(world.now) {
+            assert!(
+                self.worker.is_none() && self.model.is_none() && self.tools.is_empty(),
+                "a stop leaves an orphan"
+            );
+            self.commit(false, world)?;
+            if !world.disk.unread().is_empty() {
+                return self.read_mail(world).map(|()| false);
+            }
+            self.record(last.entry, world)?;
+            self.commit(true, world)?;
+            world.judge.reported(&world.disk);
+            return Ok(true);
+        }
+        match world.dice.below(12) {
+            0 => self.commit(false, world)?,
+            1 => self.read_mail(world)?,
+            2 | 3 => self.finish_model(world)?,
+            4 | 5 => self.finish_tool(world)?,
+            6 => {
+                let is_waiting =
+                    self.model.is_none() && self.worker.as_ref().is_none_or(|worker| worker.hangs);
+                let jump = self.machine.deadline().filter(|_| is_waiting);
+                world.now = world.now.max(jump.unwrap_or(0));
+                self.feed(Input::Tick, world)?;
+            }
+            _ => self.run_worker(world)?,
+        }
+        Ok(false)
+    }
+
+    fn read_mail(&mut self, world: &mut World) -> Result<(), Crash> {
+        self.commit(false, world)?;
+        self.feed(Input::Mail(world.disk.unread()), world)
+    }
+
+    fn finish_model(&mut self, world: &mut World) -> Result<(), Crash> {
+        if self.model.is_some() && world.fault(20, "slow model") {
+            world.now += 100_000;
+            return self.feed(Input::Tick, world);
+        }
+        let Some(call) = self.model.take() else { return Ok(()) };
+        let reply = cast::reply(&call, world);
+        world.judge.answered(&call, reply.is_ok());
+        self.feed(Input::Model(reply), world)
+    }
+
+    /// Any of the running calls may be the next to end.
+    fn finish_tool(&mut self, world: &mut World) -> Result<(), Crash> {
+        if self.tools.is_empty() {
+            return Ok(());
+        }
+        let (call, interrupted) = self.tools.remove(world.dice.below(self.tools.len() as u64) as usize);
+        let status = if interrupted { ToolStatus::Interrupted } else { ToolStatus::Ok };
+        self.feed(
+            Input::Tool(call, ToolOutput::new(status, SECRET.repeat(world.dice.below(60) as usize))),
+            world,
+        )
+    }
+
+    fn run_worker(&mut self, world: &mut World) -> Result<(), Crash> {
+        let Some(worker) = self.worker.as_mut().filter(|worker| !worker.hangs) else { return Ok(()) };
+        worker.hangs = world.fault(400, "worker hang");
+        if world.fault(100, "worker crash") {
+            return self.feed(Input::LinkBroken("closed its pipe".into()), world);
+        }
+        if let Some((frame, _)) = worker.input.pop::<HostFrame>().unwrap() {
+            worker.agent.handle(frame).iter().for_each(|frame| worker.send(frame));
+        }
+        // Reads split anywhere.
+        let count = if world.dice.one_in(4) {
+            world.dice.below(worker.pipe.len() as u64 + 1) as usize
+        } else {
+            worker.pipe.len()
+        };
+        worker.output.push(worker.pipe.drain(..count).as_slice());
+        match worker.output.pop().unwrap() {
+            Some((frame, _)) => self.feed(Input::Frame(frame), world),
+            None => Ok(()),
+        }
+    }
+
+    fn feed(&mut self, input: Input, world: &mut World) -> Result<(), Crash> {
+        let mut ended = false;
+        for action in self.machine.handle(world.now, input) {
+            if world.fault(150, "host crash") {
+                return Err(Crash::Died);
+            }
+            ended |= matches!(action, Action::EndWorker);
+            self.perform(action, world)?;
+        }
+        if ended {
+            self.feed(Input::WorkerEnded { how: String::new(), stderr: String::new() }, world)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn perform(&mut self, action: Action, world: &mut World) -> Result<(), Crash> {
+        match action {
+            Action::Record(entry) => self.record(entry, world)?,
+            Action::MarkRead(mail) => self.unwritten.read.push(mail),
+            Action::Keep(checkpoint) => self.unwritten.checkpoint = Some(checkpoint),
+            // The dice decide when.
+            Action::Persist(Durability::Soon) => {}
+            Action::Persist(durability) => self.commit(durability == Durability::Synced, world)?,
+            Action::LaunchWorker => {
+                let (agent, codec) =
+                    (BlindLoop::default(), if world.dice.one_in(2) { Codec::Json } else { Codec::Bincode });
+                let (input, output) = Default::default();
+                let mut worker = SimWorker { agent, codec, input, pipe: Vec::new(), output, hangs: false };
+                worker.send(&WorkerFrame::Hello(worker.agent.hello()));
+                assert!(self.worker.replace(worker).is_none(), "two workers run at once");
+            }
+            Action::Send(frame) => {
+                let (worker, mut bytes) =
+                    (self.worker.as_mut().expect("a frame goes to a live worker"), Vec::new());
+                worker.codec.encode(&frame, &mut bytes).unwrap();
+                assert!(
+                    memchr::memmem::find(&bytes, SECRET.as_bytes()).is_none(),
+                    "a blind worker is sent {frame:?}"
+                );
+                worker.input.push(&bytes);
+            }
+            Action::EndWorker => self.worker = None,
+            Action::CallModel(call) => {
+                world.judge.check_request(&call, self.window);
+                assert!(self.model.replace(call).is_none(), "two model calls run at once");
+            }
+            Action::DropModel => self.model = None,
+            Action::Execute(permit) => {
+                let call = permit.into_parts().0;
+                world.judge.executed(&call, self.tools.len(), self.has_lease(world), &world.disk);
+                self.tools.push((call.call, false));
+            }
+            Action::Interrupt => self.tools.iter_mut().for_each(|(_, interrupted)| *interrupted = true),
+            Action::Recall { .. } => panic!("the blind loop names only live messages"),
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, entry: Entry, world: &mut World) -> Result<(), Crash> {
+        let (seq, row) = (entry.seq, self.chain.append(&entry));
+        // The real driver commits mail in one piece with the records that it causes.
+        let is_mail = matches!(
+            entry.record,
+            Record::InputReceived | Record::ApprovalDecided { .. } | Record::Cancelling { .. }
+        );
+        let is_last = matches!(entry.record, Record::Stopped { .. });
+        self.unwritten.entries.push((entry, row));
+        match world.crash_at.take_if(|(position, _)| *position == seq) {
+            Some((_, true)) if !is_mail => self.commit(is_last, world).and(Err(Crash::Died)),
+            Some(_) => Err(Crash::Died),
+            None => Ok(()),
+        }
+    }
+
+    fn commit(&mut self, sync: bool, world: &mut World) -> Result<(), Crash> {
+        let write = std::mem::take(&mut self.unwritten);
+        // As in the real store, a commit with nothing in it syncs nothing.
+        if write.entries.is_empty() && write.read.is_empty() && write.checkpoint.is_none() {
+            return if self.has_lease(world) || !world.dice.one_in(20) { Ok(()) } else { Err(Crash::LetGo) };
+        }
+        if !self.has_lease(world) {
+            return Err(Crash::LetGo);
+        }
+        // A write that reports failure may have happened all the same.
+        let fails = world.fault(60, "failed write");
+        if !fails || world.dice.one_in(3) {
+            let is_last =
+                write.entries.iter().any(|(entry, _)| matches!(entry.record, Record::Stopped { .. }));
+            world.disk.write(write, sync && (!fails || is_last));
+        }
+        if fails { Err(Crash::LetGo) } else { Ok(()) }
+    }
+}

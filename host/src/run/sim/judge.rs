@@ -1,0 +1,204 @@
+//! Checks the promises from outside: by what tools, the model and people saw, and by what the disk holds.
+
+use std::collections::{HashMap, HashSet};
+
+use turnhost_checkpoints::{Hash, Mail};
+use turnhost_contracts::{
+    ApprovalKind, CallId, Decision, ErrorCode, Message, Role, RunStatus, ToolCall, ToolStatus,
+    record::{Content, Record},
+};
+
+use super::{
+    cast::{GATED, PROMPT, READ, SAFE, UNSAFE},
+    disk::Disk,
+};
+use crate::run::machine::ModelCall;
+
+#[derive(Default)]
+pub(super) struct Judge {
+    pub(super) faults: Vec<&'static str>,
+    /// What else of interest the history had.
+    pub(super) sights: Vec<&'static str>,
+    /// The mail that people were told is stored.
+    pub(super) acknowledged: Vec<Mail>,
+    /// How often each call with an effect began. No crash erases this.
+    effects: HashMap<CallId, usize>,
+    /// The stops that were reported.
+    stops: Vec<Hash>,
+    /// The text of the latest step that the model answered.
+    last_seen: String,
+    pub(super) records: u64,
+    pub(super) head: Option<Hash>,
+}
+
+impl Judge {
+    /// A provider would accept the request, and it holds the user's task.
+    pub(super) fn check_request(&self, call: &ModelCall, window: u64) {
+        let (mut due, mut ids) = (Vec::new(), HashSet::new());
+        for message in call.messages.iter() {
+            let answers = if let Message::Tool(result) = &**message { Some(result.call) } else { None };
+            assert_eq!(answers, due.pop(), "a call is not directly followed by its one result");
+            assert!(message.calls().iter().all(|call| call.arguments.is_object() && ids.insert(call.call)));
+            due.extend(message.calls().iter().rev().map(|call| call.call));
+        }
+        assert!(due.is_empty(), "the request ends with an open call");
+        let ends = [call.messages.first(), call.messages.last()];
+        assert!(ends.iter().all(|end| end.is_some_and(|message| message.role() != Role::Assistant)));
+        let bytes: usize = call.messages.iter().map(|message| message.text().len()).sum();
+        assert!(bytes as u64 / 4 <= window, "the request is over the window");
+        assert!(
+            call.summary_system.is_some() || call.messages[0].text().contains(PROMPT),
+            "the task is lost"
+        );
+    }
+
+    pub(super) fn answered(&mut self, call: &ModelCall, is_ok: bool) {
+        if is_ok && call.summary_system.is_none() {
+            self.last_seen.extend(
+                call.messages.iter().filter(|m| m.role() != Role::Tool).map(|message| message.text()),
+            );
+        }
+    }
+
+    /// `call` begins while so many `others` run on its host.
+    pub(super) fn executed(&mut self, call: &ToolCall, others: usize, has_lease: bool, disk: &Disk) {
+        assert!([READ, SAFE, UNSAFE, GATED].contains(&call.tool.as_str()), "a denied or unknown tool runs");
+        assert!(call.defect.is_none() && call.arguments.get("text").is_some(), "an invalid call runs");
+        if call.tool == READ {
+            return;
+        }
+        assert!(has_lease, "a stale driver begins an effect");
+        assert_eq!(others, 0, "an effect overlaps another call");
+        assert!(
+            !disk.records().any(|record| matches!(record, Record::Cancelling { .. })),
+            "an effect follows a cancel"
+        );
+        let results = results(disk);
+        assert!(!results.contains_key(&call.call), "a finished call runs again");
+        let mut batch = replies(disk).last().expect("the call is in the journal").calls().iter();
+        let mut earlier = batch.by_ref().take_while(|earlier| earlier.call != call.call);
+        assert!(
+            earlier.all(|earlier| results.contains_key(&earlier.call)),
+            "an effect is out of the model's order"
+        );
+
+        let times = *self.effects.entry(call.call).and_modify(|times| *times += 1).or_insert(1);
+        assert!(call.tool != UNSAFE || times == 1, "an effect is repeated");
+        let approvals =
+            self.answers().into_values().filter(|answer| *answer == (call.call, Decision::Approve)).count();
+        assert!(call.tool != GATED || times <= approvals, "an effect has no approval of its own");
+    }
+
+    /// The first answer to each question.
+    fn answers(&self) -> HashMap<u64, (CallId, Decision)> {
+        let answer = |mail: &Mail| match *mail {
+            Mail::Decision { call, question, decision, .. } => Some((question, (call, decision))),
+            _ => None,
+        };
+        self.acknowledged.iter().rev().filter_map(answer).collect()
+    }
+
+    pub(super) fn reported(&mut self, disk: &Disk) {
+        self.stops.extend(disk.journal().next_back().map(|(_, row)| row.hash));
+    }
+
+    /// Checks the journal of a finished run.
+    pub(super) fn finish(&mut self, disk: &Disk) {
+        let (ledger, chain) = disk.recover();
+        (self.records, self.head) = (chain.seq(), disk.journal().next_back().map(|(_, row)| row.hash));
+        let Some(Record::Stopped { stop }) = disk.records().next_back() else {
+            panic!("a reported stop is lost")
+        };
+        assert!(
+            self.stops.iter().all(|stop| disk.journal().any(|(_, row)| row.hash == *stop)),
+            "a reported stop is lost"
+        );
+        assert!(disk.unread().is_empty(), "the run finished with mail unread");
+        let count = |test: &dyn Fn(&Record) -> bool| disk.records().filter(|record| test(record)).count();
+
+        let results = results(disk);
+        let calls: Vec<_> = replies(disk).flat_map(Message::calls).collect();
+        assert!(calls.iter().all(|call| results.contains_key(&call.call)), "a call has no result");
+        assert_eq!(
+            count(&|record| matches!(record, Record::ToolCompleted { .. })),
+            calls.len(),
+            "a call has two results"
+        );
+        for (id, times) in &self.effects {
+            let intents = count(&|record| matches!(record, Record::ToolStarted { call, .. } if call == id));
+            assert!(intents >= *times, "an effect began, and the journal does not know");
+            let unrun = [ToolStatus::Denied, ToolStatus::Invalid, ToolStatus::NotStarted];
+            assert!(!unrun.contains(&results[id]), "an effect began, and the model is told that it did not");
+        }
+
+        let completed = stop.status == RunStatus::Completed;
+        for mail in &self.acknowledged {
+            match mail {
+                Mail::Cancel { .. } => assert_eq!(stop.status, RunStatus::Cancelled, "a cancel is lost"),
+                Mail::Input { text } => {
+                    assert_eq!(
+                        messages(disk).filter(|m| m.text() == text).count(),
+                        1,
+                        "input is lost or doubled"
+                    );
+                    assert!(
+                        !completed || self.last_seen.contains(text),
+                        "the run completed with input unread"
+                    );
+                }
+                Mail::Decision { .. } => {}
+            }
+        }
+        let paid = count(&|r| {
+            matches!(
+                r,
+                Record::ModelCompleted { .. } | Record::Compacted { .. } | Record::ModelDiscarded { .. }
+            )
+        });
+        assert_eq!(stop.usage.output_tokens.unwrap_or(0), 3 * paid as u64, "usage is lost");
+        assert!(!completed || ledger.run.batch.answer().is_some_and(|answer| !answer.is_empty()));
+        let faults = |names: &[&str]| self.faults.iter().filter(|fault| names.contains(fault)).count();
+        match stop.error {
+            None => {}
+            Some(ErrorCode::WorkerFailed) => {
+                assert!(faults(&["worker crash", "worker hang", "slow model"]) > 0)
+            }
+            Some(ErrorCode::ProviderRefused | ErrorCode::EmptyReply | ErrorCode::ContextOverflow) => {
+                assert!(faults(&["broken model"]) > 0, "the run failed for no reason: {stop:?}");
+            }
+            Some(_) => panic!("the run failed for no reason: {stop:?}"),
+        }
+
+        let decisions = self.acknowledged.iter().filter(|mail| matches!(mail, Mail::Decision { .. })).count();
+        let sights = [
+            (true, stop.status.as_str()),
+            (decisions > self.answers().len(), "repeated answer"),
+            (count(&|record| matches!(record, Record::Compacted { .. })) > 0, "compaction"),
+            (
+                count(&|r| matches!(r, Record::ApprovalRequested { kind: ApprovalKind::UnknownOutcome, .. }))
+                    > 0,
+                "unknown outcome",
+            ),
+        ];
+        self.sights.extend(sights.into_iter().filter_map(|(was_seen, name)| was_seen.then_some(name)));
+    }
+}
+
+fn messages(disk: &Disk) -> impl Iterator<Item = &Message> {
+    disk.journal().filter_map(|(entry, _)| match &entry.content {
+        Some(Content::Message(message)) => Some(&**message),
+        _ => None,
+    })
+}
+
+fn replies(disk: &Disk) -> impl Iterator<Item = &Message> {
+    messages(disk).filter(|message| message.role() == Role::Assistant)
+}
+
+fn results(disk: &Disk) -> HashMap<CallId, ToolStatus> {
+    let result = |record: &Record| match *record {
+        Record::ToolCompleted { call, status } => Some((call, status)),
+        _ => None,
+    };
+    disk.records().filter_map(result).collect()
+}

@@ -24,3 +24,20 @@ pub const PACKAGE: &[(&str, &str)] = files!("../pi/":
 
 /// The npm package that pins Bun. It stands apart because Bun is large, and only one lane needs it.
 pub const BUN_PACKAGE: &[(&str, &str)] = files!("../pi/bun/": "package.json", "package-lock.json");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lockfiles_pin_every_package_by_digest_and_name_no_registry() {
+        for package in [PACKAGE, BUN_PACKAGE] {
+            let (_, lockfile) = package.iter().find(|(path, _)| *path == "package-lock.json").unwrap();
+            assert_eq!(
+                lockfile.matches("\"integrity\"").count(),
+                lockfile.matches("\"node_modules/").count()
+            );
+            assert!(!lockfile.contains("\"resolved\""));
+        }
+    }
+}

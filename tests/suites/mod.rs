@@ -1,4 +1,5 @@
 mod approvals;
 mod export;
+mod lanes;
 mod providers;
 mod turns;

@@ -1,5 +1,8 @@
 mod approvals;
 mod export;
 mod lanes;
+mod llama;
+mod long_runs;
 mod providers;
+mod retries;
 mod turns;

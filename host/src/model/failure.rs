@@ -18,12 +18,19 @@ const OVERFLOW_SIGNS: &[&str] = &[
     "exceed_context_size",
     "request_too_large",
     "prompt is too long",
+    "prompt exceeds max",
     "prompt too long",
     "input is too long",
     "maximum context length",
     "maximum prompt length",
     "exceed context limit",
     "context length exceeded",
+    "context window exceed",
+    "context_window_exceeded",
+    "configured context size",
+    "maximum allowed input length",
+    "range of input length",
+    "prompt token count of",
     "context size has been exceeded",
     "exceeds the available context size",
     "exceeds the context",
@@ -37,8 +44,16 @@ const OVERFLOW_SIGNS: &[&str] = &[
 const WINDOW_LEADS: &[&str] =
     &["maximum context length is ", "maximum prompt length is ", "context size (", "tokens allowed (", " > "];
 /// Not the word "quota" alone: Gemini uses it for limits that pass within a minute.
-const QUOTA_SIGNS: &[&str] =
-    &["insufficient_quota", "billing_error", "billing_hard_limit", "credit balance", "insufficient balance"];
+const QUOTA_SIGNS: &[&str] = &[
+    "insufficient_quota",
+    "billing_error",
+    "billing_hard_limit",
+    "credit balance",
+    "insufficient balance",
+    "api usage limits",
+];
+/// What directly precedes a wait in a message. Gemini sends no header for it, and no stream can.
+const WAIT_LEADS: &[&str] = &["retry in ", "try again in "];
 const AUTH_SIGNS: &[&str] =
     &["authentication_error", "invalid_api_key", "api_key_invalid", "api key not valid", "valid api key"];
 /// The status that a kind of error has when it does not come inside a stream.
@@ -162,7 +177,7 @@ impl Report {
             _ => ErrorCode::ProviderRefused,
         };
         if self.should_retry.unwrap_or(code == ErrorCode::ProviderUnavailable) {
-            FailureKind::Transient { retry_after: self.retry_after }
+            FailureKind::Transient { retry_after: self.retry_after.or_else(|| named_wait(&text)) }
         } else {
             FailureKind::Fatal(code)
         }
@@ -177,7 +192,7 @@ impl Report {
                 "; no key was sent, so set TURNHOST_API_KEY".to_owned()
             }
             (FailureKind::Fatal(ErrorCode::ProviderQuota), Some(source)) => {
-                format!("; add credit to the account of the key in {source}")
+                format!("; add credit to the account of the key in {source}, or raise its limit")
             }
             (FailureKind::Fatal(_), _) if matches!(self.status, Some(300..400 | 404 | 405)) => {
                 "; check the model's name, and the address with its /v1".to_owned()
@@ -197,6 +212,14 @@ fn named_window(text: &str) -> Option<u64> {
     WINDOW_LEADS.iter().find_map(|lead| {
         let digits = text.split_once(lead)?.1.chars().filter(|c| *c != ',').take_while(char::is_ascii_digit);
         digits.collect::<String>().parse().ok()
+    })
+}
+
+fn named_wait(text: &str) -> Option<Duration> {
+    WAIT_LEADS.iter().find_map(|lead| {
+        let word = text.split_once(lead)?.1.split_whitespace().next()?;
+        let wait = humantime::parse_duration(word.trim_end_matches(|c: char| !c.is_ascii_alphabetic()));
+        Some(wait.ok()?.min(RETRY_AFTER_MAX))
     })
 }
 

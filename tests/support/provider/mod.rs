@@ -101,6 +101,10 @@ impl Provider {
         self
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// The base URL, which serves all three APIs.
     pub fn url(&self) -> String {
         format!("http://{}/v1", self.address)

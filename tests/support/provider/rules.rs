@@ -64,14 +64,17 @@ impl Rules {
     }
 
     fn check_thoughts(&self, request: &Request) -> Result<(), String> {
-        for (item, prefix) in request.items.iter().zip(digests(request)) {
+        // Only over Chat must the reasoning of finished turns come back too.
+        let last_said = request.items.iter().rposition(|item| matches!(item, Item::User(_)));
+        let demanded_from = last_said.filter(|_| request.api != Api::Chat).unwrap_or(0);
+        for (index, (item, prefix)) in request.items.iter().zip(digests(request)).enumerate() {
             let is_genuine = match item {
                 // Chat's reasoning is not signed, so it holds under any prefix.
                 Item::Thought { text, .. } if request.api == Api::Chat => {
                     self.thoughts.values().any(|thought| thought == text)
                 }
                 Item::Thought { text, signature } => *signature == sign(prefix, text),
-                _ if item.is_models() && self.thoughts.contains_key(&prefix) => {
+                _ if index >= demanded_from && item.is_models() && self.thoughts.contains_key(&prefix) => {
                     return Err("a reply has lost its reasoning".to_owned());
                 }
                 _ => true,

@@ -24,7 +24,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
     });
     let system = (!is_blank(request.system)).then(|| json!({ "role": "system", "content": request.system }));
     let vendor = endpoint.vendor;
-    let marks_cache = vendor == Vendor::OpenRouter && endpoint.model.starts_with("anthropic/");
+    let marks_cache = vendor == Vendor::OpenRouter && endpoint.model.contains("anthropic/");
     json!({
         "model": endpoint.model,
         "stream": true,
@@ -67,10 +67,9 @@ pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: b
     }));
     message["content"] = if is_blank(&reply.text) { Value::Null } else { reply.text.as_str().into() };
 
-    // Only Claude binds reasoning to its prefix. DeepSeek and Gemini refuse a call that comes without theirs.
+    // DeepSeek and Gemini refuse a call that comes without their reasoning.
     if !own.reasoning_details.is_empty() {
-        own.reasoning_details
-            .retain(|detail| !(rebased && string(&detail["format"]).starts_with("anthropic")));
+        own.reasoning_details.retain(|detail| is_replayable(detail, rebased));
         if !own.reasoning_details.is_empty() {
             message["reasoning_details"] = own.reasoning_details.into();
         }
@@ -80,6 +79,13 @@ pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: b
         message["reasoning_content"] = "".into();
     }
     message
+}
+
+/// Claude and Gemini refuse reasoning that has no signature, and Claude binds its own to the prefix.
+fn is_replayable(detail: &Value, rebased: bool) -> bool {
+    let is_from = |maker| string(&detail["format"]).starts_with(maker);
+    let is_unsigned = detail["type"] == "reasoning.text" && string(&detail["signature"]).is_empty();
+    if is_from("anthropic") { !is_unsigned && !rebased } else { !(is_unsigned && is_from("google")) }
 }
 
 pub(in crate::model) fn input<'a>(
@@ -99,12 +105,21 @@ pub(in crate::model) fn input<'a>(
             said.push(user(&format!("The images in the result of call {}:", result.call), images));
         }
     }
-    // Mistral refuses a user's message directly after a result.
-    if endpoint.vendor == Vendor::Mistral && !results.is_empty() && !said.is_empty() {
-        results.push(json!({ "role": "assistant", "content": "(results received)" }));
+    for message in said {
+        if !results.is_empty() && must_alternate(endpoint) {
+            results.push(json!({ "role": "assistant", "content": "(noted)" }));
+        }
+        results.push(message);
     }
-    results.append(&mut said);
     results
+}
+
+/// Whether a user's message may follow only the model's. The rule is in these models' chat templates, so it
+/// holds wherever they are served.
+fn must_alternate(endpoint: &Endpoint) -> bool {
+    let model = endpoint.model.to_lowercase();
+    endpoint.vendor == Vendor::Mistral
+        || ["stral", "mixtral", "pixtral"].iter().any(|name| model.contains(name))
 }
 
 fn user(text: &str, images: &[Image]) -> Value {

@@ -45,11 +45,17 @@ impl Decoder for Stream {
         if choice["error"].is_object() {
             return Err(Failure::Reported(Report::from_json(choice)));
         }
+        if !string(&event["x_groq"]["error"]).is_empty() {
+            return Err(Failure::Reported(Report::from_json(&event["x_groq"])));
+        }
         match string(&choice["finish_reason"]) {
             "" => return Ok(()),
             "length" | "max_tokens" | "model_length" => draft.reply.truncated = true,
             reason @ "content_filter" => draft.filtered(reason)?,
-            reason @ ("error" | "network_error" | "insufficient_system_resource") => {
+            reason @ ("error"
+            | "network_error"
+            | "insufficient_system_resource"
+            | "model_context_window_exceeded") => {
                 let message = format!("the reply ended with the reason \"{reason}\"");
                 return Err(Failure::Reported(Report::from_body(message.as_bytes())));
             }

@@ -39,6 +39,13 @@ async fn errors_are_sorted_by_what_can_mend_them() {
         ),
         (429, json!({ "code": "insufficient_quota" }), Fatal(ProviderQuota)),
         (400, json!({ "message": "Your credit balance is too low" }), Fatal(ProviderQuota)),
+        (400, json!("You have reached your specified workspace API usage limits."), Fatal(ProviderQuota)),
+        (429, json!("Quota exceeded.\nPlease retry in 55.5s."), retry(Some(55_500))),
+        (429, json!("Please try again in 1m2.5s. Or upgrade."), retry(Some(62_500))),
+        (429, json!("Please try again in 20ms"), retry(Some(20))),
+        (503, json!("Try again in a moment."), retry(None)),
+        (400, json!("invalid params, context window exceeds limit"), Overflow { window: None }),
+        (400, json!("Range of input length should be [1, 30720]"), Overflow { window: None }),
         (401, json!("no"), Fatal(ProviderAuth)),
         (404, json!({ "code": null }), Fatal(ProviderRefused)),
         (400, json!({ "code": "context_length_exceeded" }), Overflow { window: None }),
@@ -52,6 +59,15 @@ async fn errors_are_sorted_by_what_can_mend_them() {
             kind,
             "{error}"
         );
+    }
+}
+
+#[test]
+fn a_stream_may_give_its_error_in_a_vendors_own_place() {
+    let groq = json!({ "choices": [{ "finish_reason": "stop" }], "x_groq": { "error": "over capacity" } });
+    let full = json!({ "choices": [{ "finish_reason": "model_context_window_exceeded" }] });
+    for (event, kind) in [(groq, retry(None)), (full, Overflow { window: None })] {
+        assert_eq!(read("groq", &(HI.to_owned() + &sse(&[event]))).unwrap_err().kind, kind);
     }
 }
 

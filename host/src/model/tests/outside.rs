@@ -1,18 +1,14 @@
-//! Suites that need something from outside the repository.
+//! Recorded answers, which come from outside the repository.
 
 use std::{fs, path::PathBuf};
 
 use super::*;
 
-fn required(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}"))
-}
-
 /// The folder has `expected.json`, and the bodies of answers under `chat`, `messages` and `responses`.
 #[test]
 #[ignore = "needs a folder of recordings in TEST_STREAMS_DIR"]
 fn recorded_streams() {
-    let folder = PathBuf::from(required("TEST_STREAMS_DIR"));
+    let folder = PathBuf::from(std::env::var_os("TEST_STREAMS_DIR").expect("set TEST_STREAMS_DIR"));
     let expected: BTreeMap<String, Value> =
         serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
     let mut checked = 0;
@@ -41,25 +37,4 @@ fn outline(reply: &ModelReply) -> Value {
     let usage =
         json!({ "input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens });
     json!({ "text": reply.text, "calls": calls.collect::<Value>(), "usage": usage })
-}
-
-#[tokio::test]
-#[ignore = "needs the address of a llama.cpp server in TEST_LLAMA_URL"]
-async fn a_real_server_calls_a_tool_over_each_api() {
-    for provider in PROVIDERS {
-        let model =
-            model_at(provider, &required("TEST_LLAMA_URL"), "temperature = 0\nmax_output_tokens = 80");
-        let mut conversation = Conversation::new("Run the shell command: echo hello");
-        let first = conversation.ask(&*model).await.unwrap();
-        let call = json!([{ "tool": "shell", "arguments": { "command": "echo hello" } }]);
-        assert_eq!(outline(&first)["calls"], call, "{provider}: {first:?}");
-
-        conversation.settle(first.clone(), ToolStatus::Ok, "hello");
-        let second = conversation.ask(&*model).await.unwrap();
-        assert!(second.usage.input_tokens > first.usage.input_tokens, "{provider}: {second:?}");
-        assert!(second.usage.cached_tokens > Some(0), "{provider}: {second:?}");
-
-        let error = Conversation::new(&"word ".repeat(20_000)).ask(&*model).await.unwrap_err();
-        assert!(matches!(error.kind, crate::model::FailureKind::Overflow { window: Some(_) }), "{error:?}");
-    }
 }

@@ -108,6 +108,38 @@ fn another_models_calls_get_what_the_provider_demands() {
 }
 
 #[test]
+fn mistrals_models_get_alternating_roles_wherever_they_are_served() {
+    let mut conversation = Conversation::new("Go.");
+    conversation.settle(calling(), ToolStatus::Ok, "done");
+    conversation.messages.extend(["Stop.", "Now."].map(|text| Arc::new(Message::user(text))));
+    let body = body(&endpoint("compat", "Devstral-Small-2", ""), &mut conversation);
+    let roles: Vec<_> = body["messages"].as_array().unwrap().iter().map(|message| &message["role"]).collect();
+    assert_eq!(roles[3..], ["tool", "assistant", "user", "assistant", "user"]);
+}
+
+#[test]
+fn unsigned_reasoning_goes_back_only_to_models_that_sign_none() {
+    for (format, kept) in [("anthropic-claude-v1", false), ("google-gemini-v1", false), ("unknown", true)] {
+        let details = json!([{ "type": "reasoning.text", "format": format, "text": "UNSIGNED" }]);
+        let delta = json!({ "reasoning": "UNSIGNED", "reasoning_details": details, "content": "Hi." });
+        let stream = sse(&[json!({ "choices": [{ "delta": delta, "finish_reason": "stop" }] })]);
+        let mut conversation = Conversation::new("Go.");
+        conversation.settle(read("openrouter", &stream).unwrap(), ToolStatus::Ok, "");
+        let body = body(&endpoint("openrouter", "m", ""), &mut conversation);
+        assert_eq!(body.to_string().contains("UNSIGNED"), kept, "{format}");
+    }
+}
+
+#[test]
+fn claude_is_cached_at_openrouter_also_under_an_alias() {
+    for (model, marked) in [("anthropic/claude", true), ("~anthropic/claude-latest", true), ("qwen/q", false)]
+    {
+        let body = body(&endpoint("openrouter", model, ""), &mut Conversation::new("Go."));
+        assert_eq!(body["cache_control"].is_object(), marked, "{model}");
+    }
+}
+
+#[test]
 fn nothing_blank_or_misnamed_is_sent() {
     fn check(value: &Value) {
         match value {

@@ -1,0 +1,73 @@
+//! The workspace's `AGENTS.md`.
+
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use crate::support::{provider::*, *};
+
+/// The system prompt and the warnings of a run, once `prepare` has been given the path of `AGENTS.md`.
+fn load(window: &str, prepare: impl FnOnce(&World, &Path)) -> (String, String) {
+    let provider = Provider::replying([Reply::say("Done.")]);
+    let world = World::new().provider(&provider, Api::Chat).env("TURNHOST_CONTEXT_TOKENS", window);
+    prepare(&world, &world.workspace().join("AGENTS.md"));
+    let ran = world.run(&[]).exits(0);
+    (provider.last().system.clone(), ran.each("run.warning", "message").concat())
+}
+
+#[test]
+fn it_is_frozen_for_the_thread() {
+    let provider = Provider::replying([
+        Reply::calls([write("AGENTS.md", "Use spaces."), shell("true")]),
+        Reply::say("One."),
+        Reply::say("Two."),
+        Reply::say("Three."),
+    ]);
+    let world = World::new().provider(&provider, Api::Responses);
+    fs::write(world.workspace().join("AGENTS.md"), "Use tabs.").unwrap();
+    let parked = world.run(&["--ask", "shell"]).exits(3);
+    world.cli(&["approve", &parked.id()]).exits(0);
+    world.resume(&parked.id(), &[]).exits(0);
+    world.run(&["--thread", &parked.thread()]).exits(0);
+    assert_has(&provider.last().system, "Use tabs.");
+    assert!(provider.last().extends(&provider.requests()[0]));
+
+    world.run(&[]).exits(0);
+    assert_has(&provider.last().system, "Use spaces.");
+}
+
+#[test]
+fn it_is_bounded_by_size_and_by_the_window() {
+    for (window, limit) in [("128000", 32 * 1024), ("8000", 6000)] {
+        let (system, warning) = load(window, |_, path| fs::write(path, "語".repeat(1 << 20)).unwrap());
+        assert_eq!(system.matches('語').count(), limit / 3);
+        assert_has(&warning, &format!("first {limit} bytes"));
+    }
+}
+
+#[test]
+fn a_link_is_followed_only_inside_the_workspace() {
+    for (target, is_inside) in [("RULES.md", true), ("../RULES.md", false)] {
+        let (system, warning) = load("128000", |world, path| {
+            fs::write(world.workspace().join(target), "Use tabs.").unwrap();
+            symlink(target, path).unwrap();
+        });
+        assert_eq!((system.contains("Use tabs."), warning.contains("left out")), (is_inside, !is_inside));
+    }
+}
+
+#[test]
+fn what_is_not_a_file_is_left_out_without_blocking() {
+    for program in ["mkfifo", "mkdir"] {
+        let (system, warning) = load("128000", |world, path| {
+            assert!(world.program(program).arg(path).status().unwrap().success())
+        });
+        assert_has(&warning, "AGENTS.md was left out");
+        assert!(!system.contains("AGENTS.md"));
+    }
+}
+
+#[test]
+fn a_parent_folders_file_is_not_read() {
+    let (system, warning) =
+        load("128000", |world, _| fs::write(world.path("AGENTS.md"), "Use tabs.").unwrap());
+    assert!(!system.contains("Use tabs.") && warning.is_empty());
+}

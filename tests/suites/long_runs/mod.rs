@@ -1,0 +1,10 @@
+//! What keeps a run that is left alone within bounds, and on course.
+
+mod budgets;
+mod compaction;
+mod instructions;
+mod progress;
+mod steering;
+
+/// The blind loop, and Pi in wasm.
+const LOOPS: [&str; 2] = ["rust", "pi"];

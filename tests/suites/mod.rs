@@ -1,8 +1,13 @@
 mod approvals;
+mod confinement;
+mod environment;
 mod export;
 mod lanes;
 mod llama;
 mod long_runs;
+mod mcp;
+mod network;
 mod providers;
 mod retries;
+mod sandboxes;
 mod turns;

@@ -2,11 +2,14 @@
 #![allow(dead_code, reason = "no one suite uses all of it")]
 
 mod process;
+mod sandboxing;
+mod service;
 pub mod provider;
 mod world;
 
 pub use process::{Live, Ran, is_alive, processes_with, wait_until};
 use serde_json::{Value, json};
+pub use service::Service;
 pub use world::{World, cache, repository};
 
 /// One tool call of a scripted reply.

@@ -12,11 +12,10 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 use turnhost_checkpoints::{IdKind, RunFilter};
-use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, ThreadId};
+use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, SandboxLevel, ThreadId};
 
 use super::{
     Host, blocking, invalid,
-    outfit::check_network,
     site::{Site, busy},
 };
 use crate::{
@@ -103,9 +102,13 @@ impl Host {
         });
         let gateway = self.gateway(&settings.hosts, &settings.grants, log)?;
         let level = self.sandbox_level(None).await?;
-        check_network(level, gateway.is_some())?;
+        if level == SandboxLevel::Reduced && gateway.is_some() {
+            let message = "commands have no network at the sandbox level `reduced`, and the settings grant hosts or \
+                credentials. Allow user namespaces to get the level `full` (docs/sandbox.md has an AppArmor \
+                profile for Ubuntu), or move those grants to a profile of their own";
+            return Err(Error::new(ErrorCode::SandboxUnavailable, message));
+        }
         let store = self.store().await?;
-        self.usable_site(sandbox, store.touch_sandbox(sandbox, now(), false).await?, None)?;
 
         let open = self.open_sandbox(
             &site,
@@ -114,7 +117,13 @@ impl Host {
             None,
             gateway.clone().map(|gateway| gateway as Arc<dyn Egress>),
         );
-        let code = open.exec(command, stdin, stdout, stderr).await;
+        let run = async {
+            // A stop that comes after the start ends this use, and the second check sees one that came before.
+            open.start().await?;
+            self.usable_site(sandbox, store.touch_sandbox(sandbox, now(), false).await?, None)?;
+            open.exec(command, stdin, stdout, stderr).await
+        };
+        let code = run.await;
         gateway.iter().for_each(|gateway| gateway.close());
         // A clean-up failure never replaces an outcome.
         if let Err(error) = open.stop().await.and(store.touch_sandbox(sandbox, now(), false).await) {

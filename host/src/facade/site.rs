@@ -86,7 +86,7 @@ impl Host {
     pub(super) async fn choose_site(&self, turn: &Turn, earlier: Option<SandboxId>) -> Result<Site, Error> {
         match (turn.sandbox, turn.workspace.as_deref(), earlier) {
             (Some(_), Some(_), _) => {
-                Err(invalid("a sandbox has its own workspace; give either one, not both"))
+                Err(invalid("a sandbox has its own workspace; give either --sandbox or --workspace"))
             }
             (Some(id), None, _) => self.stored_site(id, None).await,
             (None, None, Some(id)) => self.stored_site(id, None).await.map_err(|error| match error.code {
@@ -139,6 +139,13 @@ impl Host {
             return Err(busy(id, holder));
         }
         let site = Site::of(&row)?;
+        if !site.workspace.exists() {
+            let message = format!(
+                "{}, the workspace of sandbox {id}, is gone; restore the folder, or use another sandbox",
+                site.workspace.display()
+            );
+            return Err(Error::new(ErrorCode::SandboxUnavailable, message));
+        }
         // The folder may have been replaced by a link, or the home folder moved into it.
         if self.check_workspace(&site.workspace)? != site.workspace {
             let message =
@@ -154,7 +161,9 @@ impl Host {
         check_text(&folder).map(|()| folder)
     }
 
+    /// Checks what the settings give to every sandbox.
     fn check_allowances(&self) -> Result<(), Error> {
+        self.environment(self.0.settings.env.pairs().collect())?;
         self.0.settings.allowances.writable.iter().try_for_each(|folder| {
             let wrong = |error| Error::new(ErrorCode::InvalidSettings, format!("sandbox.writable: {error}"));
             self.check_workspace(folder).map(drop).map_err(wrong)

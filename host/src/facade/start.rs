@@ -262,10 +262,11 @@ impl Host {
         let messages = (plan.opening.messages.drain(..)).map(|(source, message)| {
             (Record::MessageAdded { source }, Some(Content::Message(Arc::new(message))))
         });
-        let warning = warning.map(|message| (Record::Warning { message }, None));
+        let warnings = (warning.into_iter().chain(policy.idle_guards(&plan.kit.tools)))
+            .map(|message| (Record::Warning { message }, None));
         let mut chain = Chain::new(id, plan.secret.clone());
         let rows =
-            [started].into_iter().chain(messages).chain(warning).zip(1..).map(|((record, content), seq)| {
+            [started].into_iter().chain(messages).chain(warnings).zip(1..).map(|((record, content), seq)| {
                 let entry = Entry { seq, at, record, content };
                 Ledger::fold(&mut plan.ledger, &entry, &plan.secret);
                 chain.append(&entry)

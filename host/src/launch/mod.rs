@@ -79,7 +79,11 @@ impl Launcher {
                 }
             };
             let visibility = if granted == Visibility::Resolved { lane.visibility } else { granted };
+            let is_command = matches!(recipe, Recipe::Command { .. });
             let (lane, runnable) = (Lane { visibility, ..lane.clone() }, self.make(lane, recipe).await?);
+            if is_command && let Runnable::Process(program) = &*runnable {
+                program.check_outside(&self.protected)?;
+            }
             Ok(Prepared { lane, runnable, protected: self.protected.clone(), tap: self.tap.clone() })
         };
         prepared.await.map_err(|cause: String| unavailable(lane, &cause))

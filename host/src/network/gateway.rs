@@ -1,6 +1,13 @@
 //! Decides what may be reached.
 
-use std::{fmt, net::SocketAddr, sync::Arc};
+use std::{
+    fmt,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use futures_util::future::BoxFuture;
 use hyper::Method;
@@ -10,6 +17,9 @@ use url::Url;
 
 use super::{Credential, HostPattern, address::special_class, pattern::Target};
 use crate::secret::Mask;
+
+/// A refusal costs a command nothing, so one that loops could otherwise fill the store.
+const REFUSALS_JOURNALLED_MAX: u64 = 1000;
 
 /// Records a decision before any connection is made. If it gives false, the connection is refused.
 pub(crate) type Journal = Arc<dyn Fn(Access) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -22,6 +32,7 @@ pub(crate) struct Gateway {
     pub(super) masks: [Mask; 2],
     pub(super) closed: CancellationToken,
     journal: Journal,
+    refusals: AtomicU64,
 }
 
 /// Why a request got no answer.
@@ -48,7 +59,8 @@ impl Gateway {
         journal: Journal,
     ) -> Arc<Self> {
         let masks = [Mask::new(credentials.iter().flat_map(Credential::secrets)), mask];
-        Arc::new(Self { hosts, credentials, masks, closed: CancellationToken::new(), journal })
+        let (closed, refusals) = (CancellationToken::new(), AtomicU64::new(0));
+        Arc::new(Self { hosts, credentials, masks, closed, journal, refusals })
     }
 
     /// Ends the listeners and every open connection.
@@ -94,10 +106,18 @@ impl Gateway {
         } else {
             Err(Failure::Refused(self.not_allowed(target)))
         };
+        let mut refused = decision.as_ref().err().map(ToString::to_string);
+        if let Some(reason) = &mut refused {
+            match self.refusals.fetch_add(1, Ordering::Relaxed) + 1 {
+                ..REFUSALS_JOURNALLED_MAX => {}
+                REFUSALS_JOURNALLED_MAX => reason.push_str(". Further refusals are left out of the journal"),
+                _ => return decision,
+            }
+        }
         let access = Access {
             host: target.host.to_string(),
             port: target.port,
-            refused: decision.as_ref().err().map(ToString::to_string),
+            refused,
             credential: credential.filter(|_| decision.is_ok()).map(|credential| credential.name.clone()),
         };
         if self.closed.is_cancelled() || !(self.journal)(access).await {
@@ -166,6 +186,21 @@ async fn resolve(target: &Target) -> Result<Vec<SocketAddr>, Failure> {
 mod tests {
     use super::*;
     use crate::network::tests::gateway;
+
+    #[tokio::test]
+    async fn endless_refusals_neither_fill_the_journal_nor_hide_a_connection() {
+        let (gateway, decisions) = gateway(&["127.0.0.1:1"], &[]);
+        let [allowed, other] = [1, 2].map(|port| Target::new("127.0.0.1", port).unwrap());
+        for _ in 0..2 * REFUSALS_JOURNALLED_MAX {
+            assert!(gateway.admit(&other, None).await.is_err());
+        }
+        gateway.admit(&allowed, None).await.unwrap();
+        let decisions = decisions.lock().unwrap();
+        let [earlier @ .., last_refusal, connection] = &decisions[..] else { panic!("too few decisions") };
+        assert_eq!(earlier.len() as u64 + 1, REFUSALS_JOURNALLED_MAX);
+        assert!(last_refusal.refused.as_ref().unwrap().contains("Further refusals"));
+        assert_eq!((connection.port, &connection.refused), (1, &None));
+    }
 
     #[test]
     fn a_name_leads_only_to_addresses_that_are_public_or_allowed() {

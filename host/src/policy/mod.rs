@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use turnhost_contracts::{Error, ErrorCode, Permission, Rule, ToolCall, record::Setup};
 
-use crate::tool::Effect;
+use crate::tool::{Effect, Toolbox, builtin};
 
 /// The rules of one run.
 pub(crate) struct Policy {
@@ -45,6 +45,35 @@ impl Policy {
     /// Whether any call of `tool` could run. The model is not offered the others.
     pub(crate) fn offers(&self, tool: &str) -> bool {
         !self.denials().any(|rule| rule.pattern.is_none() && pattern::names(rule, tool))
+    }
+
+    /// Warns of each rule that asks or denies, and yet guards none of `tools`, as when a name is misspelt.
+    /// It is no error, since programs with different tools can share one settings file.
+    pub(crate) fn idle_guards(&self, tools: &Toolbox) -> Vec<String> {
+        let describe = |rule: &Rule| {
+            let named: Vec<_> = tools.specs().filter(|tool| pattern::names(rule, &tool.name)).collect();
+            // A schema that lists no arguments may take any.
+            let lacks = |argument: &&String| {
+                named
+                    .iter()
+                    .all(|tool| tool.schema.get("properties").is_some_and(|all| all.get(argument).is_none()))
+            };
+            let cause = match &named[..] {
+                [] if builtin::NAMES.iter().any(|name| pattern::names(rule, name)) => return None,
+                [] => "this run has no such tool".to_owned(),
+                _ => format!("there is no argument {:?}", rule.argument.as_ref().filter(lacks)?),
+            };
+            Some(format!(
+                "the rule to {} {:?} has no effect, since {cause}; check its spelling",
+                rule.action, rule.tool
+            ))
+        };
+        self.layers
+            .iter()
+            .flatten()
+            .filter(|rule| rule.action != Permission::Allow)
+            .filter_map(describe)
+            .collect()
     }
 
     fn denials(&self) -> impl Iterator<Item = &Rule> {
@@ -109,7 +138,12 @@ mod tests {
         {
             assert_eq!(judge(&policy, "shell", "command", denied), Deny, "{denied}");
         }
-        assert_eq!(judge(&policy, "shell", "command", "git pull"), Allow);
+        for lead in ["A=1 ", "if true; then ", "env -i timeout 5 ", "/usr/bin/", "bash -c ", "\\\n"] {
+            assert_eq!(judge(&policy, "shell", "command", &format!("{lead}git push")), Deny, "{lead}");
+        }
+        for allowed in ["git pull", "echo git push", "A=1", ""] {
+            assert_eq!(judge(&policy, "shell", "command", allowed), Allow, "{allowed}");
+        }
         assert!(policy.offers("shell"));
     }
 

@@ -11,6 +11,15 @@ use turnhost_contracts::{Permission, Rule, ToolCall};
 /// Characters with which one shell command can carry another, or write to a file.
 const SHELL_OPERATORS: &[char] = &[';', '&', '|', '<', '>', '(', ')', '{', '}', '`', '$', '\n', '\r'];
 
+/// Words after which the command proper is still to come.
+const PREAMBLE_WORDS: [&str; 19] = [
+    "!", "bash", "command", "do", "elif", "else", "env", "eval", "exec", "if", "nohup", "sh", "sudo", "then",
+    "time", "timeout", "until", "while", "xargs",
+];
+
+/// A command with more counts as a match, which keeps the work linear.
+const PREAMBLE_WORDS_MAX: usize = 256;
+
 /// The argument that a pattern applies to when its rule names none.
 pub(super) fn usual_argument(tool: &str) -> Option<&'static str> {
     match tool {
@@ -39,11 +48,8 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
     match argument {
         "command" if rule.action == Permission::Allow => wildcard(pattern, value.trim(), SHELL_OPERATORS),
         "command" => {
-            let plain = |part: &str| {
-                part.replace(['\'', '"', '\\'], "").split_whitespace().collect::<Vec<_>>().join(" ")
-            };
             wildcard(pattern, &value, &[])
-                || value.split(SHELL_OPERATORS).any(|part| wildcard(pattern, &plain(part), &[]))
+                || value.replace("\\\n", "").split(SHELL_OPERATORS).any(|part| may_run(pattern, part))
         }
         "path" => {
             let absolute = normalise(&workspace.join(value));
@@ -53,6 +59,25 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
         "url" => wildcard(pattern, url::Url::parse(&value).as_ref().map_or(&value, url::Url::as_str), &[]),
         _ => wildcard(pattern, &value, &[]),
     }
+}
+
+/// Whether one simple command matches, whatever its quotes, its program's folder and the words that lead up to it.
+fn may_run(pattern: &str, command: &str) -> bool {
+    let plain = command.replace(['\'', '"', '\\'], "").split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut rest = plain.as_str();
+    for _ in 0..PREAMBLE_WORDS_MAX {
+        let (word, after) = rest.split_once(' ').unwrap_or((rest, ""));
+        let folder = word.rfind('/').map_or(0, |slash| slash + 1);
+        if wildcard(pattern, rest, &[]) || wildcard(pattern, &rest[folder..], &[]) {
+            return true;
+        }
+        let is_option = word.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        if !(is_option || word.contains('=') || PREAMBLE_WORDS.contains(&&word[folder..])) {
+            return false;
+        }
+        rest = after;
+    }
+    true
 }
 
 fn normalise(path: &Path) -> PathBuf {

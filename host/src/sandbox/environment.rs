@@ -35,7 +35,7 @@ impl Environment {
         self.0.keys().cloned().collect()
     }
 
-    pub(super) fn pairs(&self) -> impl Iterator<Item = (String, String)> {
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (String, String)> {
         self.0.clone().into_iter()
     }
 

@@ -1,9 +1,15 @@
 //! The jail for worker processes: a pipe to the host, and nothing else.
 
-use std::{ffi::OsString, io::PipeWriter, path::PathBuf};
+use std::{
+    ffi::OsString,
+    io::PipeWriter,
+    path::{Path, PathBuf},
+};
 
 use tokio::{net::unix::pipe, sync::oneshot};
 use turnhost_contracts::Error;
+
+use super::paths;
 
 /// What to run in the jail.
 #[derive(Clone, Debug)]
@@ -13,6 +19,22 @@ pub(crate) enum Program {
     /// Any program. It may read and execute `readable`, even where that names a part of a protected folder,
     /// as an installed worker in the cache does. A protected path that `readable` merely covers stays closed.
     Command { argv: Vec<OsString>, readable: Vec<PathBuf> },
+}
+
+impl Program {
+    /// Refuses a program that names a protected path, or a part of one, as its own.
+    pub(crate) fn check_outside(&self, protected: &[PathBuf]) -> Result<(), String> {
+        let Self::Command { argv, readable } = self else { return Ok(()) };
+        let protected: Vec<_> = protected.iter().map(|path| paths::real(path)).collect();
+        let mut named = argv.first().map(Path::new).into_iter().chain(readable.iter().map(PathBuf::as_path));
+        named.find(|path| paths::within(&paths::real(path), &protected)).map_or(Ok(()), |path| {
+            Err(format!(
+                "{} is among turnhost's own files, which no worker may read; move the worker's files out of \
+                 turnhost's home and cache, or correct its manifest",
+                path.display()
+            ))
+        })
+    }
 }
 
 /// A worker's process and its pipes.

@@ -95,6 +95,11 @@ impl Sandbox {
         Self { driver: platform::driver(spec.clone()), kept: Kept::new(&spec.private), spec }
     }
 
+    /// Starts now, so that [`stop_all`] finds this use from here on.
+    pub(crate) async fn start(&self) -> Result<(), Error> {
+        self.driver.start().await
+    }
+
     /// The files that tools may reach.
     pub(crate) fn files(&self) -> &Files {
         self.driver.files()

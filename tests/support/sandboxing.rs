@@ -1,0 +1,40 @@
+//! The `sandbox` commands of a world, and a search of all its files.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use serde_json::Value;
+
+use super::{Live, Ran, World};
+
+impl World {
+    /// Runs `sandbox create` with these flags, and gives the id.
+    pub fn create_sandbox(&self, flags: &[&str]) -> String {
+        self.cli(&[&["sandbox", "create"], flags].concat()).exits(0).stdout.trim_end().to_owned()
+    }
+
+    pub fn sandboxes(&self) -> Vec<Value> {
+        self.cli(&["sandbox", "list", "--json"]).exits(0).events()
+    }
+
+    pub fn exec_command(&self, sandbox: &str, flags: &[&str], script: &str) -> Command {
+        self.command(&[&["sandbox", "exec", sandbox], flags, &["--", "sh", "-c", script]].concat())
+    }
+
+    pub fn exec(&self, sandbox: &str, script: &str) -> Ran {
+        Live::start(self.exec_command(sandbox, &[], script)).finish()
+    }
+
+    pub fn run_in(&self, sandbox: &str, flags: &[&str]) -> Ran {
+        self.cli(&[&["run", "--json", "--sandbox", sandbox, "Do the task."], flags].concat())
+    }
+
+    /// The world's files that hold `needle`: in the home, the store, the sandboxes, the workspace or the logs.
+    pub fn files_with(&self, needle: &str) -> Vec<PathBuf> {
+        let files =
+            ignore::WalkBuilder::new(self.path("")).standard_filters(false).build().map(Result::unwrap);
+        let plain = files.filter(|file| file.file_type().is_some_and(|kind| kind.is_file()));
+        let holds =
+            |path: &PathBuf| memchr::memmem::find(&fs::read(path).unwrap(), needle.as_bytes()).is_some();
+        plain.map(ignore::DirEntry::into_path).filter(holds).collect()
+    }
+}

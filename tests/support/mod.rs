@@ -2,9 +2,9 @@
 #![allow(dead_code, reason = "no one suite uses all of it")]
 
 mod process;
+pub mod provider;
 mod sandboxing;
 mod service;
-pub mod provider;
 mod world;
 
 pub use process::{Live, Ran, is_alive, processes_with, wait_until};

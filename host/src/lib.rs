@@ -1,5 +1,4 @@
 //! turnhost runs an agent loop as untrusted code.
-#![allow(dead_code)]
 
 mod check;
 mod config;

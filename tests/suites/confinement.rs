@@ -15,7 +15,7 @@ const PREAMBLE_BYTES_MAX: usize = 4500;
 
 #[test]
 fn the_built_in_tools_work_for_an_ordinary_user_at_both_levels() {
-    for level in ["full", "reduced"] {
+    for level in LEVELS {
         let world = World::new().env("TURNHOST_SANDBOX_LEVEL", level).env("PATH", "/usr/bin:/bin");
         let (outside, cache) = (world.path("outside"), world.path("cache"));
         fs::write(&outside, "hidden").unwrap();
@@ -70,7 +70,7 @@ fn a_dev_server_serves_later_calls_and_dies_when_the_run_stops() {
 
 #[test]
 fn a_blocked_command_names_the_setting_that_then_unblocks_it() {
-    for level in ["full", "reduced"] {
+    for level in LEVELS {
         // Not in `/tmp`, since the `full` level has its own.
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
         let file = folder.path().join("file").display().to_string();

@@ -10,13 +10,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Writes an outside worker of one file, and gives its manifest's path.
-fn outside(world: &World, manifest: &str, file: &str, code: impl AsRef<[u8]>) -> String {
-    fs::write(world.path(file), code).unwrap();
-    fs::write(world.path("worker.toml"), manifest).unwrap();
-    world.path("worker.toml").display().to_string()
-}
-
 fn python_folder() -> PathBuf {
     repository().join("worker/python")
 }
@@ -25,7 +18,7 @@ fn python_folder() -> PathBuf {
 fn edited_python(world: &World, from: &str, to: &str) -> String {
     let read = |name| fs::read_to_string(python_folder().join(name)).unwrap();
     assert_has(&read("worker.py"), from);
-    outside(world, &read("worker.toml"), "worker.py", read("worker.py").replace(from, to))
+    world.outside_worker(&read("worker.toml"), "worker.py", read("worker.py").replace(from, to))
 }
 
 /// A world whose run parks before each of its three writes.

@@ -12,8 +12,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const LEVELS: [&str; 2] = ["full", "reduced"];
-
 fn workspace_of(world: &World, sandbox: &str) -> PathBuf {
     text(&world.sandboxes().iter().find(|info| info["sandbox"] == sandbox).unwrap()["workspace"]).into()
 }

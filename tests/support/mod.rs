@@ -1,8 +1,8 @@
 //! What the suites share.
-#![allow(dead_code, reason = "no one suite uses all of it")]
 
 mod process;
 pub mod provider;
+mod puppet;
 mod sandboxing;
 mod service;
 mod world;
@@ -11,6 +11,8 @@ pub use process::{Live, Ran, is_alive, processes_with, wait_until};
 use serde_json::{Value, json};
 pub use service::Service;
 pub use world::{World, cache, repository};
+
+pub const LEVELS: [&str; 2] = ["full", "reduced"];
 
 /// One tool call of a scripted reply.
 pub fn call(tool: &str, arguments: Value) -> Value {

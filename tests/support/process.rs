@@ -190,10 +190,15 @@ pub fn is_alive(pid: u32) -> bool {
 
 /// The live processes whose command line holds `marker`.
 pub fn processes_with(marker: &str) -> Vec<u32> {
+    processes_by("cmdline", marker)
+}
+
+/// The live processes for which this file under `/proc` holds `marker`.
+pub(super) fn processes_by(file: &str, marker: &str) -> Vec<u32> {
     let pids =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let has_marker = |pid: &u32| {
-        fs::read(format!("/proc/{pid}/cmdline"))
+        fs::read(format!("/proc/{pid}/{file}"))
             .is_ok_and(|line| String::from_utf8_lossy(&line).contains(marker))
     };
     pids.filter(has_marker).filter(|pid| is_alive(*pid)).collect()

@@ -4,14 +4,16 @@ use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
     fs,
+    os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Live, Ran, json_lines};
+use super::{Live, Ran, json_lines, process::processes_by, wait_until};
 
 /// The tests' own `TURNHOST_CACHE`, so that Pi is installed and compiled once.
 pub fn cache() -> PathBuf {
@@ -97,10 +99,29 @@ impl World {
         fs::read_to_string(self.workspace().join(name)).unwrap_or_default()
     }
 
+    #[track_caller]
+    pub fn wait_for_file(&self, name: &str) {
+        wait_until(&format!("{name} exists"), || self.workspace().join(name).exists());
+    }
+
+    /// Every live process that descends from one of this world's programs, even if it is an orphan.
+    pub fn processes(&self) -> Vec<u32> {
+        processes_by("limits", &format!(" {} ", self.mark()))
+    }
+
+    /// A value of this world's own for the limit on file locks, which Linux passes on and never applies.
+    fn mark(&self) -> u64 {
+        (1 << 50) + fs::metadata(self.root.path()).unwrap().ino()
+    }
+
     /// `program` with this world's variables, in its workspace.
+    #[expect(unsafe_code)]
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.variables).current_dir(self.workspace()).stdin(Stdio::null());
+        let mark = Rlimit { current: Some(self.mark()), maximum: None };
+        // SAFETY: between fork and exec, this makes one system call and allocates nothing.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Locks, mark)?)) };
         command
     }
 

@@ -5,7 +5,6 @@ use std::{fs, io::ErrorKind, net::TcpListener};
 use serde_json::json;
 use turnhost::{Host, RunStatus, Turn};
 
-use super::outside;
 use crate::support::*;
 
 /// It runs as Pi does under `pi:process`: a bundle on the same Bun, with the same glue, in the same jail.
@@ -39,8 +38,11 @@ fn javascript_in_a_process_reaches_no_file_server_or_program() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     server.set_nonblocking(true).unwrap();
     let places = json!({ "workspace": world.workspace(), "home": world.home(), "port": server.local_addr().unwrap().port() });
-    let manifest =
-        outside(&world, "javascript = 'probe.js'", "probe.js", format!("const PLACES = {places};{PROBE}"));
+    let manifest = world.outside_worker(
+        "javascript = 'probe.js'",
+        "probe.js",
+        format!("const PLACES = {places};{PROBE}"),
+    );
 
     let ran = world.run(&["--worker", &manifest, "--isolation", "process"]).exits(1);
     assert_has(text(&ran.stopped()["error"]["message"]), "worked: [own_bundle]");
@@ -50,7 +52,7 @@ fn javascript_in_a_process_reaches_no_file_server_or_program() {
 
 fn guest(world: &World, body: &str) -> String {
     let module = format!(r#"(module (memory (export "memory") 1) (func (export "run") {body}))"#);
-    outside(world, "wasm = 'guest.wasm'", "guest.wasm", wat::parse_str(module).unwrap())
+    world.outside_worker("wasm = 'guest.wasm'", "guest.wasm", wat::parse_str(module).unwrap())
 }
 
 #[tokio::test(flavor = "current_thread")]

@@ -7,7 +7,7 @@ use turnhost::{
     Delta, Host, Model, ModelError, ModelInfo, ModelReply, ModelRequest, RunStatus, Turn, async_trait,
 };
 
-use super::{edited_python, outside, python_folder};
+use super::{edited_python, python_folder};
 use crate::support::*;
 
 /// The manifest of the Rust loop as a wasm guest. `TEST_WASM_GUEST` names one that is built already.
@@ -138,7 +138,7 @@ fn a_worker_that_crashes_fails_with_its_last_words() {
     let module = r#"(module (import "turnhost" "log" (func $log (param i32 i32))) (memory (export "memory") 1)
         (data (i32.const 0) "oops") (func (export "run") (call $log (i32.const 0) (i32.const 4)) unreachable))"#;
     let world = World::new();
-    let manifest = outside(&world, "wasm = 'a.wasm'", "a.wasm", wat::parse_str(module).unwrap());
+    let manifest = world.outside_worker("wasm = 'a.wasm'", "a.wasm", wat::parse_str(module).unwrap());
     let report = world.cli(&["worker", "check", &manifest]).exits(1).stdout;
     for words in ["FAIL  plain_reply", "Say `hello`", "trapped", "oops"] {
         assert_has(&report, words);

@@ -1,0 +1,145 @@
+//! A program that embeds the host. This test executable is one: it has no `turnhost` binary's `main`.
+
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use turnhost::{
+    CallContext, CallId, Effect, ErrorCode, EventKind, Host, HostBuilder, RunStatus, Tool, ToolDefinition,
+    ToolOutput, ToolStatus, Turn, async_trait,
+};
+
+use crate::support::*;
+
+/// Notes each call's id. Its first call never ends if it is told to hang.
+#[derive(Clone, Default)]
+struct Ledger {
+    replay_safe: bool,
+    calls: Arc<Mutex<Vec<CallId>>>,
+    began: Arc<Notify>,
+}
+
+#[derive(serde::Deserialize)]
+struct Arguments {
+    then: String,
+}
+
+#[async_trait]
+impl Tool for Ledger {
+    type Arguments = Arguments;
+
+    fn definition(&self) -> ToolDefinition {
+        let definition =
+            ToolDefinition::new("post", "Posts.", json!({ "type": "object" })).effect(Effect::Sandbox);
+        if self.replay_safe { definition.replay_safe() } else { definition }
+    }
+
+    async fn call(&self, arguments: Arguments, context: &CallContext) -> ToolOutput {
+        self.calls.lock().unwrap().push(context.id());
+        self.began.notify_one();
+        let is_first = self.calls.lock().unwrap().len() == 1;
+        match arguments.then.as_str() {
+            "hang" if is_first => std::future::pending().await,
+            "panic" => std::panic::resume_unwind(Box::new(())),
+            _ => ToolOutput::ok("Posted."),
+        }
+    }
+}
+
+fn post(then: impl Into<Value>) -> Value {
+    call("post", json!({ "then": then.into() }))
+}
+
+fn builder(world: &World) -> HostBuilder {
+    let model = format!("script/{}", world.path("script.jsonl").display());
+    Host::builder().set("home", world.home()).set("worker", "rust").set("model", model)
+}
+
+async fn statuses(host: &Host, run: turnhost::RunId) -> Vec<ToolStatus> {
+    let (mut events, mut statuses) = (host.events(run, 0), Vec::new());
+    while let Some(event) = events.next().await {
+        if let EventKind::ToolCompleted { status, .. } = event.unwrap().kind {
+            statuses.push(status);
+        }
+    }
+    statuses
+}
+
+#[tokio::test]
+async fn own_tools_work_beside_the_sandbox_and_cannot_break_the_host() {
+    let replies = [post("return"), post(4), post("panic"), shell("echo x > log"), write("a", "1")];
+    let (world, tool) = (World::new().script([calls(replies), say("Done.")]), Ledger::default());
+    let host = builder(&world).tool(tool.clone()).without_tool("write").build().unwrap();
+    let run = host.start(Turn::new("Go").workspace(world.workspace())).await.unwrap();
+    let id = run.id();
+    assert_eq!(run.wait().await.unwrap().reply.as_deref(), Some("Done."));
+    let expected =
+        [ToolStatus::Ok, ToolStatus::Invalid, ToolStatus::Error, ToolStatus::Ok, ToolStatus::Invalid];
+    assert_eq!(statuses(&host, id).await, expected);
+    assert_eq!((tool.calls.lock().unwrap().len(), world.read("log")), (2, "x\n".into()));
+}
+
+#[test]
+fn after_a_crash_only_a_tool_that_says_so_runs_again_and_with_the_same_key() {
+    for (replay_safe, status, times) in [(true, ToolStatus::Ok, 2), (false, ToolStatus::Unknown, 1)] {
+        let world = World::new().script([calls([post("hang")]), say("Done.")]);
+        let tool = Ledger { replay_safe, ..Ledger::default() };
+        let runtime = || tokio::runtime::Runtime::new().unwrap();
+        // Dropping the runtime ends the run's task wherever it is.
+        let run = runtime().block_on(async {
+            let run = builder(&world).tool(tool.clone()).build().unwrap().start("Go").await.unwrap();
+            tool.began.notified().await;
+            run.id()
+        });
+        runtime().block_on(async {
+            let lacking = builder(&world).build().unwrap().resume(run).await;
+            assert_eq!(lacking.err().unwrap().code, ErrorCode::ToolUnavailable);
+            let host = builder(&world).tool(tool.clone()).build().unwrap();
+            assert_eq!(host.resume(run).await.unwrap().wait().await.unwrap().status, RunStatus::Completed);
+            assert_eq!(statuses(&host, run).await, [status]);
+        });
+        let calls = tool.calls.lock().unwrap();
+        assert_eq!(*calls, vec![calls[0]; times]);
+    }
+}
+
+#[tokio::test]
+async fn cancel_drops_an_own_tool_and_events_go_on_from_a_cursor() {
+    let (world, tool) = (World::new().script([calls([post("hang")]), say("Done.")]), Ledger::default());
+    let host = builder(&world).tool(tool.clone()).build().unwrap();
+    let run = host.start("Go").await.unwrap().id();
+    tool.began.notified().await;
+    let mut events = host.follow(run, 3);
+    assert_eq!(host.cancel(run).await.unwrap().status, RunStatus::Cancelled);
+    let mut seen = Vec::new();
+    while let Some(event) = events.next().await {
+        seen.push(json!(event.unwrap()));
+    }
+    assert_eq!(seen, world.journal(&run.to_string()).events()[3..]);
+    assert_eq!(statuses(&host, run).await, [ToolStatus::Interrupted]);
+}
+
+#[test]
+#[ignore = "needs TEST_EMBEDDER, which tests/run sets"]
+fn the_refund_example_pays_once_on_whichever_lane_and_profile_the_variables_choose() {
+    let example = repository().join("host/examples");
+    assert!(std::fs::read_to_string(example.join("refund.rs")).unwrap().lines().count() < 60);
+    let cases = [
+        ("TURNHOST_PROFILE", "", "sandboxed", "pi:wasm"),
+        ("TURNHOST_WORKER", "rust", "sandboxed", "rust:process"),
+        ("TURNHOST_ISOLATION", "process", "sandboxed", "pi:process"),
+        ("TURNHOST_PROFILE", "local-dev", "local-dev", "rust:none"),
+    ];
+    for (name, value, profile, lane) in cases {
+        let model = format!("script/{}", example.join("refund.jsonl").display());
+        let world = World::new().without("TURNHOST_WORKER").env(name, value).env("TURNHOST_MODEL", model);
+        let start =
+            || Live::start(world.program(std::env::var("TEST_EMBEDDER").unwrap())).finish().exits(0).stdout;
+        let (first, second) = (start(), start());
+        assert!(first.starts_with("parked") && second.contains("completed"), "{first}{second}");
+        assert_eq!((first + &second).matches("paid 1999 cents").count(), 1);
+        let run = &world.cli(&["runs", "--json"]).events()[0];
+        assert_eq!(format!("{}:{}", text(&run["worker"]), text(&run["isolation"])), lane);
+        assert_eq!(run["profile"], profile);
+    }
+}

@@ -1,0 +1,149 @@
+//! Where settings come from, what wins, and how profiles keep apart.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::{
+    provider::{Api, Provider, Reply},
+    *,
+};
+
+/// A setting's value and source, as `config` shows them.
+fn shown(world: &World, name: &str, flags: &[&str]) -> (String, String) {
+    let settings = world.cli(&[&["config", "--json"], flags].concat()).exits(0).events();
+    let setting = settings.iter().find(|setting| setting["name"] == name).unwrap();
+    (text(&setting["value"]).to_owned(), text(&setting["source"]).to_owned())
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file_which_beats_the_profile() {
+    let profile = "[profiles.mine]\nmodel = 'compat/profile'\n";
+    let world = World::new().env("TURNHOST_PROFILE", " Mine ").config(profile);
+    assert_eq!(shown(&world, "model", &[]).0, "compat/profile");
+    let world = world.config(&format!("model = 'compat/file'\n{profile}")).env("TURNHOST_MODEL", "");
+    let file = format!("{}, line 1", world.home().join("config.toml").display());
+    assert_eq!(shown(&world, "model", &[]), ("compat/file".into(), file));
+    let world = world.env("TURNHOST_MODEL", "compat/variable");
+    assert_eq!(shown(&world, "model", &[]), ("compat/variable".into(), "TURNHOST_MODEL".into()));
+    assert_eq!(shown(&world, "model", &["--model", "compat/flag"]), ("compat/flag".into(), "--model".into()));
+}
+
+#[test]
+fn the_variables_choose_the_lane() {
+    let cases = [
+        ("", "", "", "pi:wasm"),
+        ("", " RUST ", "", "rust:process"),
+        ("", "", "None", "rust:none"),
+        ("", "", "process", "pi:process"),
+        ("contained", "", "", "pi:wasm"),
+        ("local-dev", "", "", "rust:none"),
+        ("local-dev", "pi", "", "pi:wasm"),
+    ];
+    for (profile, worker, isolation, lane) in cases {
+        let world = World::new().env("TURNHOST_PROFILE", profile).env("TURNHOST_WORKER", worker);
+        let world = world.env("TURNHOST_ISOLATION", isolation);
+        assert_eq!(format!("{}:{}", shown(&world, "worker", &[]).0, shown(&world, "isolation", &[]).0), lane);
+    }
+    let world = World::new().env("TURNHOST_WORKER", "pi").env("TURNHOST_ISOLATION", "none");
+    world.cli(&["run", "--model", "script/demo", "Go"]).refused(&["wasm", "process"]);
+}
+
+#[test]
+fn a_wrong_variable_stops_start_up_and_names_the_nearest_right_one() {
+    let cases = [
+        ("TURNHOST_WORKR", "rust", "TURNHOST_WORKER"),
+        ("TURNHOST_PROFILE", "sandboxd", "did you mean sandboxed"),
+        ("TURNHOST_ISOLATION", "proces", "did you mean process"),
+        ("TURNHOST_SANDBOX_LEVEL", "ful", "did you mean full"),
+        ("TURNHOST_CONTEXT_TOKENS", "lots", "whole number"),
+        ("TURNHOST_BASE_URL", "localhost:8080", "http"),
+    ];
+    for (name, value, hint) in cases {
+        World::new().script([say("Done.")]).env(name, value).run(&[]).refused(&[name, hint]);
+    }
+}
+
+#[test]
+fn the_file_may_have_a_bom_crlf_and_comments_and_a_wrong_one_is_refused_with_its_line() {
+    let good = "\u{feff}# Mine.\r\nmodel = \"script/demo\" # Scripted.\r\n\r\nmax_steps = 7\r\n";
+    assert_eq!(shown(&World::new().config(good), "max_steps", &[]).0, "7");
+    let cases = [
+        ("modle = 'a/b'", "did you mean model"),
+        ("timeout = 'soon'", "10m"),
+        ("isolation = ", "line 5"),
+        ("api_key = 'sk-hidden'", "TURNHOST_API_KEY"),
+        ("[profiles.sandboxed]", "exists already"),
+        ("profiles.a.extends = 'a'", "extends itself"),
+        ("rules = [{ tool = 'shell', action = 'denny' }]", "deny"),
+    ];
+    for (line, hint) in cases {
+        let ran = World::new().config(&format!("{good}{line}\r\n")).run(&[]);
+        assert!(!ran.stderr.contains("sk-hidden"));
+        ran.refused(&["config.toml, line 5", hint]);
+    }
+}
+
+#[test]
+fn no_file_in_a_workspace_is_a_setting() {
+    let world = World::new().script([say("Done.")]);
+    fs::write(world.workspace().join(".env"), "TURNHOST_PROFILE=contained\n").unwrap();
+    fs::write(world.workspace().join("config.toml"), "profile = 'contained'\n").unwrap();
+    assert_eq!(world.run(&[]).exits(0).each("run.started", "profile"), ["sandboxed"]);
+}
+
+#[test]
+fn switching_profiles_and_back_loses_nothing() {
+    let settings = "# Kept as it is.\n[profiles.careful]\nextends = 'contained'\nrules = [{ tool = 'shell', action = 'ask' }]\n";
+    let world = World::new().config(settings).script([calls([shell("echo x >> log")]), say("Done.")]);
+    let parked = world.run(&["--ask", "shell"]).exits(3).id();
+    for (profile, code) in [("contained", 0), ("local-dev", 3), ("careful", 3)] {
+        let ran = world.cli(&["run", "--json", "--profile", profile, "Go"]).exits(code);
+        let started = &ran.all("run.started")[0];
+        assert_eq!(
+            [&started["sandbox_level"], &started["workspace"]],
+            [&json!("none"), &json!(world.workspace())]
+        );
+        assert_eq!(world.cli(&["runs", "--json", "--profile", profile]).events().len(), 1);
+        world.cli(&["show", "--profile", profile, &parked]).refused(&["profile"]);
+    }
+    world.cli(&["approve", &parked]).exits(0);
+    world.resume(&parked, &[]).exits(0);
+    assert_eq!(world.read("log"), "x\nx\n");
+    assert_eq!(fs::read_to_string(world.home().join("config.toml")).unwrap(), settings);
+}
+
+#[test]
+fn a_key_is_in_no_frame_sandbox_file_event_log_or_export() {
+    const KEY: &str = "sk-planted-7f3a9c1e5b";
+    let look = shell("env; cat /proc/*/environ /proc/*/cmdline 2>/dev/null | tr '\\0' ' '");
+    let provider = Provider::replying([
+        Reply::error(500, "server_error", &format!("bad luck, {KEY}")).header("retry-after-ms", "1"),
+        Reply::calls([look, write("copy", KEY)]).saying(KEY),
+        Reply::say(&format!("Your key is {KEY}.")),
+    ]);
+    let world = World::new().log_wire().provider(&provider, Api::Chat);
+    let world = world.env("TURNHOST_API_KEY", KEY).env("TURNHOST_LOG", "trace");
+    let ran = world.cli(&["run", "--json", "--workspace", ".", &format!("Use {KEY}")]).exits(0);
+    assert_has(&ran.outputs()[0], "TURNHOST_RUN_ID");
+    assert_eq!(provider.last().headers["authorization"], format!("Bearer {KEY}"));
+    let run = ran.id();
+    let mut said = ran.stdout + &ran.stderr;
+    let exports = ["atif", "pinchbench", "receipt"].map(|format| vec!["export", &run, "--format", format]);
+    for arguments in exports.iter().chain(&[vec!["config"], vec!["doctor"], vec!["events", &run]]) {
+        let ran = world.cli(arguments).exits(0);
+        said += &(ran.stdout + &ran.stderr);
+    }
+    assert_has(&said, "TURNHOST_API_KEY");
+    assert!(!said.contains(KEY), "{said}");
+    assert_eq!(world.files_with(KEY), [""; 0].map(std::path::PathBuf::from));
+}
+
+#[test]
+fn doctor_tries_the_sandbox_and_each_installed_lane() {
+    let world = World::new();
+    let cache = world.path("cache");
+    let findings = world.env("TURNHOST_CACHE", cache).cli(&["doctor", "--json"]).exits(0).events();
+    let passed: Vec<_> = findings.iter().filter(|f| f["ok"] == true).map(|f| text(&f["check"])).collect();
+    assert_eq!(passed, ["store", "signing key", "sandbox", "lane rust:process", "lane rust:none"]);
+}

@@ -1,0 +1,210 @@
+//! Faults of the store, for real. Each gives a clear error or is survived, and nothing damaged is overwritten.
+
+use std::fs;
+
+use rusqlite::Connection;
+
+use crate::support::*;
+
+/// A world with one run that has had an effect, and that is parked with its next one approved.
+fn approved() -> (World, String) {
+    let world = World::new().log_wire().script([
+        calls([write("a", "1")]),
+        calls([shell("echo x >> log")]),
+        say("Done."),
+    ]);
+    let run = world.run(&["--ask", "shell"]).exits(3).id();
+    world.cli(&["approve", &run]).exits(0);
+    // Moves all of the log into the one file.
+    sql(&world, "PRAGMA wal_checkpoint(TRUNCATE)");
+    (world, run)
+}
+
+fn sql(world: &World, statements: &str) {
+    Connection::open(world.store()).unwrap().execute_batch(statements).unwrap();
+}
+
+fn checkpoints(world: &World) -> Vec<Vec<u8>> {
+    let connection = Connection::open(world.store()).unwrap();
+    let mut query = connection.prepare("SELECT sealed FROM checkpoints").unwrap();
+    query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+}
+
+/// Runs a script that may mount things, with the binary as `$0`.
+fn with_mounts(world: &World, script: &str) -> Ran {
+    let mut command = world.program("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_turnhost")]);
+    Live::start(command).finish()
+}
+
+#[test]
+#[ignore = "needs unshare and user namespaces"]
+fn a_full_disk_stops_the_run_before_its_next_effect_and_it_goes_on_once_there_is_room() {
+    for kib in [300, 420, 700] {
+        let step = shell("echo {step} >> log; seq 4000");
+        let world = World::new().script([serde_json::json!({ "calls": [step], "repeat": 30 }), say("Done.")]);
+        let script = format!(
+            r#"mount -t tmpfs -o size={kib}k tmpfs "$TURNHOST_HOME"
+            "$0" run --key k --workspace . Go; test $? = 1 && cp log log-when-full || exit 9
+            mount -o remount,size=64m "$TURNHOST_HOME"
+            "$0" events --json "$("$0" runs | awk 'NR == 2 {{ print $1 }}')" > events-when-full
+            "$0" run --key k --workspace . --json Go && "$0" doctor >&2"#
+        );
+        let ran = with_mounts(&world, &script).exits(0);
+        assert_has(&ran.stderr, "disk has room");
+        let intents = world.read("events-when-full").matches(r#""tool.started""#).count();
+        assert_eq!(world.read("log-when-full").lines().count(), intents);
+        assert_eq!(world.read("log"), (0..30).map(|step| format!("{step}\n")).collect::<String>());
+    }
+}
+
+#[test]
+#[ignore = "needs unshare and user namespaces"]
+fn a_read_only_home_is_refused_before_any_effect() {
+    let read_only = r#"mount -o bind,ro "$TURNHOST_HOME" "$TURNHOST_HOME" && exec "$0""#;
+    let fresh = World::new().script([calls([shell("echo x >> log")]), say("Done.")]);
+    with_mounts(&fresh, &format!("{read_only} run --workspace . Go"))
+        .refused(&["TURNHOST_HOME", "Read-only"]);
+    let (used, run) = approved();
+    with_mounts(&used, &format!("{read_only} resume {run}")).refused(&["TURNHOST_HOME", "writable"]);
+    assert_eq!(fresh.read("log") + &used.read("log"), "");
+    used.resume(&run, &[]).exits(0);
+}
+
+#[test]
+fn a_truncated_foreign_or_newer_store_is_refused_and_left_untouched() {
+    let (world, run) = approved();
+    let whole = fs::read(world.store()).unwrap();
+    sql(&world, "PRAGMA user_version = 2");
+    let cases = [
+        (fs::read(world.store()).unwrap(), "newer"),
+        (whole[..whole.len() / 2].to_vec(), "damaged"),
+        (whole[..50].to_vec(), "damaged"),
+        (Vec::new(), "empty"),
+        (b"not a database, but long enough to look like one".repeat(100), "damaged"),
+    ];
+    for (bytes, word) in cases {
+        fs::write(world.store(), &bytes).unwrap();
+        world.resume(&run, &[]).refused(&["store.db", word]);
+        world.run(&[]).refused(&["store.db", word]);
+        assert_has(&world.cli(&["doctor"]).exits(1).stdout, word);
+        assert!(fs::read(world.store()).unwrap() == bytes, "the {word} store was changed");
+    }
+    assert_eq!(world.read("log"), "");
+}
+
+#[test]
+fn a_changed_or_missing_record_is_named_and_nothing_builds_on_it() {
+    let third = "WHERE place = (SELECT min(place) + 2 FROM journal)";
+    let changes = [
+        format!("UPDATE journal SET body = replace(body, '\"keep\":1', '\"keep\":0') {third}"),
+        format!("UPDATE journal SET content = replace(content, '\"a\"', '\"b\"') {third}"),
+        format!("UPDATE journal SET content = NULL {third}"),
+        format!("DELETE FROM journal {third}"),
+    ];
+    for change in changes {
+        let (world, run) = approved();
+        sql(&world, &change);
+        let named = format!("record 3 of run {run}");
+        world.resume(&run, &[]).refused(&[&named]);
+        world.cli(&["export", &run, "--format", "receipt"]).refused(&[&named]);
+        assert_has(&world.cli(&["doctor"]).exits(1).stdout, &named);
+        assert_eq!(world.read("log"), "");
+        world.run(&[]).exits(0);
+    }
+}
+
+#[test]
+fn a_flipped_bit_anywhere_is_harmless_or_is_reported() {
+    let (world, run) = approved();
+    let (whole, journal) = (fs::read(world.store()).unwrap(), world.journal(&run).stdout);
+    let used: Vec<_> = (0..whole.len()).filter(|index| whole[*index] != 0).collect();
+    let mut reported = 0;
+    for (index, bit) in used.iter().step_by(used.len() / 60).zip((0..8).cycle()) {
+        let mut bytes = whole.clone();
+        bytes[*index] ^= 1 << bit;
+        ["db-wal", "db-shm"]
+            .iter()
+            .for_each(|suffix| drop(fs::remove_file(world.store().with_extension(suffix))));
+        fs::write(world.store(), bytes).and_then(|()| fs::write(world.workspace().join("log"), "")).unwrap();
+        let resumed = world.resume(&run, &[]);
+        if resumed.code == Some(0) {
+            assert!(world.journal(&run).stdout.starts_with(&journal), "byte {index}");
+            assert_eq!(world.read("log"), "x\n", "byte {index}");
+        } else {
+            assert!(matches!(resumed.code, Some(1..=3)), "byte {index}: {resumed:?}");
+            assert!(world.read("log").len() <= 2, "byte {index}");
+            reported += 1;
+        }
+    }
+    assert!(reported > 10);
+}
+
+#[test]
+fn a_changed_foreign_or_orphaned_checkpoint_is_refused_and_kept() {
+    type Harm = fn(&World);
+    let harms: [(Harm, _); 4] = [
+        (
+            |world| {
+                let changed = "replace(CAST(sealed AS TEXT), '\"payload\":\"', '\"payload\":\"00')";
+                sql(world, &format!("UPDATE checkpoints SET sealed = CAST({changed} AS BLOB)"));
+            },
+            "does not match its signature",
+        ),
+        (|world| sql(world, "UPDATE checkpoints SET sealed = x'00ff'"), "is damaged"),
+        (
+            |world| {
+                world.run(&["--ask", "shell"]).exits(3);
+                sql(
+                    world,
+                    "UPDATE checkpoints SET sealed = (SELECT sealed FROM checkpoints ORDER BY place DESC)",
+                );
+            },
+            "another run",
+        ),
+        (|world| fs::remove_file(world.home().join("signing.key")).unwrap(), "signed by the key"),
+    ];
+    for (harm, problem) in harms {
+        let (world, run) = approved();
+        harm(&world);
+        let harmed = checkpoints(&world).remove(0);
+        assert_has(&world.resume(&run, &[]).exits(0).each("run.warning", "message").concat(), problem);
+        let start = world.frames().iter().rev().find_map(|line| line["frame"].get("start").cloned()).unwrap();
+        assert!(start["checkpoint"].is_null() && checkpoints(&world).contains(&harmed));
+        assert_eq!(world.read("log"), "x\n");
+    }
+}
+
+#[test]
+fn a_damaged_signing_key_is_refused_and_kept() {
+    let (world, run) = approved();
+    fs::write(world.home().join("signing.key"), "half a k").unwrap();
+    world.resume(&run, &[]).refused(&["signing.key", "Restore"]);
+    assert_eq!(fs::read_to_string(world.home().join("signing.key")).unwrap(), "half a k");
+}
+
+#[test]
+fn fifty_processes_share_one_new_home() {
+    let world = World::new().script([calls([shell("echo $TURNHOST_RUN_ID >> log")]), say("Done.")]);
+    let live: Vec<_> = (0..50).map(|_| world.start(&[])).collect();
+    let mut runs: Vec<_> = live.into_iter().map(|live| live.finish().exits(0).id()).collect();
+    let mut logged: Vec<_> = world.read("log").lines().map(str::to_owned).collect();
+    runs.sort();
+    logged.sort();
+    assert_eq!(logged, runs);
+    assert_has(&world.cli(&["doctor"]).exits(0).stdout, "50 runs");
+}
+
+#[test]
+fn storage_and_frames_grow_in_proportion_to_the_steps() {
+    let sizes = |steps: u32| {
+        let step = serde_json::json!({ "calls": [write("{step}", &"x".repeat(1000))], "repeat": steps });
+        let world =
+            World::new().log_wire().env("TURNHOST_CONTEXT_TOKENS", "1000000").script([step, say("Done.")]);
+        world.run(&[]).exits(0);
+        sql(&world, "PRAGMA wal_checkpoint(TRUNCATE)");
+        [world.store(), world.path("wire.jsonl")].map(|path| fs::metadata(path).unwrap().len())
+    };
+    let (few, many) = (sizes(40), sizes(400));
+    assert!(many[0] <= 11 * few[0] && many[1] <= 11 * few[1], "{few:?} became {many:?}");
+}

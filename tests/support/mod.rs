@@ -7,7 +7,7 @@ mod sandboxing;
 mod service;
 mod world;
 
-pub use process::{Live, Ran, is_alive, processes_with, wait_until};
+pub use process::{Live, Ran, processes_with, wait_until};
 use serde_json::{Value, json};
 pub use service::Service;
 pub use world::{World, cache, repository};

@@ -64,13 +64,13 @@ impl World {
         strikes
     }
 
-    /// A person does something, from another process. `eagerly`, they answer a question if there is one.
+    /// A person does something, from another process. `eagerly`, they soon answer a question.
     fn meddle(&mut self, eagerly: bool) {
         let mail = if self.fault(600, "cancel") {
             Mail::Cancel { by: "sim".into() }
         } else if self.fault(100, "steering") {
             Mail::Input { text: format!("{SECRET} input {}.", self.dice.below(1 << 40)) }
-        } else if eagerly || self.dice.one_in(40) {
+        } else if self.dice.one_in(if eagerly { 4 } else { 40 }) {
             // Mostly the latest questions, and sometimes one that was answered long ago.
             let questions = self.disk.questions();
             let Some(&(call, question)) = questions.iter().rev().nth(self.dice.below(4) as usize) else {

@@ -67,14 +67,14 @@ async fn statuses(host: &Host, run: turnhost::RunId) -> Vec<ToolStatus> {
 
 #[tokio::test]
 async fn own_tools_work_beside_the_sandbox_and_cannot_break_the_host() {
-    let replies = [post("return"), post(4), post("panic"), shell("echo x > log"), write("a", "1")];
+    let replies = [write("a", "1"), post("return"), post(4), post("panic"), shell("echo x > log")];
     let (world, tool) = (World::new().script([calls(replies), say("Done.")]), Ledger::default());
     let host = builder(&world).tool(tool.clone()).without_tool("write").build().unwrap();
     let run = host.start(Turn::new("Go").workspace(world.workspace())).await.unwrap();
     let id = run.id();
     assert_eq!(run.wait().await.unwrap().reply.as_deref(), Some("Done."));
     let expected =
-        [ToolStatus::Ok, ToolStatus::Invalid, ToolStatus::Error, ToolStatus::Ok, ToolStatus::Invalid];
+        [ToolStatus::Invalid, ToolStatus::Ok, ToolStatus::Invalid, ToolStatus::Error, ToolStatus::Ok];
     assert_eq!(statuses(&host, id).await, expected);
     assert_eq!((tool.calls.lock().unwrap().len(), world.read("log")), (2, "x\n".into()));
 }

@@ -77,7 +77,7 @@ fn a_truncated_foreign_or_newer_store_is_refused_and_left_untouched() {
     let whole = fs::read(world.store()).unwrap();
     sql(&world, "PRAGMA user_version = 2");
     let cases = [
-        (fs::read(world.store()).unwrap(), "newer"),
+        (fs::read(world.store()).unwrap(), "format version 2"),
         (whole[..whole.len() / 2].to_vec(), "damaged"),
         (whole[..50].to_vec(), "damaged"),
         (Vec::new(), "empty"),

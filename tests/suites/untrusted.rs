@@ -146,7 +146,7 @@ fn a_worker_that_breaks_the_protocol_is_restarted_three_times_and_then_fails_wit
         ("raw(HEADER.pack(2, 1, 0) + b'{}')", "version 1"),
         ("raw(HEADER.pack(2, 2, 9) + b'{}')", "codec"),
         ("raw(HEADER.pack(2**32 - 1, 2, 0))", "limit"),
-        ("raw(HEADER.pack(100, 2, 0) + b'{'); sys.exit()", "middle of a frame"),
+        ("raw(HEADER.pack(100, 2, 0) + b'{'); sys.exit()", "truncated"),
         ("raw(HEADER.pack(10**6, 2, 0) + b'[' * 10**6)", "malformed"),
         ("raw(HEADER.pack(3, 2, 1) + b'\\xff' * 3)", "malformed"),
         ("send('model', id=1, keep=0, append=[])", "before hello"),
@@ -192,7 +192,7 @@ fn a_worker_that_crashes_or_falls_silent_goes_on_from_its_checkpoint_and_repeats
 fn a_worker_that_eats_memory_fails_only_its_run() {
     let lines = ["greet()", "hoard = [os.urandom(1) * 2**20 for _ in range(600)]", "time.sleep(999)"];
     let ran = with_worker("blind", &lines).run(&[]).exits(1);
-    assert_has(&text(&ran.stopped()["error"]["message"]).to_lowercase(), "memory");
+    assert_has(text(&ran.stopped()["error"]["message"]), "256 MiB");
 }
 
 #[test]

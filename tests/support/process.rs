@@ -67,10 +67,10 @@ impl Live {
         panic!("no {kind} in:\n{}{}", self.stdout, self.stderr.take().unwrap().join().unwrap());
     }
 
-    /// Waits for the run to start, and gives its id.
+    /// Waits for the run to start or resume, and gives its id.
     pub fn id(&mut self) -> String {
         if self.stdout.is_empty() {
-            self.until("run.started");
+            self.line();
         }
         text(&json_lines(self.stdout.lines().next().unwrap())[0]["run"]).to_owned()
     }

@@ -14,7 +14,9 @@ def greet():
 
 def request(kind, **fields):
     send(kind, id=1, **fields)
-    return receive()["reply"]["answer"]
+    while "reply" not in (frame := receive()):
+        pass
+    return frame["reply"]["answer"]
 
 def raw(data):
     sys.stdout.buffer.write(data)

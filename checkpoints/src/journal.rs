@@ -130,7 +130,7 @@ impl Chain {
     }
 }
 
-fn to_json(value: &impl Serialize) -> String {
+pub(crate) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("records have text keys, and paths are checked to be UTF-8")
 }
 

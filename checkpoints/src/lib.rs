@@ -7,6 +7,7 @@
 mod checkpoint;
 mod journal;
 mod key;
+mod lease;
 mod mail;
 mod receipt;
 mod secret;
@@ -16,13 +17,14 @@ mod store;
 pub use checkpoint::{Checkpoint, SealedCheckpoint};
 pub use journal::{Chain, Entry, Hash, Row, read_journal};
 pub use key::{PublicKey, Signature, SigningKey};
+pub use lease::Lease;
 pub use mail::{Mail, MailId, Posted};
 pub use receipt::{ReceiptWriter, Verified, verify_receipt};
 pub use secret::{RunSecret, random};
 pub use sqlite::SqliteStore;
 pub use store::{
-    Commit, Committed, Created, IdKind, Idempotency, Lease, NewRun, RunFilter, RunRow, SandboxRow, Store,
-    Transition,
+    Commit, Committed, Created, IdKind, Idempotency, NewRun, News, Request, RunFilter, RunRow, SandboxRow,
+    Store, Transition,
 };
 
 use turnhost_contracts::{Error, ErrorCode};

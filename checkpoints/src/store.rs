@@ -1,22 +1,46 @@
 //! The store's interface. A store keeps rows and enforces who may write; it interprets nothing.
 
-use std::any::Any;
+use std::pin::Pin;
 
 use async_trait::async_trait;
 use turnhost_contracts::{Error, RunId, RunStatus, SandboxId, ThreadId, record::Millis};
 
-use crate::{Mail, MailId, Posted, Row, RunSecret, SealedCheckpoint};
+use crate::{Lease, Mail, MailId, Posted, Row, RunSecret, SealedCheckpoint};
+
+/// How long a run that was claimed as due is not due again. It doubles with each claim until the run stops.
+pub(crate) const PAUSE_FIRST_MS: i32 = 1000;
+pub(crate) const PAUSE_DOUBLINGS_MAX: i32 = 8;
+/// A dead host's run is due at once, unless it has been claimed more often than this: it may be the cause.
+pub(crate) const CRASHES_FORGIVEN: i32 = 3;
 
 /// Keeps runs. Every write is atomic, and is synced before it returns unless it says otherwise.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// Adds a run with its first records, and claims it.
+    /// Adds a run with its first records, and claims it unless it is queued.
     async fn create(&self, run: NewRun) -> Result<Created, Error>;
 
     /// Becomes the driver of `run`, unless it has a live one.
     async fn claim(&self, run: RunId) -> Result<Option<Lease>, Error>;
 
-    /// Extends the run. It fails with `lease_lost` if another driver has claimed it since.
+    /// Frees the runs of dead hosts, and gives the lanes that have due runs, the longest due first.
+    ///
+    /// A run is due if nobody holds it and it is queued or running, or if it is parked and what it waits for
+    /// has come. The cost does not grow with the number of runs.
+    async fn due_lanes(&self) -> Result<Vec<String>, Error>;
+
+    /// Becomes the driver of up to `limit` due runs of `lane`, the oldest first.
+    async fn claim_due(&self, lane: &str, limit: u32) -> Result<Vec<Lease>, Error>;
+
+    /// Queues `run`, unless it is held or finished. Says whether it did.
+    async fn enqueue(&self, run: RunId, request: Option<Request>) -> Result<bool, Error>;
+
+    /// Notes why a host could not resume `run`, until its status next changes. It need not be synced.
+    async fn note_refusal(&self, run: RunId, refusal: &Error) -> Result<(), Error>;
+
+    /// Waits until it is worth looking for `news` again. Ending is only a hint that there is any.
+    fn news(&self, news: News) -> Pin<Box<dyn Future<Output = ()> + Send>>;
+
+    /// Extends the run. It fails with `lease_lost` if the lease has ended.
     async fn commit(&self, lease: &Lease, commit: Commit) -> Result<Committed, Error>;
 
     /// Whether a live driver holds `run`.
@@ -37,8 +61,8 @@ pub trait Store: Send + Sync + 'static {
     /// The unread mail of `run`, oldest first.
     async fn unread(&self, run: RunId) -> Result<Vec<(MailId, Mail)>, Error>;
 
-    /// The running runs that have unread mail.
-    async fn running_with_mail(&self) -> Result<Vec<RunId>, Error>;
+    /// The runs that this host holds and that have unread mail.
+    async fn held_with_mail(&self) -> Result<Vec<RunId>, Error>;
 
     /// Up to three ids that start with `prefix`.
     async fn find(&self, kind: IdKind, prefix: &str) -> Result<Vec<String>, Error>;
@@ -64,14 +88,22 @@ pub trait Store: Send + Sync + 'static {
     async fn check(&self) -> Result<(), Error>;
 }
 
-/// The right to drive one run. Dropping it lets go.
-pub struct Lease {
-    /// The run.
-    pub run: RunId,
-    /// Rises with each claim. Every write proves that it has the latest.
-    pub(crate) epoch: i64,
-    /// Whatever shows other hosts that this driver is alive.
-    pub(crate) _presence: Box<dyn Any + Send + Sync>,
+/// What a host waits to hear of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum News {
+    /// Mail for a run that it holds.
+    Mail,
+    /// A run that has become due.
+    Work,
+}
+
+/// What a queued run is to go on with.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The lane that it will need.
+    pub lane: String,
+    /// JSON for the host that takes it.
+    pub options: String,
 }
 
 /// A run to add.
@@ -81,16 +113,22 @@ pub struct NewRun {
     pub row: RunRow,
     /// Its sandbox, if that is new too.
     pub sandbox: Option<SandboxRow>,
-    /// The worker that it needs.
-    pub worker: String,
+    /// The lane that it needs.
+    pub lane: String,
+    /// For a queued run: how many may be queued, with it.
+    pub queue_max: Option<u32>,
     /// Its first records.
     pub rows: Vec<Row>,
 }
 
 /// What became of a new run.
 pub enum Created {
-    /// It is stored.
+    /// It is stored, and claimed.
     Yes(Lease),
+    /// It is stored, and waits for a host.
+    Queued,
+    /// The queue has no room for it.
+    QueueFull,
     /// A run has this idempotency key already.
     Repeated(Box<RunRow>),
     /// This run has taken its place in the thread, or holds its sandbox.
@@ -131,6 +169,10 @@ pub struct RunRow {
     pub private: String,
     /// The caller's name for the request that started it.
     pub idempotency: Option<Idempotency>,
+    /// What its queued [`Request`] asks for.
+    pub options: Option<String>,
+    /// Why a host last could not resume it.
+    pub refusal: Option<Error>,
     /// When it started.
     pub created: Millis,
     /// When its status last changed.
@@ -176,17 +218,37 @@ pub struct Commit {
     pub unless_mail: bool,
 }
 
-/// A change of a run's status.
+impl Commit {
+    pub(crate) fn ends_lease(&self) -> bool {
+        self.transition.as_ref().is_some_and(|change| change.status != RunStatus::Running)
+    }
+}
+
+/// A change of a run's status. Any other than to `running` ends the lease.
 #[derive(Clone, Debug)]
 pub struct Transition {
     /// The new status.
     pub status: RunStatus,
     /// When.
     pub at: Millis,
-    /// For a resume: the place of its record, and the worker that the run needs from now on.
+    /// For a resume: the place of its record, and the lane that the run needs from now on.
     pub opened: Option<(u64, String)>,
     /// When a parked run is worth resuming unprompted.
     pub wake_at: Option<Millis>,
+    /// How many decisions make a parked run due, if that is what it waits for.
+    pub awaits: u32,
+}
+
+impl Transition {
+    /// A change to `status` and nothing more.
+    pub fn new(status: RunStatus, at: Millis) -> Self {
+        Self { status, at, opened: None, wake_at: None, awaits: 0 }
+    }
+
+    /// The time until `wake_at`, which means the same on any clock.
+    pub(crate) fn wait_ms(&self) -> Option<i64> {
+        self.wake_at.map(|wake_at| wake_at.saturating_sub(self.at) as i64)
+    }
 }
 
 /// What became of a commit.

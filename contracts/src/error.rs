@@ -24,6 +24,8 @@ named_enum! {
         ThreadBusy = "thread_busy",
         /// Another host is driving the run.
         RunHeld = "run_held",
+        /// Too many runs wait for a host.
+        QueueFull = "queue_full",
         /// The run is over.
         RunFinished = "run_finished",
         /// The sandbox cannot be set up here, or is stopped.

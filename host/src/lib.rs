@@ -20,7 +20,7 @@ pub use config::Setting;
 pub use export::ExportFormat;
 pub use facade::{
     Answer, Collected, Events, Finding, Host, HostBuilder, LaneInfo, Resume, Run, RunQuery, RunSummary,
-    SandboxInfo, Turn, verify_receipt,
+    SandboxInfo, Scheduler, Turn, verify_receipt,
 };
 pub use model::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub use run::{Difference, Replayed};

@@ -18,5 +18,6 @@ mod retries;
 mod sandboxes;
 mod settings;
 mod storage;
+mod scheduler;
 mod turns;
 mod untrusted;

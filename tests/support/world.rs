@@ -131,6 +131,12 @@ impl World {
         command
     }
 
+    /// Begins a host in this process, with this world's variables.
+    pub fn host(&self) -> turnhost::HostBuilder {
+        let texts = self.variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        texts.fold(turnhost::Host::builder(), |host, (name, value)| host.variable(name, value))
+    }
+
     /// Runs any command to its end.
     pub fn cli(&self, arguments: &[&str]) -> Ran {
         Live::start(self.command(arguments)).finish()

@@ -22,6 +22,12 @@ pub(super) fn post(db: &Connection, run: RunId, new: &Mail) -> Result<Posted> {
     let body = serde_json::to_string(new).expect("mail has only text keys");
     db.prepare_cached("INSERT INTO inbox (run, key, unread, body) VALUES (?, ?, 1, ?)")?
         .execute(params![number, key, body])?;
+    db.prepare_cached(
+        "UPDATE runs SET unread = unread + 1, awaits = max(awaits - ?1, 0),
+                         due = iif(?1 AND awaits = 1, created, due)
+         WHERE number = ?2",
+    )?
+    .execute(params![matches!(new, Mail::Decision { .. }), number])?;
     Ok(Posted::Accepted)
 }
 
@@ -31,16 +37,14 @@ pub(super) fn unread(db: &Connection, number: i64) -> Result<Vec<(MailId, Mail)>
         .collect()
 }
 
-pub(super) fn mark_read(db: &Connection, id: MailId) -> Result<()> {
+pub(super) fn mark_read(db: &Connection, number: i64, id: MailId) -> Result<()> {
+    db.prepare_cached("UPDATE runs SET unread = unread - 1 WHERE number = ?")?.execute([number])?;
     db.prepare_cached("DELETE FROM inbox WHERE id = ? AND key IS NULL")?.execute([id])?;
     db.prepare_cached("UPDATE inbox SET unread = 0 WHERE id = ?")?.execute([id]).map(drop)
 }
 
-pub(super) fn running_with_mail(db: &Connection) -> Result<Vec<RunId>> {
-    db.prepare_cached(
-        "SELECT DISTINCT runs.id FROM inbox INDEXED BY unread_mail CROSS JOIN runs ON number = run
-         WHERE unread AND status = 'running'",
-    )?
-    .query_map([], |row| runs::parse(row.get(0)?))?
-    .collect()
+pub(super) fn held_with_mail(db: &Connection, seat: i64) -> Result<Vec<RunId>> {
+    db.prepare_cached("SELECT id FROM runs WHERE holder = ? AND unread > 0")?
+        .query_map([seat], |row| runs::parse(row.get(0)?))?
+        .collect()
 }

@@ -3,6 +3,7 @@
 mod inbox;
 mod open;
 mod presence;
+mod queue;
 mod runs;
 mod sandboxes;
 mod thread;
@@ -10,34 +11,39 @@ mod thread;
 use std::{
     fs,
     path::{Path, PathBuf},
+    pin::Pin,
     time::Duration,
 };
 
 use async_trait::async_trait;
-use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, ThreadId, record::Millis};
+use tokio::sync::OnceCell;
+use turnhost_contracts::{Error, RunId, RunStatus, SandboxId, ThreadId, record::Millis};
 
 use self::{
     open::unavailable,
-    presence::Presence,
+    presence::Seat,
     thread::{
         Access::{Read, SyncedWrite, Write},
-        DatabaseThread,
+        DatabaseThread, Errands,
     },
 };
 use crate::{
-    Commit, Committed, Created, IdKind, Lease, Mail, MailId, NewRun, Posted, Row, RunFilter, RunRow,
-    SandboxRow, SealedCheckpoint, Store, damaged,
+    Commit, Committed, Created, IdKind, Lease, Mail, MailId, NewRun, News, Posted, Request, Row, RunFilter,
+    RunRow, SandboxRow, SealedCheckpoint, Store, damaged, journal::to_json, lease::Release,
 };
 
 /// A killed driver's lock lasts until the kernel has torn the process down, so a claim tries this often.
 const CLAIM_TRIES: u32 = 20;
 const CLAIM_PAUSE: Duration = Duration::from_millis(10);
+/// SQLite tells nobody of a change, and looking costs a few microseconds.
+const POLL: Duration = Duration::from_millis(50);
 
 /// The store in one SQLite file.
 pub struct SqliteStore {
     path: PathBuf,
     locks: PathBuf,
     database: DatabaseThread,
+    seat: OnceCell<Seat>,
 }
 
 impl SqliteStore {
@@ -49,11 +55,36 @@ impl SqliteStore {
         std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
         folders.recursive(true).create(&locks).map_err(|error| unavailable(&path, error))?;
         let database = DatabaseThread::start(open::open(&path)?, &path)?;
-        Ok(Self { path, locks, database })
+        Ok(Self { path, locks, database, seat: OnceCell::new() })
     }
 
-    fn presence(&self, run: RunId) -> Result<Option<Presence>, Error> {
-        Presence::take(self.locks.join(run.to_string())).map_err(|error| unavailable(&self.path, error))
+    /// This host's seat, which it takes when it first drives a run.
+    async fn seat(&self) -> Result<i64, Error> {
+        let take = || async {
+            let seat = Seat::take(&self.locks).map_err(|error| unavailable(&self.path, error))?;
+            let number = seat.number;
+            self.database.run(Write, move |db| queue::vacate(db, number)).await.map(|()| seat)
+        };
+        Ok(self.seat.get_or_try_init(take).await?.number)
+    }
+
+    /// Leases are made inside the job that claims, so that a caller who has stopped waiting still lets go.
+    async fn lessor(&self) -> Result<Lessor, Error> {
+        Ok(Lessor { seat: self.seat().await?, errands: self.database.errands() })
+    }
+}
+
+#[derive(Clone)]
+struct Lessor {
+    seat: i64,
+    errands: Errands,
+}
+
+impl Lessor {
+    fn lease(&self, run: RunId, epoch: i64) -> Lease {
+        let Self { seat, errands } = self.clone();
+        let release = Release::new(move || errands.send(move |db| queue::release(db, run, epoch, seat)));
+        Lease { run, epoch, release }
     }
 }
 
@@ -61,38 +92,81 @@ impl SqliteStore {
 impl Store for SqliteStore {
     async fn create(&self, new: NewRun) -> Result<Created, Error> {
         let run = new.row.id;
-        // Lock first, so that nobody ever sees the run without its driver.
-        let presence = self.presence(run)?;
-        let refusal = self.database.run(SyncedWrite, move |db| runs::create(db, new)).await?;
-        Ok(refusal.unwrap_or_else(|| Created::Yes(Lease { run, epoch: 0, _presence: Box::new(presence) })))
+        let lessor = if new.row.status == RunStatus::Queued { None } else { Some(self.lessor().await?) };
+        let job = move |db: &_| {
+            let refusal = runs::create(db, new, lessor.as_ref().map(|lessor| lessor.seat))?;
+            Ok(refusal.or_else(|| Some(Created::Yes(lessor?.lease(run, 0)))).unwrap_or(Created::Queued))
+        };
+        self.database.run(SyncedWrite, job).await
     }
 
     async fn claim(&self, run: RunId) -> Result<Option<Lease>, Error> {
         for _ in 0..CLAIM_TRIES {
-            if let Some(presence) = self.presence(run)? {
-                let epoch = self.database.run(Write, move |db| runs::claim(db, run)).await?;
-                let epoch =
-                    epoch.ok_or_else(|| Error::new(ErrorCode::NotFound, format!("there is no run {run}")))?;
-                return Ok(Some(Lease { run, epoch, _presence: Box::new(presence) }));
+            let (lessor, locks) = (self.lessor().await?, self.locks.clone());
+            let job = move |db: &_| {
+                Ok(queue::claim(db, &locks, run, lessor.seat)?.map(|epoch| lessor.lease(run, epoch)))
+            };
+            if let Some(lease) = self.database.run(Write, job).await? {
+                return Ok(Some(lease));
             }
             tokio::time::sleep(CLAIM_PAUSE).await;
         }
         Ok(None)
     }
 
+    async fn due_lanes(&self) -> Result<Vec<String>, Error> {
+        let locks = self.locks.clone();
+        let look =
+            move |db: &_| queue::deserted(db, &locks)?.is_empty().then(|| queue::due_lanes(db)).transpose();
+        if let Some(lanes) = self.database.run(Read, look).await? {
+            return Ok(lanes);
+        }
+        // Judged again under the write lock, since a seat may have found a new owner meanwhile.
+        let locks = self.locks.clone();
+        let free = move |db: &_| {
+            queue::deserted(db, &locks)?.into_iter().try_for_each(|seat| queue::vacate(db, seat))?;
+            queue::due_lanes(db)
+        };
+        self.database.run(Write, free).await
+    }
+
+    async fn claim_due(&self, lane: &str, limit: u32) -> Result<Vec<Lease>, Error> {
+        let (lessor, lane) = (self.lessor().await?, lane.to_owned());
+        let job = move |db: &_| {
+            let claimed = queue::claim_due(db, &lane, limit, lessor.seat)?;
+            Ok(claimed.into_iter().map(|(run, epoch)| lessor.lease(run, epoch)).collect())
+        };
+        self.database.run(Write, job).await
+    }
+
+    async fn enqueue(&self, run: RunId, request: Option<Request>) -> Result<bool, Error> {
+        self.database.run(SyncedWrite, move |db| queue::enqueue(db, run, request)).await
+    }
+
+    async fn note_refusal(&self, run: RunId, refusal: &Error) -> Result<(), Error> {
+        let values = [to_json(refusal), run.to_string()];
+        self.database
+            .run(Write, move |db| db.execute("UPDATE runs SET refusal = ? WHERE id = ?", values).map(drop))
+            .await
+    }
+
+    fn news(&self, _: News) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(tokio::time::sleep(POLL))
+    }
+
     async fn commit(&self, lease: &Lease, commit: Commit) -> Result<Committed, Error> {
-        let (run, epoch) = (lease.run, lease.epoch);
+        let (run, epoch, ends_lease) = (lease.run, lease.epoch, commit.ends_lease());
         let access = if commit.sync { SyncedWrite } else { Write };
-        self.database.run(access, move |db| runs::commit(db, run, epoch, commit)).await?.ok_or_else(|| {
-            Error::new(
-                ErrorCode::LeaseLost,
-                format!("another host has taken over run {run}, so this one has let go"),
-            )
-        })
+        let committed = self.database.run(access, move |db| runs::commit(db, run, epoch, commit)).await?;
+        if ends_lease && committed == Some(Committed::Yes) {
+            lease.release.dismiss();
+        }
+        committed.ok_or_else(|| lease.lost())
     }
 
     async fn is_held(&self, run: RunId) -> Result<bool, Error> {
-        Ok(Presence::is_taken(&self.locks.join(run.to_string())))
+        let holder = self.database.run(Read, move |db| queue::holder(db, run)).await?;
+        Ok(holder.is_some_and(|seat| Seat::is_taken(&self.locks, seat)))
     }
 
     async fn runs(&self, filter: RunFilter) -> Result<Vec<RunRow>, Error> {
@@ -117,8 +191,9 @@ impl Store for SqliteStore {
         self.database.run(Read, job).await
     }
 
-    async fn running_with_mail(&self) -> Result<Vec<RunId>, Error> {
-        self.database.run(Read, inbox::running_with_mail).await
+    async fn held_with_mail(&self) -> Result<Vec<RunId>, Error> {
+        let Some(seat) = self.seat.get().map(|seat| seat.number) else { return Ok(Vec::new()) };
+        self.database.run(Read, move |db| inbox::held_with_mail(db, seat)).await
     }
 
     async fn find(&self, kind: IdKind, prefix: &str) -> Result<Vec<String>, Error> {

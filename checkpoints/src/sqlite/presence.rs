@@ -1,49 +1,39 @@
-//! Shows that a run's driver is alive, with a file lock that the kernel drops the moment it dies.
+//! Shows that a host is alive, with a file lock that the kernel drops the moment it dies.
+//!
+//! A host has one seat, however many runs it holds. Seats are numbered and reused, so their files never pile up.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{File, TryLockError},
     io,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
-/// An exclusive lock on a run's file. The file exists only while it is held, or after a crash.
-pub(super) struct Presence {
-    path: PathBuf,
+/// An exclusive lock on the file with this number.
+pub(super) struct Seat {
+    pub(super) number: i64,
     _lock: File,
 }
 
-impl Presence {
-    pub(super) fn take(path: PathBuf) -> io::Result<Option<Self>> {
+impl Seat {
+    /// Takes the lowest free seat. Runs may still be in the name of its last owner.
+    pub(super) fn take(folder: &Path) -> io::Result<Self> {
+        let mut number = 0;
         loop {
-            let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+            let path = folder.join(number.to_string());
+            let file = File::options().write(true).create(true).truncate(false).open(path)?;
             match file.try_lock() {
-                Err(TryLockError::WouldBlock) => return Ok(None),
+                Ok(()) => return Ok(Self { number, _lock: file }),
+                Err(TryLockError::WouldBlock) => number += 1,
                 Err(TryLockError::Error(error)) => return Err(error),
-                // The last holder may have removed the file between our open and our lock.
-                Ok(()) if is_linked(&file)? => return Ok(Some(Self { path, _lock: file })),
-                Ok(()) => {}
             }
         }
     }
 
-    pub(super) fn is_taken(path: &Path) -> bool {
-        File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    /// When in doubt it says yes, so that a lack of descriptors takes nobody's runs away.
+    pub(super) fn is_taken(folder: &Path, number: i64) -> bool {
+        match File::open(folder.join(number.to_string())) {
+            Ok(file) => file.try_lock_shared().is_err(),
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
     }
-}
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-    }
-}
-
-#[cfg(unix)]
-fn is_linked(file: &File) -> io::Result<bool> {
-    Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) > 0)
-}
-
-/// Where this cannot be told, epochs still fence the loser's writes.
-#[cfg(not(unix))]
-fn is_linked(_: &File) -> io::Result<bool> {
-    Ok(true)
 }

@@ -5,7 +5,11 @@ use std::str::FromStr;
 use rusqlite::{Connection, OptionalExtension, Params, Result, params, types::FromSqlError};
 use turnhost_contracts::{RunId, RunStatus, ThreadId, record::Millis};
 
-use super::{inbox, sandboxes};
+use super::{
+    inbox,
+    queue::{self, NOW},
+    sandboxes,
+};
 use crate::{
     Commit, Committed, Created, Hash, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret,
     SealedCheckpoint,
@@ -34,7 +38,8 @@ pub(super) fn number(db: &Connection, run: RunId) -> Result<Option<i64>> {
 }
 
 fn select(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<RunRow>> {
-    let columns = "id, thread, turn, sandbox, status, head, opened, secret, private, key, fingerprint, created, updated";
+    let columns = "id, thread, turn, sandbox, status, head, opened, secret, private, key, fingerprint, \
+                   created, updated, options, refusal";
     let mut statement = db.prepare_cached(&format!("SELECT {columns} FROM runs WHERE {condition}"))?;
     let rows = statement.query_map(values, |row| {
         let key: Option<String> = row.get(9)?;
@@ -49,6 +54,8 @@ fn select(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<R
             secret: RunSecret::new(row.get(7)?),
             private: row.get(8)?,
             idempotency: key.zip(row.get(10)?).map(|(key, fingerprint)| Idempotency { key, fingerprint }),
+            options: row.get(13)?,
+            refusal: row.get::<_, Option<String>>(14)?.and_then(|json| serde_json::from_str(&json).ok()),
             created: unsigned(row, 11)?,
             updated: unsigned(row, 12)?,
         })
@@ -75,8 +82,8 @@ pub(super) fn list(db: &Connection, filter: RunFilter) -> Result<Vec<RunRow>> {
     }
 }
 
-/// Stores a run with epoch 0, or returns what prevents that.
-pub(super) fn create(db: &Connection, new: NewRun) -> Result<Option<Created>> {
+/// Stores a run with epoch 0 in the name of `seat`, or returns what prevents that.
+pub(super) fn create(db: &Connection, new: NewRun, seat: Option<i64>) -> Result<Option<Created>> {
     let run = &new.row;
     let (key, fingerprint) = run.idempotency.as_ref().map(|named| (&named.key, &named.fingerprint)).unzip();
     if let Some(earlier) = select(db, "key = ?", [key])?.pop() {
@@ -88,6 +95,9 @@ pub(super) fn create(db: &Connection, new: NewRun) -> Result<Option<Created>> {
     if let Some(blocker) = rival.or(holder) {
         return Ok(Some(Created::Blocked(blocker.into())));
     }
+    if new.queue_max.map_or(Ok(false), |queue_max| queue::is_full(db, queue_max))? {
+        return Ok(Some(Created::QueueFull));
+    }
     match &new.sandbox {
         Some(sandbox) => sandboxes::add(db, sandbox)?,
         None if sandboxes::touch(db, run.sandbox, run.created, false)?
@@ -95,9 +105,9 @@ pub(super) fn create(db: &Connection, new: NewRun) -> Result<Option<Created>> {
         None => return Ok(Some(Created::NoSandbox)),
     }
     db.prepare_cached(
-        "INSERT INTO runs (id, thread, turn, sandbox, status, head, opened, epoch, worker, secret, key,
-                           fingerprint, created, updated, private)
-         VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO runs (id, thread, turn, sandbox, status, head, opened, epoch, lane, secret, key,
+                           fingerprint, created, updated, private, holder, due)
+         VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?, ?, ?, ?, ?12)",
     )?
     .execute(params![
         run.id.to_string(),
@@ -107,26 +117,22 @@ pub(super) fn create(db: &Connection, new: NewRun) -> Result<Option<Created>> {
         run.status.as_str(),
         run.head as i64,
         run.opened as i64,
-        new.worker,
+        new.lane,
         run.secret.bytes(),
         key,
         fingerprint,
         run.created as i64,
         run.updated as i64,
         run.private,
+        seat,
     ])?;
     append(db, db.last_insert_rowid(), &new.rows).map(|()| None)
 }
 
-pub(super) fn claim(db: &Connection, run: RunId) -> Result<Option<i64>> {
-    let mut statement =
-        db.prepare_cached("UPDATE runs SET epoch = epoch + 1 WHERE id = ? RETURNING epoch")?;
-    statement.query_row([run.to_string()], |row| row.get(0)).optional()
-}
-
-/// Returns `None` if `epoch` is not the run's latest.
+/// Returns `None` if the lease with this `epoch` has ended.
 pub(super) fn commit(db: &Connection, run: RunId, epoch: i64, commit: Commit) -> Result<Option<Committed>> {
-    let mut fence = db.prepare_cached("SELECT number FROM runs WHERE id = ? AND epoch = ?")?;
+    let mut fence =
+        db.prepare_cached("SELECT number FROM runs WHERE id = ? AND epoch = ? AND holder IS NOT NULL")?;
     let Some(number) = fence.query_row(params![run.to_string(), epoch], |row| row.get(0)).optional()? else {
         return Ok(None);
     };
@@ -138,7 +144,7 @@ pub(super) fn commit(db: &Connection, run: RunId, epoch: i64, commit: Commit) ->
         db.prepare_cached("UPDATE runs SET head = ? WHERE number = ?")?.execute([last.seq as i64, number])?;
     }
     for id in commit.read {
-        inbox::mark_read(db, id)?;
+        inbox::mark_read(db, number, id)?;
     }
     if let Some(sealed) = commit.checkpoint {
         let superseded = commit.supersedes.map(|position| place(number, position));
@@ -147,14 +153,18 @@ pub(super) fn commit(db: &Connection, run: RunId, epoch: i64, commit: Commit) ->
             .execute(params![place(number, sealed.position), sealed.bytes])?;
     }
     if let Some(change) = commit.transition {
-        let (opened, worker) = change.opened.map(|(seq, worker)| (seq as i64, worker)).unzip();
-        let (at, wake_at) = (change.at as i64, change.wake_at.map(|at| at as i64));
-        db.prepare_cached(
-            "UPDATE runs SET status = ?, updated = ?, wake_at = ?, opened = coalesce(?, opened),
-                             worker = coalesce(?, worker)
-             WHERE number = ?",
-        )?
-        .execute(params![change.status.as_str(), at, wake_at, opened, worker, number])?;
+        let (at, wait) = (change.at as i64, change.wait_ms());
+        let (opened, lane) = change.opened.map(|(seq, lane)| (seq as i64, lane)).unzip();
+        db.prepare_cached(&format!(
+            "UPDATE runs SET status = ?1, updated = ?2, awaits = ?3, options = NULL, refusal = NULL,
+                             opened = coalesce(?4, opened), lane = coalesce(?5, lane),
+                             holder = iif(?1 = 'running', holder, NULL), tries = iif(?1 = 'running', tries, 0),
+                             due = CASE ?1 WHEN 'running' THEN iif(tries = 0, created, due)
+                                           WHEN 'queued' THEN created
+                                           WHEN 'parked' THEN {NOW} + ?6 END
+             WHERE number = ?7"
+        ))?
+        .execute(params![change.status.as_str(), at, change.awaits, opened, lane, wait, number])?;
         db.prepare_cached(
             "UPDATE sandboxes SET used = ? WHERE id = (SELECT sandbox FROM runs WHERE number = ?)",
         )?

@@ -10,8 +10,17 @@ CREATE TABLE runs (
     head        INTEGER NOT NULL,
     opened      INTEGER NOT NULL,
     epoch       INTEGER NOT NULL,
-    worker      TEXT NOT NULL,
-    wake_at     INTEGER,
+    -- The seat of the host that drives it.
+    holder      INTEGER,
+    lane        TEXT NOT NULL,
+    -- From when a scheduler should take it, and how often one has since it last stopped.
+    due         INTEGER,
+    tries       INTEGER NOT NULL DEFAULT 0,
+    -- The decisions that it is parked for, and its unread mail.
+    awaits      INTEGER NOT NULL DEFAULT 0,
+    unread      INTEGER NOT NULL DEFAULT 0,
+    options     TEXT,
+    refusal     TEXT,
     secret      BLOB NOT NULL,
     key         TEXT,
     fingerprint TEXT,
@@ -21,8 +30,10 @@ CREATE TABLE runs (
     UNIQUE (thread, turn)
 ) STRICT;
 CREATE INDEX runs_by_status ON runs (status);
+CREATE INDEX held ON runs (holder, unread) WHERE holder IS NOT NULL;
+CREATE INDEX waiting ON runs (lane, due) WHERE due IS NOT NULL AND holder IS NULL;
 CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL;
-CREATE UNIQUE INDEX holders ON runs (sandbox) WHERE status IN ('queued', 'running', 'parked');
+CREATE UNIQUE INDEX runs_by_sandbox ON runs (sandbox) WHERE status IN ('queued', 'running', 'parked');
 
 -- `place` is the run's number times 2^32, plus the record's seq. One integer key makes a record one
 -- insertion into one tree, and keeps a run's records together.

@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::mpsc,
+    sync::{Arc, Weak, mpsc},
     thread::JoinHandle,
 };
 
@@ -30,7 +30,21 @@ type Work = Box<dyn FnOnce(&Connection, &mut Option<rusqlite::Error>) -> Settle 
 type Job = (Access, Work);
 
 pub(super) struct DatabaseThread {
-    running: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
+    running: Option<(Arc<mpsc::Sender<Job>>, JoinHandle<()>)>,
+}
+
+/// Hands the thread writes that nobody waits for. It does not keep the thread alive.
+#[derive(Clone)]
+pub(super) struct Errands(Weak<mpsc::Sender<Job>>);
+
+impl Errands {
+    pub(super) fn send(&self, job: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static) {
+        let work: Work = Box::new(move |connection, failure| {
+            *failure = failure.take().or_else(|| job(connection).err());
+            Box::new(|_| {})
+        });
+        let _ = self.0.upgrade().map(|jobs| jobs.send((Access::Write, work)));
+    }
 }
 
 impl DatabaseThread {
@@ -39,7 +53,11 @@ impl DatabaseThread {
         let mut database = Database { connection, path: path.to_owned(), syncing: None };
         let thread =
             std::thread::Builder::new().name("turnhost-store".into()).spawn(move || database.serve(&jobs));
-        Ok(Self { running: Some((sender, thread.map_err(|error| unavailable(path, error))?)) })
+        Ok(Self { running: Some((Arc::new(sender), thread.map_err(|error| unavailable(path, error))?)) })
+    }
+
+    pub(super) fn errands(&self) -> Errands {
+        Errands(self.running.as_ref().map(|(jobs, _)| Arc::downgrade(jobs)).unwrap_or_default())
     }
 
     /// Runs `job` in a transaction. A job that decides against writing must do so before its first write.

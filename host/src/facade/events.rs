@@ -22,6 +22,7 @@ use crate::run::Published;
 const PAGE_EVENTS_MAX: u64 = 256;
 /// How often to look for the events of a run that another process drives.
 const POLL: Duration = Duration::from_millis(25);
+const QUEUED_POLL: Duration = Duration::from_millis(200);
 
 /// A run that has been started or resumed. It goes on if the handle is dropped.
 pub struct Run {
@@ -42,6 +43,15 @@ impl Run {
         driver: Option<JoinHandle<Result<Outcome, Error>>>,
     ) -> Self {
         Self { host: host.clone(), id: row.id, thread: row.thread, after, driver }
+    }
+
+    /// A handle on the same start or resume, which learns of the stop from the events.
+    pub(super) fn onlooker(&self) -> Self {
+        Self { host: self.host.clone(), driver: None, ..*self }
+    }
+
+    pub(super) fn is_driven_here(&self) -> bool {
+        self.driver.is_some()
     }
 
     /// The run's id.
@@ -108,7 +118,7 @@ impl Host {
         Reader::open(self, run, after, Until::Present)
     }
 
-    /// The same, and then new events as they happen, for as long as any host drives the run.
+    /// The same, and then new events as they happen, for as long as the run is queued or any host drives it.
     pub fn follow(&self, run: RunId, after: u64) -> Events {
         Reader::open(self, run, after, Until::Idle)
     }
@@ -191,9 +201,14 @@ impl Reader {
         let is_driven = self.until != Until::Present && self.host.store().await?.is_held(self.run).await?;
         let row = self.host.row(self.run).await?;
         self.stored = row.head;
-        let may_grow = is_driven && row.status == RunStatus::Running;
+        let is_queued = self.until != Until::Present && row.status == RunStatus::Queued;
+        // A host may have taken the run from the queue since the first question.
+        let may_grow = is_queued
+            || row.status == RunStatus::Running
+                && (is_driven
+                    || self.until != Until::Present && self.host.store().await?.is_held(self.run).await?);
         if self.cursor >= row.head && may_grow {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(if is_queued { QUEUED_POLL } else { POLL }).await;
             self.subscribe();
         }
         Ok(self.cursor < row.head || may_grow)

@@ -3,16 +3,13 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
-    time::Duration,
 };
 
 use tokio::task::JoinHandle;
-use turnhost_checkpoints::Store;
+use turnhost_checkpoints::{News, Store};
 use turnhost_contracts::RunId;
 
 use crate::run::Feed;
-
-const MAIL_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct LiveRuns(Mutex<State>);
@@ -45,10 +42,11 @@ impl LiveRuns {
 
     async fn watch(self: Arc<Self>, store: Weak<dyn Store>) {
         while self.sweep() {
-            tokio::time::sleep(MAIL_POLL).await;
+            let Some(news) = store.upgrade().map(|store| store.news(News::Mail)) else { return };
+            news.await;
             let Some(store) = store.upgrade() else { return };
             // A store that fails here fails the runs' own writes too, and they report it.
-            store.running_with_mail().await.unwrap_or_default().into_iter().for_each(|run| self.ring(run));
+            store.held_with_mail().await.unwrap_or_default().into_iter().for_each(|run| self.ring(run));
         }
     }
 

@@ -14,6 +14,7 @@ mod query;
 mod record;
 mod resume;
 mod sandboxes;
+mod scheduler;
 mod site;
 mod start;
 mod turn;
@@ -34,6 +35,7 @@ pub use self::{
     query::{RunQuery, RunSummary},
     record::verify_receipt,
     sandboxes::{Collected, SandboxInfo},
+    scheduler::Scheduler,
     turn::{Resume, Turn},
     workers::LaneInfo,
 };

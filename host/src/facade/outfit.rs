@@ -129,7 +129,7 @@ impl Host {
         Ok(())
     }
 
-    fn masked(&self, mut error: Error) -> Error {
+    pub(super) fn masked(&self, mut error: Error) -> Error {
         self.mask().apply(&mut error.message);
         error
     }

@@ -166,7 +166,11 @@ impl Host {
             ));
         };
         let mut outcome = match self.entry(&row, row.head).await? {
-            Some(Entry { record: Record::Stopped { stop }, content, .. }) => stop.outcome(content.as_ref()),
+            Some(Entry { record: Record::Stopped { stop }, content, .. })
+                if row.status != RunStatus::Queued =>
+            {
+                stop.outcome(content.as_ref())
+            }
             _ => {
                 let (turn, mut outcome) =
                     (recover(&**store, &row, row.head).await?.0.run, Outcome::new(row.status));
@@ -175,6 +179,9 @@ impl Host {
                 outcome
             }
         };
+        if !outcome.status.is_finished() && !is_held {
+            outcome.error = row.refusal.clone().or(outcome.error);
+        }
         if !outcome.pending.is_empty() {
             for (_, mail) in store.unread(row.id).await? {
                 outcome

@@ -108,6 +108,7 @@ impl Host {
             inherited: Some(ledger.run.preamble.clone()),
             labels,
             site,
+            ..Opening::default()
         };
         self.open_run(turn, opening).await
     }

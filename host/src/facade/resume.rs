@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use turnhost_checkpoints::{Checkpoint, SigningKey, Store};
+use turnhost_checkpoints::{Checkpoint, Lease, RunRow, SigningKey, Store};
 use turnhost_contracts::{
     Error, ErrorCode, Permission, Rule, RunId,
     limits::WORKER_SILENCE_MAX,
@@ -32,17 +32,26 @@ impl Host {
     ///
     /// An error means that the run is as it was.
     pub async fn resume_with(&self, run: RunId, options: Resume) -> Result<Run, Error> {
-        let (store, mut row) = (self.store().await?, self.row(run).await?);
-        let lease = if row.status.is_finished() {
-            None
-        } else {
-            Some(store.claim(run).await?.ok_or_else(|| held(run))?)
-        };
-        // Its last driver may have written more before it let go.
-        row = self.row(run).await?;
-        let Some(lease) = lease.filter(|_| !row.status.is_finished()) else {
+        let row = self.row(run).await?;
+        if row.status.is_finished() {
             return Ok(Run::new(self, &row, row.head - 1, None));
-        };
+        }
+        let lease = self.store().await?.claim(run).await?.ok_or_else(|| held(run))?;
+        // Its last driver may have written more before it let go.
+        self.resume_claimed(self.row(run).await?, lease, options).await
+    }
+
+    /// `row` must have been read after the claim.
+    pub(super) async fn resume_claimed(
+        &self,
+        row: RunRow,
+        lease: Lease,
+        options: Resume,
+    ) -> Result<Run, Error> {
+        if row.status.is_finished() {
+            return Ok(Run::new(self, &row, row.head - 1, None));
+        }
+        let (store, run) = (self.store().await?, row.id);
         let (mut ledger, chain) = recover(&**store, &row, row.head).await?;
         let unreadable =
             |_| Error::new(ErrorCode::StoreDamaged, format!("the environment of run {run} is damaged"));
@@ -178,7 +187,7 @@ fn stays(run: RunId, cause: &str) -> Error {
     Error::new(ErrorCode::WorkerUnavailable, message)
 }
 
-fn held(run: RunId) -> Error {
+pub(super) fn held(run: RunId) -> Error {
     let message = format!(
         "another host is driving run {run}; watch it with `turnhost events {run} --follow`, \
          or end it with `turnhost cancel {run}`"

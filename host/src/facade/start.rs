@@ -35,13 +35,26 @@ pub(super) struct Private {
     pub(super) env: Environment,
 }
 
-/// What a run begins with. All but the messages come from the run that it is forked from.
+/// Who sees to it that a new run is driven.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Admission {
+    /// This host, at once. It also resumes an interrupted run whose request is repeated.
+    #[default]
+    Direct,
+    /// This host's scheduler, which has room for it now.
+    Scheduled,
+    /// Whichever scheduler first has room.
+    Queued { queue_max: u32 },
+}
+
+/// What a run begins with. All but the messages and the admission come from the run that it is forked from.
 #[derive(Default)]
 pub(super) struct Opening {
     pub(super) messages: Vec<(Source, Message)>,
     pub(super) inherited: Option<Arc<Preamble>>,
     pub(super) site: Option<Site>,
     pub(super) labels: Vec<(String, String)>,
+    pub(super) admission: Admission,
 }
 
 /// A request that has passed every check which needs no effect.
@@ -67,7 +80,10 @@ impl Host {
     ///
     /// An error means that nothing was started.
     pub async fn start(&self, turn: impl Into<Turn>) -> Result<Run, Error> {
-        let mut turn = turn.into();
+        self.admit(turn.into(), Admission::Direct).await
+    }
+
+    pub(super) async fn admit(&self, mut turn: Turn, admission: Admission) -> Result<Run, Error> {
         if !turn.has_prompt() {
             return Err(invalid("the prompt is empty; say what the agent should do"));
         }
@@ -75,16 +91,18 @@ impl Host {
             return Err(invalid("history can only begin a new thread; give either history or a thread"));
         }
         let messages = turn.history.drain(..).map(|message| (Source::History, message)).collect();
-        self.open_run(turn, Opening { messages, ..Opening::default() }).await
+        self.open_run(turn, Opening { messages, admission, ..Opening::default() }).await
     }
 
     pub(super) async fn open_run(&self, turn: Turn, mut opening: Opening) -> Result<Run, Error> {
         self.check_messages(&turn, &mut opening.messages)?;
         let (idempotency, attended) = (self.idempotency(&turn, &opening)?, turn.attended);
+        let admission = opening.admission;
+        let queue_max = if let Admission::Queued { queue_max } = admission { Some(queue_max) } else { None };
         if let Some(named) = &idempotency
             && let Some(earlier) = self.store().await?.runs(RunFilter::Key(named.key.clone())).await?.pop()
         {
-            return self.repeat(&earlier, named, attended).await;
+            return self.repeat(&earlier, named, admission, attended).await;
         }
         let mut plan = self.plan(turn, opening).await?;
 
@@ -113,24 +131,32 @@ impl Host {
             thread,
             turn: ledger.run.place.turn,
             sandbox: site.id,
-            status: RunStatus::Running,
+            status: if queue_max.is_some() { RunStatus::Queued } else { RunStatus::Running },
             head: chain.seq(),
             opened: 1,
             secret,
             private: serde_json::to_string(&Private { env: env.clone() }).map_err(internal)?,
             idempotency,
+            options: None,
+            refusal: None,
             created: at,
             updated: at,
         };
-        let new = NewRun { row: row.clone(), sandbox: site.new_row(at)?, worker: lane.worker, rows };
+        let new =
+            NewRun { row: row.clone(), sandbox: site.new_row(at)?, lane: lane.to_string(), queue_max, rows };
         let lease = match (store.create(new).await?, &row.idempotency) {
-            (Created::Yes(lease), _) => lease,
-            (Created::Repeated(earlier), Some(named)) => return self.repeat(&earlier, named, attended).await,
+            (Created::Yes(lease), _) => Some(lease),
+            (Created::Queued, _) => None,
+            (Created::QueueFull, _) => return Err(queue_full(queue_max.unwrap_or_default())),
+            (Created::Repeated(earlier), Some(named)) => {
+                return self.repeat(&earlier, named, admission, attended).await;
+            }
             (Created::Blocked(other), _) if other.thread == thread => return Err(thread_busy(&other)),
             (Created::Blocked(other), _) => return Err(busy(site.id, other.id)),
             _ => return Err(self.not_found(IdKind::Sandbox, &site.id)),
         };
         unclaimed.keep();
+        let Some(lease) = lease else { return Ok(Run::new(self, &row, 0, None)) };
         let (feed, after, greeted, checkpoint) = (Arc::default(), 0, None, None);
         let scribe = Scribe::new(store.clone(), lease, chain, Arc::clone(&feed));
         self.drive(Outfit {
@@ -292,7 +318,13 @@ impl Host {
     }
 
     /// Answers a request whose idempotency key has been used.
-    async fn repeat(&self, earlier: &RunRow, named: &Idempotency, attended: bool) -> Result<Run, Error> {
+    async fn repeat(
+        &self,
+        earlier: &RunRow,
+        named: &Idempotency,
+        admission: Admission,
+        attended: bool,
+    ) -> Result<Run, Error> {
         if earlier.idempotency.as_ref() != Some(named) {
             let message = format!(
                 "the key {:?} started run {} with another request; use a new key",
@@ -300,13 +332,16 @@ impl Host {
             );
             return Err(Error::new(ErrorCode::Conflict, message));
         }
-        if earlier.status != RunStatus::Running {
+        if !matches!(earlier.status, RunStatus::Queued | RunStatus::Running) {
             return Ok(Run::new(self, earlier, earlier.head - 1, None));
         }
+        // A run that was queued again after it parked has that stop as its last record.
+        let after = if earlier.status == RunStatus::Queued { earlier.head } else { earlier.opened - 1 };
+        if admission != Admission::Direct {
+            return Ok(Run::new(self, earlier, after, None));
+        }
         match self.resume_with(earlier.id, Resume { attended, ..Resume::default() }).await {
-            Err(error) if error.code == ErrorCode::RunHeld => {
-                Ok(Run::new(self, earlier, earlier.opened - 1, None))
-            }
+            Err(error) if error.code == ErrorCode::RunHeld => Ok(Run::new(self, earlier, after, None)),
             resumed => resumed,
         }
     }
@@ -326,6 +361,13 @@ fn thread_busy(run: &RunRow) -> Error {
         run.id
     );
     Error::new(ErrorCode::ThreadBusy, message)
+}
+
+fn queue_full(queue_max: u32) -> Error {
+    let message = format!(
+        "the queue is at its limit of {queue_max} runs; try again later, raise --max-runs, or add a host"
+    );
+    Error::new(ErrorCode::QueueFull, message)
 }
 
 fn union(first: &[String], second: &[String]) -> Vec<String> {

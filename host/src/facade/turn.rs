@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use turnhost_contracts::{
     Error, Image, Isolation, Message, Permission, Rule, SandboxId, ThreadId, record::Budget,
 };
@@ -35,16 +35,17 @@ pub struct Turn {
 
 /// How to resume a run. By default it goes on as it started.
 #[must_use]
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Resume {
     pub(super) worker: Option<String>,
     pub(super) isolation: Option<Isolation>,
     pub(super) limits: Limits,
+    #[serde(skip)]
     pub(super) attended: bool,
 }
 
 /// The parts of a budget that a caller has set.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(super) struct Limits {
     steps: Option<u32>,
     tokens: Option<u64>,
@@ -215,6 +216,10 @@ impl From<String> for Turn {
 }
 
 impl Resume {
+    pub(super) fn changes_anything(&self) -> bool {
+        self.worker.is_some() || self.isolation.is_some() || self.limits != Limits::default()
+    }
+
     /// Goes on from the transcript, with the worker in this isolation.
     pub fn isolation(self, isolation: Isolation) -> Self {
         Self { isolation: Some(isolation), ..self }

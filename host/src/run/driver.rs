@@ -8,7 +8,7 @@ use tokio::{
 };
 use turnhost_checkpoints::Store;
 use turnhost_contracts::{
-    Error, ErrorCode, Outcome, RunId, ThreadId,
+    Error, ErrorCode, Outcome, RunId, RunStatus, ThreadId,
     record::{Access, Millis},
 };
 use turnhost_wire::{Answer, HostFrame, RefusalCode, WorkerFrame};
@@ -23,6 +23,8 @@ use crate::launch::{Link, Prepared};
 
 /// How long a record that nothing depends on may wait for others to share its commit.
 const COMMIT_DELAY_MS: Millis = 5;
+/// How long a run that is to be handed back waits for its model.
+const HAND_BACK_PATIENCE_MS: Millis = 10_000;
 /// The timer is never set further ahead than this.
 const SLEEP_MS_MAX: Millis = 3_600_000;
 
@@ -53,6 +55,8 @@ pub(crate) struct Driver {
     timer_at: Millis,
     /// When the records that wait for a commit must get one.
     commit_at: Option<Millis>,
+    /// Set once the run is to be handed back: when that becomes urgent.
+    hand_back_by: Option<Millis>,
 }
 
 impl Driver {
@@ -79,13 +83,15 @@ impl Driver {
             timer,
             timer_at,
             commit_at: None,
+            hand_back_by: None,
         }
     }
 
-    /// Drives the run until it stops. After an error it has not stopped, and can be resumed.
+    /// Drives the run until it stops or is handed back. After an error it has not stopped, and can be resumed.
     pub(crate) async fn drive(mut self) -> Result<Outcome, Error> {
         match self.until_stopped().await {
-            Ok(last) => Ok(self.scribe.release(last)),
+            Ok(Some(last)) => Ok(self.scribe.release(last)),
+            Ok(None) => Ok(Outcome::new(RunStatus::Queued)),
             // Nothing may go on that the journal cannot account for.
             Err(error) => {
                 self.crew.model.abandon();
@@ -95,11 +101,15 @@ impl Driver {
         }
     }
 
-    async fn until_stopped(&mut self) -> Result<Conclusion, Error> {
+    async fn until_stopped(&mut self) -> Result<Option<Conclusion>, Error> {
         loop {
             let mail = self.scribe.unread().await?;
             self.feed_machine(Input::Mail(mail)).await?;
             while self.machine.conclusion(self.clock.now()).is_none() {
+                if self.hand_back_by.is_some_and(|by| self.machine.can_be_handed_back(by <= self.clock.now()))
+                {
+                    return self.hand_back().await.map(|()| None);
+                }
                 if let Some(input) = self.next_input().await? {
                     self.feed_machine(input).await?;
                 }
@@ -113,9 +123,16 @@ impl Driver {
             if let Some(last) = self.machine.conclusion(self.clock.now())
                 && self.scribe.conclude(&last).await?
             {
-                return Ok(last);
+                return Ok(Some(last));
             }
         }
+    }
+
+    async fn hand_back(&mut self) -> Result<(), Error> {
+        self.crew.model.abandon();
+        end_worker(self.link.take()).await;
+        self.crew.tools.stop().await?;
+        self.scribe.hand_back().await
     }
 
     async fn next_input(&mut self) -> Result<Option<Input>, Error> {
@@ -133,6 +150,10 @@ impl Driver {
             result = scribe.committed(), if scribe.is_committing() => result.map(|()| None)?,
             () = self.feed.doorbell.notified() => Some(Input::Mail(scribe.unread().await?)),
             () = self.feed.left.notified() => Some(Input::Unattended),
+            () = self.feed.recalled.notified() => {
+                self.hand_back_by = Some(self.clock.now() + HAND_BACK_PATIENCE_MS);
+                None
+            }
             () = &mut self.timer => {
                 self.timer_at = Millis::MAX;
                 Some(Input::Tick)
@@ -156,8 +177,10 @@ impl Driver {
         }
         self.commit_at = self.scribe.is_behind().then(|| self.commit_at.unwrap_or(now + COMMIT_DELAY_MS));
         let commit_at = self.commit_at.filter(|at| *at > now);
-        let due =
-            [self.machine.deadline(), commit_at].into_iter().flatten().fold(now + SLEEP_MS_MAX, Millis::min);
+        let due = [self.machine.deadline(), commit_at, self.hand_back_by.filter(|by| *by > now)]
+            .into_iter()
+            .flatten()
+            .fold(now + SLEEP_MS_MAX, Millis::min);
         if due < self.timer_at {
             self.timer_at = due;
             self.timer.as_mut().reset(self.clock.instant(due));

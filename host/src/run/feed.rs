@@ -24,6 +24,8 @@ pub(crate) struct Feed {
     pub(crate) doorbell: Notify,
     /// Rung when the person who attended the run has left.
     pub(crate) left: Notify,
+    /// Rung when the run is to be handed back to the queue.
+    pub(crate) recalled: Notify,
     state: Mutex<State>,
 }
 

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use turnhost_checkpoints::{
     Chain, Checkpoint, Commit, Committed, Entry, Lease, Mail, MailId, SigningKey, Store, Transition,
 };
-use turnhost_contracts::{Error, Event, Outcome, RunStatus, record::Record};
+use turnhost_contracts::{Error, Event, Outcome, ParkReason, RunStatus, record::Record};
 
 use super::{Feed, machine::Conclusion};
 
@@ -39,9 +39,9 @@ impl Scribe {
 
     pub(crate) fn record(&mut self, entry: Entry) {
         if let Record::Resumed { setup, .. } = &entry.record {
-            let opened = Some((entry.seq, setup.worker.clone()));
+            let opened = Some((entry.seq, format!("{}:{}", setup.worker, setup.isolation)));
             self.next.transition =
-                Some(Transition { status: RunStatus::Running, at: entry.at, opened, wake_at: None });
+                Some(Transition { opened, ..Transition::new(RunStatus::Running, entry.at) });
         }
         self.next.rows.push(self.chain.append(&entry));
         self.publish(entry);
@@ -99,8 +99,10 @@ impl Scribe {
         let Conclusion { entry, outcome, retry_at } = last;
         self.persist(false).await?;
         let mut chain = self.chain.clone();
+        let asks = matches!(outcome.reason, Some(ParkReason::Approval | ParkReason::UnknownOutcome));
+        let awaits = if asks { outcome.pending.len() as u32 } else { 0 };
         let transition =
-            Transition { status: outcome.status, at: entry.at, opened: None, wake_at: *retry_at };
+            Transition { wake_at: *retry_at, awaits, ..Transition::new(outcome.status, entry.at) };
         let commit = Commit {
             rows: vec![chain.append(entry)],
             transition: Some(transition),
@@ -109,6 +111,13 @@ impl Scribe {
             ..Commit::default()
         };
         Ok(self.store.commit(&self.lease, commit).await? == Committed::Yes)
+    }
+
+    /// Commits all that has been recorded, and puts the run back in the queue.
+    pub(super) async fn hand_back(&mut self) -> Result<(), Error> {
+        self.persist(false).await?;
+        let transition = Some(Transition::new(RunStatus::Queued, super::now()));
+        self.store.commit(&self.lease, Commit { transition, sync: true, ..Commit::default() }).await.map(drop)
     }
 
     /// Lets go of the run, and only then tells of its stop, so that whoever hears that can resume it.

@@ -97,6 +97,14 @@ impl Machine {
         self.attempt.is_some() || self.calls.any_running()
     }
 
+    /// Whether another host could go on from here with no call's outcome unknown. Unless it is `urgent`, a
+    /// reply that is being paid for is waited for, and so is the end of a run that has its answer.
+    pub(crate) fn can_be_handed_back(&self, urgent: bool) -> bool {
+        let is_calling = self.attempt.as_ref().is_some_and(|attempt| attempt.retry_at().is_none());
+        let is_worth_waiting = is_calling || self.ledger.run.batch.answer().is_some();
+        self.halt.is_none() && !self.calls.any_running() && (urgent || !is_worth_waiting)
+    }
+
     pub(super) fn on_claim(&mut self, claim: Claim, reason: Option<&str>) {
         let Some(&mut Session { told_to_park, owes_input, .. }) = self.worker.session() else { return };
         let false_claim =

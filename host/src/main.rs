@@ -1,5 +1,6 @@
 //! The `turnhost` binary. Its front ends are outside the library, so they can use only what an embedder can.
 
+mod bench;
 mod cli;
 
 fn main() -> std::process::ExitCode {

@@ -5,6 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 use turnhost::{ExportFormat, Isolation, RunStatus};
 
+use super::bench::BenchCommand;
+
 /// Runs an agent loop as untrusted code.
 ///
 /// Try it without a key: turnhost run --model script/demo "Write a program and make it work"
@@ -131,6 +133,9 @@ pub enum Command {
     /// List, install and check agent loops
     #[command(subcommand)]
     Worker(WorkerCommand),
+    /// Compare loops on a suite of tasks
+    #[command(subcommand)]
+    Bench(BenchCommand),
     /// Remove idle sandboxes and finished threads
     Gc {
         /// Only those that have not been used for this long
@@ -159,6 +164,7 @@ impl Command {
         let choices = match self {
             Self::Run(run) | Self::Fork { turn: run, .. } => &run.choices,
             Self::Doctor(choices) | Self::Config(choices) => choices,
+            Self::Bench(BenchCommand::Run(bench)) => return vec![("model", &bench.model)],
             _ => return Vec::new(),
         };
         vec![("model", &choices.model), ("worker", &choices.worker), ("isolation", &choices.isolation)]
@@ -306,7 +312,7 @@ pub enum SandboxCommand {
     },
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.trim().parse().map(Duration::from_secs);
     seconds
         .or_else(|_| humantime::parse_duration(text.trim()))

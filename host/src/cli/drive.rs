@@ -16,8 +16,8 @@ use super::{
     report::next_steps,
 };
 
-const PARKED: u8 = 3;
-const CANCELLED: u8 = 4;
+pub const PARKED: u8 = 3;
+pub const CANCELLED: u8 = 4;
 const SPINNER_FRAME: Duration = Duration::from_millis(100);
 /// A run that is all but stored when a signal comes is worth waiting for, so that it can be cancelled.
 const START_GRACE: Duration = Duration::from_millis(500);
@@ -187,7 +187,7 @@ fn print_reply(reply: &str, progress: &Progress<'_>, console: &Console) -> Resul
 }
 
 /// Turns true at the first SIGINT or SIGTERM. A later one ends the process, and the run can then be resumed.
-fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
+pub fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
     let (sender, receiver) = watch::channel(false);
     let mut signal = signals()
         .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}")))?;

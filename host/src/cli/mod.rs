@@ -2,6 +2,7 @@
 
 mod approval;
 mod args;
+mod bench;
 mod control;
 mod drive;
 mod input;
@@ -123,6 +124,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
         Command::Export { run, format } => record::export(host, &run, format, console).await,
         Command::Sandbox(command) => return sandbox::dispatch(host, command, console).await,
         Command::Worker(command) => return worker::dispatch(host, command, console).await,
+        Command::Bench(command) => return bench::dispatch(host, command, console).await,
         Command::Gc { older_than, dry_run } => sandbox::gc(host, older_than, dry_run, console).await,
         Command::Doctor(_) => return report::doctor(host, console).await,
         Command::Config(_) => report::config(host, console),

@@ -52,6 +52,11 @@ pub(super) struct Outfit {
 }
 
 impl Host {
+    /// Describes the model of this name, or else the one that new threads get. It is checked, and not called.
+    pub fn model_info(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
+        Ok(self.open_model(name.or(self.0.settings.model.as_deref()))?.info())
+    }
+
     /// Opens the model of this name, or else the embedder's own.
     pub(super) fn open_model(&self, name: Option<&str>) -> Result<Arc<dyn Model>, Error> {
         match (name, &self.0.own_model) {

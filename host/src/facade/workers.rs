@@ -4,7 +4,7 @@ use serde::Serialize;
 use turnhost_contracts::{Error, Isolation, Visibility};
 
 use super::Host;
-use crate::launch::Lane;
+use crate::launch::{Lane, Launcher};
 
 /// A worker with an isolation.
 #[derive(Clone, Debug, Serialize)]
@@ -18,6 +18,8 @@ pub struct LaneInfo {
     pub isolation: Isolation,
     /// What the worker may learn.
     pub visibility: Visibility,
+    /// The release of a built-in loop, or a digest of an outside one's code. A command's is not known.
+    pub version: Option<String>,
     /// Whether it can start with no download.
     pub installed: bool,
     /// Whether the settings choose it for new runs.
@@ -43,6 +45,7 @@ impl Host {
     fn describe_lane(&self, lane: Lane) -> LaneInfo {
         LaneInfo {
             lane: lane.to_string(),
+            version: Launcher::version(&lane),
             installed: self.0.launcher.is_installed(&lane),
             selected: self.0.settings.lane.as_ref() == Ok(&lane),
             worker: lane.worker,

@@ -36,6 +36,13 @@ const CHECKED_BYTES_MAX: u64 = 1024 * 1024;
 
 const COMPLAINT_LINES_MAX: usize = 12;
 
+/// The release of Pi's loop that the host pins.
+pub(super) fn pi_version() -> Option<String> {
+    let (_, manifest) = pi::PACKAGE.iter().find(|(path, _)| *path == "package.json")?;
+    let manifest: serde_json::Value = serde_json::from_str(manifest).ok()?;
+    manifest["dependencies"]["@earendil-works/pi-agent-core"].as_str().map(str::to_owned)
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Package {
     /// The Pi bundle, QuickJS, and the glue for both runtimes. It is the same on every platform.

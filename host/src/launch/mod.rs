@@ -91,8 +91,11 @@ impl Launcher {
 
     /// Whether the lane can be prepared with no download.
     pub(crate) fn is_installed(&self, lane: &Lane) -> bool {
-        let recipe = Recipe::built_in(lane).or_else(|| Some(Recipe::outside(lane).ok()?.0));
-        recipe.is_some_and(|recipe| recipe.packages().iter().all(|package| package.is_installed(&self.cache)))
+        Recipe::of(lane).is_some_and(|recipe| recipe.packages().iter().all(|package| package.is_installed(&self.cache)))
+    }
+
+    pub(crate) fn version(lane: &Lane) -> Option<String> {
+        Recipe::of(lane)?.version()
     }
 
     async fn make(&self, lane: &Lane, recipe: Recipe) -> Result<Arc<Runnable>, String> {

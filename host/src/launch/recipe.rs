@@ -8,9 +8,9 @@ use std::{
 use turnhost_contracts::{Isolation, Visibility};
 
 use super::{
-    cache::Cache,
+    cache::{Cache, digest},
     command,
-    install::{BUN, BUN_GLUE, PI_BUNDLE, Package},
+    install::{BUN, BUN_GLUE, PI_BUNDLE, Package, pi_version},
     lane::{Lane, PI, RUST},
     manifest::{Code, Manifest, read_file},
     wasm::Guest,
@@ -77,6 +77,22 @@ impl Recipe {
             }
         };
         Ok((recipe, visibility))
+    }
+
+    /// The lane's recipe, if it can be read. This blocks.
+    pub(super) fn of(lane: &Lane) -> Option<Self> {
+        Self::built_in(lane).or_else(|| Some(Self::outside(lane).ok()?.0))
+    }
+
+    /// Tells one loop's code from another's. A command may load any file, so it has no version. This blocks.
+    pub(super) fn version(&self) -> Option<String> {
+        match self {
+            Self::RustInline | Self::RustProcess => Some(env!("CARGO_PKG_VERSION").to_owned()),
+            Self::QuickJs(None) | Self::Bun(None) => pi_version(),
+            Self::Module(code) | Self::QuickJs(Some(code)) => Some(digest([&code[..]])),
+            Self::Bun(Some(path)) => Some(digest([&read_file(path, CODE_BYTES_MAX).ok()?[..]])),
+            Self::Command { .. } => None,
+        }
     }
 
     /// What must be downloaded first.

@@ -1,0 +1,176 @@
+//! One trial, from a fresh sandbox to a score.
+
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+use turnhost::{Error, ErrorCode, ExportFormat, RunStatus, Turn};
+
+use super::{
+    Options,
+    grader::Python,
+    invalid,
+    judge::{self, Verdict},
+    rig::{Ended, Failure, Rig, Room},
+    stats::mean,
+    suite::Entry,
+    task::Task,
+    trajectory,
+    trial::{Criteria, Status, Trial},
+};
+
+/// The ways to stop that are the model's or the loop's own doing. The work is then graded as it stands, since
+/// leaving it out would flatter a loop that gives up on hard tasks.
+const AGENTS_OWN: [ErrorCode; 6] = [
+    ErrorCode::BudgetSpent,
+    ErrorCode::NoProgress,
+    ErrorCode::ContextOverflow,
+    ErrorCode::EmptyReply,
+    ErrorCode::WorkerFailed,
+    ErrorCode::FalseClaim,
+];
+
+pub(super) struct Attempt<'a> {
+    pub(super) rig: &'a Rig<'a>,
+    pub(super) options: &'a Options,
+    pub(super) python: Option<&'a Python>,
+    pub(super) trial: Trial,
+}
+
+impl Attempt<'_> {
+    /// The trial, unless the benchmark stopped before it was over.
+    pub(super) async fn run(mut self, entry: &Entry) -> Option<Trial> {
+        let (rig, keep) = (self.rig, self.options.keep);
+        let done = match &entry.task {
+            _ if rig.is_stopping() => Err(Failure::Stopped),
+            Ok(task) => rig.in_sandbox(None, keep, async |room| self.work(task, room).await).await,
+            Err(broken) => Err(invalid(&broken.problem).into()),
+        };
+        match done {
+            Ok(()) => Some(self.trial),
+            Err(Failure::Error(error)) => Some(Trial { error: Some(error), ..self.trial }),
+            Err(Failure::Stopped) => {
+                rig.results.discard_trajectory(&self.trial);
+                None
+            }
+        }
+    }
+
+    async fn work(&mut self, task: &Task, room: &Room) -> Result<(), Failure> {
+        task.furnish(&room.workspace).map_err(invalid)?;
+        let (started, mut turns) = (Instant::now(), Vec::new());
+        let played = self.play(task, room, &mut turns).await;
+        self.trial.wall_ms = started.elapsed().as_millis().try_into().ok();
+        // A trial that went wrong keeps its trajectory too, which shows how.
+        let accounted = self.account(&turns).await;
+        played.and(accounted.map_err(Failure::from))?;
+        self.grade(task, room, &self.transcript(&turns).await?).await
+    }
+
+    /// Gives the agent each of the task's prompts, for as long as it answers them.
+    async fn play(&mut self, task: &Task, room: &Room, turns: &mut Vec<Ended>) -> Result<(), Failure> {
+        let deadline = Instant::now() + task.timeout;
+        for (index, session) in task.sessions.iter().enumerate() {
+            let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+            let mut turn = Turn::new(&session.prompt).worker(&self.trial.lane).sandbox(room.id).timeout(left);
+            turn = self.options.max_steps.into_iter().fold(turn, Turn::max_steps);
+            if let Some(last) = turns.last().filter(|_| !session.new_session) {
+                turn = turn.thread(last.thread);
+            }
+            let script = self.options.reference.then(|| reference_script(task, index)).transpose()?;
+            if let Some(script) = &script {
+                turn = turn.model(format!("script/{}", script.path().display()));
+            }
+            let outcome = &turns.push_mut(self.rig.drive(turn).await?).outcome;
+            match outcome.error.clone() {
+                _ if outcome.status == RunStatus::Completed => {}
+                Some(error) if AGENTS_OWN.contains(&error.code) => {
+                    self.trial.cut_short = Some(error.code);
+                    break;
+                }
+                Some(error) => return Err(error.into()),
+                None => return Err(Error::new(ErrorCode::Conflict, "someone cancelled the trial's run").into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes what the turns took, and keeps their trajectory.
+    async fn account(&mut self, turns: &[Ended]) -> Result<(), Error> {
+        self.trial.runs = turns.iter().map(|turn| turn.run).collect();
+        self.trial.run = self.trial.runs.last().copied();
+        self.trial.steps = turns.iter().map(|turn| turn.outcome.steps).sum();
+        // A turn with no reply has no counts, and must not make the others' unknown.
+        let usages = turns.iter().filter(|turn| turn.outcome.steps > 0).map(|turn| turn.outcome.usage);
+        self.trial.usage = usages.reduce(|total, usage| total.plus(usage)).unwrap_or_default();
+
+        let mut parts = Vec::new();
+        for turn in turns {
+            parts.push(self.export(turn, ExportFormat::Atif).await?);
+        }
+        if let Some(joined) = trajectory::join(parts) {
+            self.trial.timing = serde_json::from_value(joined["final_metrics"]["extra"].clone()).unwrap_or_default();
+            self.trial.trajectory = self.rig.results.keep_trajectory(&self.trial, &joined)?;
+        }
+        Ok(())
+    }
+
+    /// All threads, one after the other. The export of a thread's last run holds its earlier ones.
+    async fn transcript(&self, turns: &[Ended]) -> Result<Vec<Value>, Error> {
+        let mut lines = Vec::new();
+        for last in turns.chunk_by(|a, b| a.thread == b.thread).filter_map(<[Ended]>::last) {
+            if let Value::Array(thread) = self.export(last, ExportFormat::Pinchbench).await? {
+                lines.extend(thread);
+            }
+        }
+        Ok(lines)
+    }
+
+    async fn export(&self, turn: &Ended, format: ExportFormat) -> Result<Value, Error> {
+        serde_json::from_str(&self.rig.host.export(turn.run, format).await?)
+            .map_err(|error| Error::new(ErrorCode::LimitExceeded, format!("the export cannot be read back: {error}")))
+    }
+
+    async fn grade(&mut self, task: &Task, room: &Room, transcript: &[Value]) -> Result<(), Failure> {
+        let trial = &mut self.trial;
+        // A hybrid task's criteria say whose they are, as they do in PinchBench.
+        let is_hybrid = task.grader.is_some() && task.rubric.is_some();
+        let label = |part: &'static str, criteria: Criteria| {
+            let labelled = move |(name, score)| (if is_hybrid { format!("{part}.{name}") } else { name }, score);
+            criteria.into_iter().map(labelled)
+        };
+        if let Some((source, python)) = task.grader.as_ref().zip(self.python) {
+            let limit = self.options.grader_timeout;
+            let criteria = python.grade(self.rig, source, transcript, &room.workspace, limit).await?;
+            trial.automated_score = mean(criteria.values().copied());
+            trial.criteria.extend(label("automated", criteria));
+        }
+        trial.score = match (&task.rubric, &self.options.judge) {
+            (None, _) => trial.automated_score,
+            (Some(_), None) => None,
+            (Some(rubric), Some(model)) => {
+                let outcome = judge::ask(self.rig, model, rubric, transcript).await?;
+                trial.judge_usage = Some(outcome.usage);
+                let Verdict { total, criteria, notes } = Verdict::of(outcome)?;
+                (trial.judge_score, trial.judge_notes) = (Some(total), notes);
+                trial.criteria.extend(label("llm_judge", criteria));
+                Some(total * rubric.weight + trial.automated_score.unwrap_or(0.0) * (1.0 - rubric.weight))
+            }
+        };
+        trial.status = if trial.score.is_some() { Status::Graded } else { Status::Ungraded };
+        Ok(())
+    }
+}
+
+/// The task's own solution for one turn, as a file that a scripted model can play.
+fn reference_script(task: &Task, turn: usize) -> Result<NamedTempFile, Error> {
+    let script = task.reference.get(turn).ok_or_else(|| {
+        invalid("the task has no solution to play; put a JSON block for each turn under `## Reference Solution`")
+    })?;
+    let file = NamedTempFile::with_prefix("turnhost-reference");
+    file.and_then(|mut file| file.write_all(script.as_bytes()).map(|()| file))
+        .map_err(|error| invalid(format!("cannot write the solution to a temporary file: {error}; check TMPDIR")))
+}

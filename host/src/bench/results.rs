@@ -1,0 +1,141 @@
+//! The folder of results. It is whole after any crash, so that a benchmark can go on from it.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+use turnhost::{Error, ErrorCode, SandboxId};
+
+use super::{
+    invalid,
+    summary::{Head, Summary},
+    trial::Trial,
+};
+
+const TRIALS: &str = "trials.jsonl";
+const SUMMARY: &str = "summary.json";
+pub const REPORT: &str = "report.html";
+/// Holds an empty file for each sandbox that is in use.
+const OPEN: &str = ".open";
+
+/// A folder that this process alone writes to.
+pub(super) struct Results {
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Results {
+    pub(super) fn open(folder: &Path) -> Result<Self, Error> {
+        let name = folder.display();
+        let unusable = |error| invalid(format!("cannot keep results in {name}: {error}; choose another --out"));
+        let lock = fs::create_dir_all(folder.join(OPEN)).and_then(|()| File::open(folder)).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { folder: folder.to_owned(), _lock: lock }),
+            Err(TryLockError::Error(error)) => Err(unusable(error)),
+            Err(TryLockError::WouldBlock) => {
+                let message = format!("another benchmark is writing to {name}; wait for it, or choose another --out");
+                Err(Error::new(ErrorCode::Conflict, message))
+            }
+        }
+    }
+
+    /// What earlier invocations left, if there were any.
+    pub(super) fn earlier(&self) -> Result<Option<(Head, Vec<Trial>)>, Error> {
+        let is_used = [TRIALS, SUMMARY].iter().any(|name| self.folder.join(name).exists());
+        is_used.then(|| read(&self.folder)).transpose()
+    }
+
+    /// Makes these the only trials.
+    pub(super) fn rewrite(&self, trials: &[Trial]) -> Result<(), Error> {
+        self.replace(TRIALS, &trials.iter().map(line).collect::<String>())
+    }
+
+    pub(super) fn append(&self, trial: &Trial) -> Result<(), Error> {
+        let file = File::options().append(true).open(self.folder.join(TRIALS));
+        file.and_then(|mut file| file.write_all(line(trial).as_bytes()).and_then(|()| file.sync_data()))
+            .map_err(|error| self.unwritten(TRIALS, &error))
+    }
+
+    pub(super) fn keep_summary(&self, summary: &Summary) -> Result<(), Error> {
+        self.replace(SUMMARY, &format!("{:#}\n", serde_json::json!(summary)))
+    }
+
+    pub(super) fn keep_report(&self, html: &str) -> Result<(), Error> {
+        self.replace(REPORT, html)
+    }
+
+    /// Gives the path that it was kept at.
+    pub(super) fn keep_trajectory(&self, trial: &Trial, trajectory: &Value) -> Result<Option<String>, Error> {
+        trial.trajectory_path().map(|path| self.replace(&path, &format!("{trajectory}\n")).map(|()| path)).transpose()
+    }
+
+    pub(super) fn trajectory(&self, trial: &Trial) -> Option<Value> {
+        serde_json::from_slice(&fs::read(self.folder.join(trial.trajectory_path()?)).ok()?).ok()
+    }
+
+    pub(super) fn discard_trajectory(&self, trial: &Trial) {
+        let _ = trial.trajectory_path().map(|path| fs::remove_file(self.folder.join(path)));
+    }
+
+    pub(super) fn mark_open(&self, sandbox: SandboxId) -> Result<(), Error> {
+        fs::write(self.folder.join(OPEN).join(sandbox.to_string()), "").map_err(|error| self.unwritten(OPEN, &error))
+    }
+
+    pub(super) fn mark_closed(&self, sandbox: SandboxId) {
+        let _ = fs::remove_file(self.folder.join(OPEN).join(sandbox.to_string()));
+    }
+
+    pub(super) fn open_sandboxes(&self) -> Vec<SandboxId> {
+        let marks = fs::read_dir(self.folder.join(OPEN)).into_iter().flatten().flatten();
+        marks.filter_map(|mark| mark.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    fn replace(&self, name: &str, text: &str) -> Result<(), Error> {
+        let (path, draft) = (self.folder.join(name), self.folder.join(".draft"));
+        let write = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let mut file = File::create(&draft)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_data()?;
+            fs::rename(&draft, &path)
+        };
+        write().map_err(|error| self.unwritten(name, &error))
+    }
+
+    fn unwritten(&self, name: &str, error: &io::Error) -> Error {
+        let path = self.folder.join(name);
+        let message = format!("cannot write {}: {error}. Mend that, and run this again to go on", path.display());
+        Error::new(ErrorCode::OutputFailed, message)
+    }
+}
+
+impl Drop for Results {
+    fn drop(&mut self) {
+        // This fails, as it should, if a sandbox is still open.
+        let _ = fs::remove_dir(self.folder.join(OPEN));
+    }
+}
+
+fn line(trial: &Trial) -> String {
+    format!("{}\n", serde_json::json!(trial))
+}
+
+pub(super) fn read(folder: &Path) -> Result<(Head, Vec<Trial>), Error> {
+    let wrong = |name: &str, cause: &dyn std::fmt::Display| {
+        let path = folder.join(name);
+        invalid(format!("cannot read {}: {cause}. Name a folder that `bench run` has written", path.display()))
+    };
+    let summary = fs::read(folder.join(SUMMARY)).map_err(|error| wrong(SUMMARY, &error))?;
+    let head = serde_json::from_slice(&summary).map_err(|error| wrong(SUMMARY, &error))?;
+    let lines = match fs::read(folder.join(TRIALS)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        lines => lines.map_err(|error| wrong(TRIALS, &error))?,
+    };
+    // A last line with no end is one that a crash cut short.
+    let whole = &lines[..memchr::memrchr(b'\n', &lines).unwrap_or(0)];
+    let trials = serde_json::Deserializer::from_slice(whole).into_iter().collect::<Result<_, _>>();
+    Ok((head, trials.map_err(|error| wrong(TRIALS, &error))?))
+}

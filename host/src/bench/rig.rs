@@ -1,0 +1,172 @@
+//! What agents, graders and judges share: fresh sandboxes, and runs that count towards the cap.
+
+use std::path::{Path, PathBuf};
+
+use tokio_util::sync::CancellationToken;
+use turnhost::{
+    Answer, Decision, Error, ErrorCode, EventKind, Host, Outcome, RunId, RunStatus, SandboxId, ThreadId, Turn,
+};
+
+use super::{invalid, results::Results, spending::Spending};
+
+pub(super) struct Rig<'a> {
+    pub(super) host: &'a Host,
+    pub(super) results: &'a Results,
+    pub(super) spending: Spending,
+    /// Fires at a signal, or when the cap is spent.
+    pub(super) stop: CancellationToken,
+}
+
+/// Why a trial has no score.
+pub(super) enum Failure {
+    /// The benchmark is stopping. The trial is not kept, and is tried afresh next time.
+    Stopped,
+    Error(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+/// A run that is over.
+pub(super) struct Ended {
+    pub(super) run: RunId,
+    pub(super) thread: ThreadId,
+    /// As it first stopped. A run that parked has been cancelled since.
+    pub(super) outcome: Outcome,
+}
+
+/// A sandbox that is in use.
+pub(super) struct Room {
+    pub(super) id: SandboxId,
+    pub(super) workspace: PathBuf,
+}
+
+impl Rig<'_> {
+    /// Does `work` in a new sandbox on this workspace or a new one, and removes the sandbox unless it is to be kept.
+    pub(super) async fn in_sandbox<T, E: From<Error>>(
+        &self,
+        workspace: Option<&Path>,
+        keep: bool,
+        work: impl AsyncFnOnce(&Room) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let id = self.host.create_sandbox(workspace, &[]).await?;
+        let done = async {
+            self.results.mark_open(id)?;
+            let info = self.host.sandboxes().await?.into_iter().find(|info| info.sandbox == id);
+            // Only a profile that confines commands makes workspaces of its own.
+            let info = info.filter(|info| info.owns_workspace || workspace.is_some()).ok_or_else(|| {
+                invalid(
+                    "this profile does not sandbox commands, and a suite's graders are untrusted code; \
+                     pass --profile sandboxed, or a profile that extends it",
+                )
+            })?;
+            work(&Room { id, workspace: info.workspace }).await
+        };
+        let done = done.await;
+        if keep {
+            self.results.mark_closed(id);
+        } else {
+            self.remove(id).await;
+        }
+        done
+    }
+
+    /// Ends what an invocation that was killed left behind, and counts what its last runs spent.
+    pub(super) async fn clear_leftovers(&self) -> Result<(), Error> {
+        let (open, sandboxes) = (self.results.open_sandboxes(), self.host.sandboxes().await?);
+        for run in sandboxes.iter().filter(|info| open.contains(&info.sandbox)).filter_map(|info| info.held_by) {
+            self.spending.add(self.host.cancel(run).await?.usage);
+        }
+        // Newest first, since a grader's sandbox keeps the agent's workspace from being deleted.
+        for id in sandboxes.iter().map(|info| info.sandbox).filter(|id| open.contains(id)) {
+            self.remove(id).await;
+        }
+        open.into_iter().for_each(|id| self.results.mark_closed(id));
+        Ok(())
+    }
+
+    /// A clean-up failure never replaces an outcome.
+    async fn remove(&self, id: SandboxId) {
+        match self.host.stop_sandbox(id).await {
+            Ok(()) => self.results.mark_closed(id),
+            Err(error) => tracing::warn!("sandbox {id} is left behind: {error}"),
+        }
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        if self.spending.exhausted().is_some() {
+            self.stop.cancel();
+        }
+        self.stop.is_cancelled()
+    }
+
+    /// Runs a turn to its end, with nobody to ask.
+    pub(super) async fn drive(&self, turn: Turn) -> Result<Ended, Failure> {
+        if self.is_stopping() {
+            return Err(Failure::Stopped);
+        }
+        let run = self.host.start(turn.attended()).await?;
+        let (id, thread) = (run.id(), run.thread());
+        let stopped = match self.watch(&run).await {
+            Ok(outage) => run.wait().await.map(|outcome| (outcome, outage)),
+            Err(error) => Err(error),
+        };
+        // An unfinished run would hold its sandbox.
+        if !stopped.as_ref().is_ok_and(|(outcome, _)| outcome.status.is_finished()) {
+            self.host.cancel(id).await?;
+        }
+        let (mut outcome, outage) = stopped?;
+        if outcome.status == RunStatus::Cancelled && self.stop.is_cancelled() {
+            return Err(Failure::Stopped);
+        }
+        // Time that ran out while the provider was failing says nothing of the agent.
+        if let (Some(reason), Some(error)) = (outage, &mut outcome.error)
+            && error.code == ErrorCode::BudgetSpent
+        {
+            *error = Error::new(ErrorCode::ProviderUnavailable, format!("time ran out between retries: {reason}"));
+        }
+        Ok(Ended { run: id, thread, outcome })
+    }
+
+    /// Follows a run until it stops, and says why the provider was failing then, if it was.
+    async fn watch(&self, run: &turnhost::Run) -> Result<Option<String>, Error> {
+        let (mut events, mut outage) = (run.events(), None);
+        // A run that has its answer is paid for, so it may finish.
+        let (mut has_answer, mut is_cancelled) = (false, false);
+        loop {
+            let event = tokio::select! {
+                biased;
+                () = self.stop.cancelled(), if !has_answer && !is_cancelled => {
+                    is_cancelled = true;
+                    self.host.cancel(run.id()).await?;
+                    continue;
+                }
+                event = events.next() => event,
+            };
+            let Some(event) = event.transpose()? else { return Ok(outage) };
+            match event.kind {
+                EventKind::ModelCompleted { calls, usage, .. } => {
+                    (has_answer, outage) = (calls.is_empty(), None);
+                    self.spending.add_reply(usage);
+                }
+                EventKind::ModelDiscarded { usage, .. } | EventKind::ContextCompacted { usage, .. } => {
+                    self.spending.add(usage)
+                }
+                EventKind::ModelRetry { reason, .. } => outage = Some(reason),
+                EventKind::ApprovalRequested { call, .. } => {
+                    let answer = Answer::new(Decision::Deny).call(call).by("bench");
+                    match self.host.decide(run.id(), answer.reason("Nobody is here to approve this.")).await {
+                        // The run's time can be up first.
+                        Err(error) if matches!(error.code, ErrorCode::Conflict | ErrorCode::RunFinished) => {}
+                        decided => drop(decided?),
+                    }
+                }
+                _ => continue,
+            }
+            self.is_stopping();
+        }
+    }
+}

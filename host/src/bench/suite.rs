@@ -1,0 +1,182 @@
+//! A suite: a folder with `tasks/` and `assets/`, or the one that is built in.
+
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+use turnhost::Error;
+
+use super::{
+    invalid,
+    markdown::decode,
+    task::{Broken, Task, digest, yaml},
+};
+
+const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
+const TEMPLATES: [&str; 3] = ["task_template", "_template", "template"];
+
+macro_rules! built_in {
+    ($($stem:literal),* $(,)?) => { [$(($stem, include_str!(concat!("tasks/", $stem, ".md")))),*] };
+}
+
+const BUILT_IN: [(&str, &str); 12] = built_in![
+    "repair_intervals",
+    "repair_cache",
+    "refactor_rename",
+    "refactor_extract",
+    "analyse_log",
+    "analyse_csv",
+    "recover_build",
+    "recover_import",
+    "remember_conversation",
+    "remember_notes",
+    "long_output",
+    "long_line",
+];
+
+/// A task, or why it cannot run. One that is broken spoils no other.
+pub(super) struct Entry {
+    stem: String,
+    pub(super) task: Result<Task, Broken>,
+}
+
+impl Entry {
+    pub(super) fn id(&self) -> &str {
+        self.task.as_ref().map_or_else(|broken| &broken.id, |task| &task.id)
+    }
+
+    pub(super) fn digest(&self) -> Option<String> {
+        self.task.as_ref().ok().map(Task::digest)
+    }
+}
+
+pub(super) struct Suite {
+    pub(super) name: String,
+    pub(super) entries: Vec<Entry>,
+    /// One of its task files, unless it is built in.
+    pub(super) sample: Option<PathBuf>,
+}
+
+impl Suite {
+    pub(super) fn built_in() -> Self {
+        let entry = |(stem, text): (&str, &str)| Entry { stem: stem.into(), task: Task::parse(stem, text, "".as_ref()) };
+        Self { name: "built-in".into(), entries: BUILT_IN.map(entry).into(), sample: None }
+    }
+
+    pub(super) fn load(folder: &Path) -> Result<Self, Error> {
+        let no_suite = |cause: String| {
+            invalid(format!("{} is not a suite: {cause}. Name the folder that holds tasks/", folder.display()))
+        };
+        let root = folder.canonicalize().map_err(|error| no_suite(error.to_string()))?;
+        let (tasks, assets) = (root.join("tasks"), root.join("assets"));
+        let listing = fs::read_dir(&tasks).map_err(|error| no_suite(format!("cannot list tasks/: {error}")))?;
+        let mut files: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
+        files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md")));
+        files.sort();
+
+        let listed = manifest(&tasks.join("manifest.yaml"))?;
+        let found = files.iter().filter_map(|file| read_entry(file, &assets, listed.is_some())).collect();
+        let mut entries = match listed {
+            Some(names) => in_order(found, names),
+            None => found,
+        };
+        if entries.is_empty() {
+            return Err(no_suite("there is no task in tasks/".into()));
+        }
+        mark_repeated_ids(&mut entries);
+        let name = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { name, entries, sample: files.into_iter().find(|file| file.is_file()) })
+    }
+
+    /// Changes when any task does, and not with their order or with how their files were saved.
+    pub(super) fn digest(&self) -> String {
+        let mut parts: Vec<_> = self.entries.iter().map(|entry| (entry.id(), entry.digest())).collect();
+        parts.sort();
+        digest(&serde_json::to_vec(&parts).unwrap_or_default())
+    }
+
+    /// The tasks with these ids or file names, or all if there are none.
+    pub(super) fn select(&self, names: &[String]) -> Result<Vec<&Entry>, Error> {
+        let mut chosen = HashSet::new();
+        for name in names {
+            let by_id = self.entries.iter().find(|entry| entry.id() == name);
+            let entry = by_id.or_else(|| self.entries.iter().find(|entry| entry.stem == *name)).ok_or_else(|| {
+                let nearest = self.entries.iter().map(Entry::id).min_by_key(|id| strsim::damerau_levenshtein(id, name));
+                invalid(format!("the suite has no task {name:?}; did you mean {}?", nearest.unwrap_or_default()))
+            })?;
+            chosen.insert(entry.id());
+        }
+        Ok(self.entries.iter().filter(|entry| names.is_empty() || chosen.contains(entry.id())).collect())
+    }
+}
+
+/// The task in `file`, unless that is the template or some other document.
+fn read_entry(file: &Path, assets: &Path, may_be_listed: bool) -> Option<Entry> {
+    let stem = file.file_stem()?.to_string_lossy().into_owned();
+    let (text, plain) = (read(file), stem.to_lowercase());
+    let looks_like_one = plain.starts_with("task") || text.as_ref().is_ok_and(|text| text.trim_start().starts_with("---"));
+    if TEMPLATES.contains(&plain.as_str()) || !(looks_like_one || may_be_listed) {
+        return None;
+    }
+    let task = text.map_err(|problem| Broken { id: stem.clone(), problem });
+    let task = task.and_then(|text| Task::parse(&stem, &text, assets));
+    let task = task.map_err(|Broken { id, problem }| Broken { id, problem: format!("tasks/{stem}.md: {problem}") });
+    Some(Entry { stem, task })
+}
+
+fn read(file: &Path) -> Result<String, String> {
+    let unreadable = |error| format!("it cannot be read: {error}");
+    let found = file.metadata().map_err(unreadable)?;
+    if !found.is_file() || found.len() > FILE_BYTES_MAX {
+        return Err("it is not a file of 16 MiB or less; keep large data in assets/".into());
+    }
+    decode(&fs::read(file).map_err(unreadable)?)
+}
+
+/// The names that a manifest lists, in its order, if there is one.
+fn manifest(file: &Path) -> Result<Option<Vec<String>>, Error> {
+    if file.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    let wrong = |cause| invalid(format!("{}: {cause}", file.display()));
+    let manifest: Value = read(file).and_then(|text| yaml(&text)).map_err(wrong)?;
+    let categories = manifest["categories"].as_object().into_iter().flat_map(|categories| categories.values());
+    let lists = [&manifest, &manifest["run_first"], &manifest["tasks"]].into_iter().chain(categories);
+    let names = lists.filter_map(Value::as_array).flatten().map(|item| {
+        let name = item.as_str().or(item["id"].as_str()).map(|name| name.trim_end_matches(".md").to_owned());
+        name.ok_or_else(|| wrong(format!("{item} is not a task's id or the name of its file")))
+    });
+    let mut names = names.collect::<Result<Vec<_>, _>>()?;
+    let mut seen = HashSet::new();
+    names.retain(|name| !TEMPLATES.contains(&name.to_lowercase().as_str()) && seen.insert(name.clone()));
+    if names.is_empty() {
+        return Err(wrong("it lists no task; list them under `tasks` or `categories`, or remove the file".into()));
+    }
+    Ok(Some(names))
+}
+
+fn in_order(mut found: Vec<Entry>, names: Vec<String>) -> Vec<Entry> {
+    let take = |name: String| {
+        let by_stem = found.iter().position(|entry| entry.stem == name);
+        match by_stem.or_else(|| found.iter().position(|entry| entry.id() == name)) {
+            Some(index) => found.remove(index),
+            None => {
+                let problem = format!("tasks/manifest.yaml lists it, and there is no tasks/{name}.md");
+                Entry { stem: name.clone(), task: Err(Broken { id: name, problem }) }
+            }
+        }
+    };
+    names.into_iter().map(take).collect()
+}
+
+/// Results are filed by id, so a later task with a taken id goes by its file's path.
+fn mark_repeated_ids(entries: &mut [Entry]) {
+    let mut seen = HashSet::new();
+    for entry in entries.iter_mut().filter(|entry| !seen.insert(entry.id().to_owned())) {
+        let problem = format!("another task has the id {:?}; give this one its own", entry.id());
+        entry.task = Err(Broken { id: format!("tasks/{}.md", entry.stem), problem });
+    }
+}

@@ -1,0 +1,159 @@
+//! The figures for each lane and each pair of lanes: `summary.json`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    setup::Setup,
+    spending::Spent,
+    stats::{Estimate, Measure, by_task},
+    trial::{ROUNDING, Status, Trial},
+};
+
+const SCORE: Measure = |trial| trial.score;
+const COST: Measure = |trial| trial.usage.cost_usd;
+const HOST_MS: Measure = |trial| Some(trial.timing.host_ms? as f64);
+const ANY_AMOUNT: [f64; 2] = [0.0, f64::INFINITY];
+
+/// The part of a summary that its trials cannot give back.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Head {
+    #[serde(flatten)]
+    pub setup: Setup,
+    pub spent: Spent,
+    /// How many of the trials that were last asked for have yet to run.
+    pub remaining: usize,
+}
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub notice: Option<String>,
+    #[serde(flatten)]
+    pub head: Head,
+    pub lanes: Vec<Lane>,
+    pub pairs: Vec<Pair>,
+}
+
+/// Each estimate is for one trial. Errors count in none of them.
+#[derive(Serialize)]
+pub struct Lane {
+    pub lane: String,
+    pub graded: usize,
+    pub ungraded: usize,
+    pub errors: usize,
+    pub pass_rate: Option<Estimate>,
+    pub mean_score: Option<Estimate>,
+    pub tokens: Option<Estimate>,
+    pub cost_usd: Option<Estimate>,
+    pub wall_ms: Option<Estimate>,
+    pub host_ms: Option<Estimate>,
+}
+
+/// Each estimate is of `lane` less `baseline`, over the tasks that both have a figure for.
+#[derive(Serialize)]
+pub struct Pair {
+    pub baseline: String,
+    pub lane: String,
+    pub verdict: Verdict,
+    pub score: Option<Estimate>,
+    pub tokens: Option<Estimate>,
+    pub cost_usd: Option<Estimate>,
+    pub host_ms: Option<Estimate>,
+    pub tasks: Vec<TaskScores>,
+}
+
+#[derive(Serialize)]
+pub struct TaskScores {
+    pub task: String,
+    pub baseline: f64,
+    pub score: f64,
+}
+
+/// What a difference in scores shows.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// Its whole interval is above zero.
+    Improvement,
+    /// Its whole interval is below zero.
+    Regression,
+    NoClearDifference,
+    /// More than the loop differs, or no task was graded in both.
+    NotComparable,
+}
+
+impl Summary {
+    pub(super) fn new(head: Head, trials: &[Trial]) -> Self {
+        let names = head.setup.versions.lanes.iter().map(|lane| lane.lane.as_str());
+        let samples: Vec<_> = names.map(|lane| Sample::of(lane, trials)).collect();
+        let pairs = (samples.iter().enumerate())
+            .flat_map(|(index, baseline)| samples[index + 1..].iter().map(|other| Pair::new(baseline, other)));
+        let (lanes, pairs) = (samples.iter().map(Lane::new).collect(), pairs.collect());
+        Self { notice: head.setup.notice(), head, lanes, pairs }
+    }
+}
+
+/// One lane's trials, with the errors set apart.
+pub(super) struct Sample<'a> {
+    lane: &'a str,
+    sound: Vec<&'a Trial>,
+    errors: usize,
+}
+
+impl<'a> Sample<'a> {
+    pub(super) fn of(lane: &'a str, trials: &'a [Trial]) -> Self {
+        let own = trials.iter().filter(|trial| trial.lane == lane);
+        let (errors, sound): (Vec<_>, _) = own.partition(|trial| trial.status == Status::Error);
+        Self { lane, sound, errors: errors.len() }
+    }
+}
+
+impl Lane {
+    fn new(sample: &Sample<'_>) -> Self {
+        let values = |measure| by_task(&sample.sound, measure).into_values().collect::<Vec<_>>();
+        let amount = |measure| Estimate::of(&values(measure), ANY_AMOUNT);
+        let count = |status| sample.sound.iter().filter(|trial| trial.status == status).count();
+        Self {
+            lane: sample.lane.to_owned(),
+            graded: count(Status::Graded),
+            ungraded: count(Status::Ungraded),
+            errors: sample.errors,
+            pass_rate: Estimate::of_rates(&values(Trial::passed)),
+            mean_score: Estimate::of(&values(SCORE), [0.0, 1.0]),
+            tokens: amount(Trial::tokens),
+            cost_usd: amount(COST),
+            wall_ms: amount(|trial| Some(trial.wall_ms? as f64)),
+            host_ms: amount(HOST_MS),
+        }
+    }
+}
+
+impl Pair {
+    pub(super) fn new(baseline: &Sample<'_>, other: &Sample<'_>) -> Self {
+        let paired = |measure| -> Vec<_> {
+            let theirs = by_task(&other.sound, measure);
+            let ours = by_task(&baseline.sound, measure).into_iter();
+            ours.filter_map(|(task, before)| Some((task, before, *theirs.get(task)?))).collect()
+        };
+        let difference = |measure, most: f64| {
+            let differences: Vec<_> = paired(measure).iter().map(|(_, before, after)| after - before).collect();
+            Estimate::of(&differences, [-most, most])
+        };
+        let score = difference(SCORE, 1.0);
+        let task = |(task, baseline, score): (&str, _, _)| TaskScores { task: task.to_owned(), baseline, score };
+        Self {
+            baseline: baseline.lane.to_owned(),
+            lane: other.lane.to_owned(),
+            verdict: match score.map(|score| score.interval) {
+                None => Verdict::NotComparable,
+                Some(Some([low, _])) if low > ROUNDING => Verdict::Improvement,
+                Some(Some([_, high])) if high < -ROUNDING => Verdict::Regression,
+                Some(_) => Verdict::NoClearDifference,
+            },
+            score,
+            tokens: difference(Trial::tokens, f64::INFINITY),
+            cost_usd: difference(COST, f64::INFINITY),
+            host_ms: difference(HOST_MS, f64::INFINITY),
+            tasks: paired(SCORE).into_iter().map(task).collect(),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! One task, in PinchBench's format.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::markdown::Document;
+
+/// PinchBench's own default.
+const TIMEOUT_DEFAULT_SECONDS: f64 = 120.0;
+const TIMEOUT_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// All that bears on a task's score, and nothing of how its file was saved.
+#[derive(Serialize)]
+pub(super) struct Task {
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) category: String,
+    /// For all turns together.
+    pub(super) timeout: Duration,
+    pub(super) sessions: Vec<Session>,
+    files: Vec<(PathBuf, Content)>,
+    /// The Python that defines `grade`, unless a judge alone grades the task.
+    pub(super) grader: Option<String>,
+    /// There is none if the grader alone grades the task.
+    pub(super) rubric: Option<Rubric>,
+    /// A script that solves the task, for each session.
+    #[serde(skip)]
+    pub(super) reference: Vec<String>,
+}
+
+/// One turn. PinchBench calls it a session.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Session {
+    pub(super) prompt: String,
+    /// Whether it begins a new thread, in the same workspace.
+    #[serde(default)]
+    pub(super) new_session: bool,
+}
+
+/// What a judge is told.
+#[derive(Serialize)]
+pub(super) struct Rubric {
+    pub(super) expected: String,
+    pub(super) criteria: String,
+    /// The judge's share of the score, from 0 to 1.
+    pub(super) weight: f64,
+}
+
+#[derive(Serialize)]
+enum Content {
+    Text(String),
+    Asset {
+        #[serde(skip)]
+        path: PathBuf,
+        digest: String,
+    },
+}
+
+#[derive(Deserialize)]
+struct FrontMatter {
+    id: Option<String>,
+    name: Option<String>,
+    category: Option<String>,
+    grading_type: Option<String>,
+    timeout_seconds: Option<f64>,
+    grading_weights: Option<Weights>,
+    workspace_files: Option<Vec<WorkspaceFile>>,
+    multi_session: Option<bool>,
+    sessions: Option<Vec<Session>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Weights {
+    automated: Option<f64>,
+    llm_judge: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct WorkspaceFile {
+    source: Option<PathBuf>,
+    dest: Option<PathBuf>,
+    path: Option<PathBuf>,
+    content: Option<String>,
+}
+
+/// Why a task cannot run.
+pub(super) struct Broken {
+    /// Its id if that could be read, and otherwise its file's stem.
+    pub(super) id: String,
+    pub(super) problem: String,
+}
+
+impl Task {
+    /// Reads the task in the file named `stem`, whose assets are in `assets`.
+    pub(super) fn parse(stem: &str, text: &str, assets: &Path) -> Result<Self, Broken> {
+        let unnamed = |problem| Broken { id: stem.to_owned(), problem };
+        let document = Document::parse(text).map_err(unnamed)?;
+        let front: FrontMatter =
+            yaml(&document.front_matter).map_err(|cause| unnamed(format!("its front matter is wrong: {cause}")))?;
+        let id = front.id.as_deref().map(str::trim).filter(|id| !id.is_empty()).unwrap_or(stem).to_owned();
+        Self::assemble(id.clone(), front, &document, assets).map_err(|problem| Broken { id, problem })
+    }
+
+    fn assemble(id: String, front: FrontMatter, document: &Document, assets: &Path) -> Result<Self, String> {
+        let timeout = Duration::try_from_secs_f64(front.timeout_seconds.unwrap_or(TIMEOUT_DEFAULT_SECONDS))
+            .ok()
+            .filter(|timeout| timeout.as_millis() > 0 && *timeout <= TIMEOUT_MAX)
+            .ok_or("timeout_seconds must be above 0, and a week at most")?;
+        let sessions = match (front.multi_session, front.sessions.filter(|sessions| !sessions.is_empty())) {
+            (Some(true), None) => return Err("multi_session is set and there are no sessions; add them".into()),
+            (Some(true) | None, Some(sessions)) => sessions,
+            _ => vec![Session { prompt: document.section("prompt").to_owned(), new_session: false }],
+        };
+        if sessions.iter().any(|session| session.prompt.trim().is_empty()) {
+            return Err("a prompt is missing; write it under `## Prompt`, or in each of the sessions".into());
+        }
+        let grader = || {
+            let block = document.code("automated checks", &["python", "python3", "py"]).into_iter().next();
+            block.ok_or("it has no grader; put a Python block under `## Automated Checks`".to_owned())
+        };
+        let kind = front.grading_type.map(|kind| kind.trim().to_lowercase());
+        let (grader, rubric) = match kind.as_deref().unwrap_or("automated") {
+            "automated" => (Some(grader()?), None),
+            "llm_judge" => (None, Some(rubric(document, 1.0)?)),
+            "hybrid" => {
+                let weight = front.grading_weights.unwrap_or_default().judges_share()?;
+                (Some(grader()?), Some(rubric(document, weight)?))
+            }
+            other => return Err(format!("the grading_type {other:?} is not automated, llm_judge or hybrid")),
+        };
+        let files = front.workspace_files.into_iter().flatten().map(|file| file.resolve(assets));
+        Ok(Self {
+            name: front.name.unwrap_or_else(|| id.clone()),
+            id,
+            category: front.category.unwrap_or_default(),
+            timeout,
+            sessions,
+            files: files.collect::<Result<_, _>>()?,
+            grader,
+            rubric,
+            reference: document.code("reference solution", &["json", "jsonl"]),
+        })
+    }
+
+    pub(super) fn digest(&self) -> String {
+        digest(&serde_json::to_vec(self).unwrap_or_default())
+    }
+
+    /// Puts the task's files into an empty workspace.
+    pub(super) fn furnish(&self, workspace: &Path) -> Result<(), String> {
+        self.files.iter().try_for_each(|(path, content)| {
+            let place = workspace.join(path);
+            let made = place.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| match content {
+                Content::Text(text) => fs::write(&place, text),
+                // Not `fs::copy`, which would hand on a read-only checkout's modes.
+                Content::Asset { path, .. } => io::copy(&mut File::open(path)?, &mut File::create(&place)?).map(drop),
+            });
+            made.map_err(|error| format!("cannot put {} in the workspace: {error}", path.display()))
+        })
+    }
+}
+
+fn rubric(document: &Document, weight: f64) -> Result<Rubric, String> {
+    let candidates = ["llm judge rubric", "grading criteria"].map(|heading| document.section(heading));
+    let criteria = candidates.into_iter().find(|text| !text.is_empty());
+    let criteria = criteria.ok_or("a judge would have nothing to go by; add `## LLM Judge Rubric`")?.to_owned();
+    Ok(Rubric { expected: document.section("expected behavior").to_owned(), criteria, weight })
+}
+
+impl Weights {
+    fn judges_share(self) -> Result<f64, String> {
+        let (automated, judge) = (self.automated.unwrap_or(0.5), self.llm_judge.unwrap_or(0.5));
+        let share = judge / (automated + judge);
+        let is_sound = automated >= 0.0 && judge >= 0.0 && (0.0..=1.0).contains(&share);
+        is_sound.then_some(share).ok_or("grading_weights must be 0 or more, and not both 0".into())
+    }
+}
+
+impl WorkspaceFile {
+    /// A suite may be a stranger's, so it reads only from its assets and writes only in the workspace.
+    fn resolve(self, assets: &Path) -> Result<(PathBuf, Content), String> {
+        let (place, content) = match (self.dest.or(self.path), self.content, self.source) {
+            (Some(place), Some(text), None) => (place, Content::Text(text)),
+            (Some(place), None, Some(source)) => {
+                let wrong = |cause| format!("the asset {} {cause}", source.display());
+                (place, asset(assets, &source).map_err(wrong)?)
+            }
+            _ => return Err("each of workspace_files needs `source` and `dest`, or `path` and `content`".into()),
+        };
+        let stays_inside = place.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if !stays_inside || place.file_name().is_none() {
+            return Err(format!("{place:?} is not a file inside the workspace; give a relative path without .."));
+        }
+        Ok((place, content))
+    }
+}
+
+fn asset(assets: &Path, source: &Path) -> Result<Content, String> {
+    let unreadable = |error| format!("cannot be read: {error}; put it in the suite's assets folder");
+    // PinchBench's template spells a source with the folder's name, and its tasks do not.
+    let path = (assets.join(source).canonicalize())
+        .or_else(|error| assets.join(source.strip_prefix("assets").map_err(|_| error)?).canonicalize())
+        .map_err(unreadable)?;
+    if !path.starts_with(assets) || !path.is_file() {
+        return Err("is not a file inside the suite's assets folder; put it there, and not a link to it".into());
+    }
+    let digest = digest(&fs::read(&path).map_err(unreadable)?);
+    Ok(Content::Asset { path, digest })
+}
+
+pub(super) fn digest(bytes: &[u8]) -> String {
+    hex::encode(&Sha256::digest(bytes)[..8])
+}
+
+pub(super) fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_saphyr::from_str(text).map_err(|error| error.without_snippet().to_string())
+}

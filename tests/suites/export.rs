@@ -63,16 +63,13 @@ fn a_transcript_gives_arguments_under_both_names() {
 }
 
 #[test]
-#[ignore = "needs tests/checkers/setup"]
+#[ignore = "needs TEST_CHECKERS_PYTHON, which tests/run sets"]
 fn harbor_accepts_parallel_calls_a_park_a_compaction_and_a_cancel() {
-    let python = std::env::var("TEST_CHECKERS_PYTHON").expect("tests/checkers/setup prints this");
     let validate = |world: &World, run: &str, expected: &str| {
         let trajectory = export(world, run, "atif").to_string();
         assert_has(&trajectory, expected);
-        fs::write(world.path("trajectory.json"), trajectory).unwrap();
-        let mut validator = world.program(&python);
-        validator.args(["-m", "harbor.utils.trajectory_validator"]).arg(world.path("trajectory.json"));
-        Live::start(validator).finish().exits(0);
+        fs::write(world.workspace().join("trajectory.json"), trajectory).unwrap();
+        world.validate_trajectory("trajectory.json").exits(0);
     };
 
     let world = two_calls();
@@ -82,6 +79,10 @@ fn harbor_accepts_parallel_calls_a_park_a_compaction_and_a_cancel() {
     world.cli(&["approve", &run]).exits(0);
     world.resume(&run, &[]).exits(0);
     validate(&world, &run, "approval.decided");
+    // The validator does look inside: it refuses a result that answers no call.
+    let spoilt = world.read("trajectory.json").replace(r#""source_call_id":""#, r#""source_call_id":"x"#);
+    fs::write(world.workspace().join("trajectory.json"), spoilt).unwrap();
+    world.validate_trajectory("trajectory.json").exits(1);
 
     let mut long = calls([shell("seq {step} 1500")]);
     long["repeat"] = 12.into();

@@ -1,4 +1,5 @@
 mod approvals;
+mod bench;
 mod confinement;
 mod crashes;
 mod environment;

@@ -1,5 +1,6 @@
 //! What the suites share.
 
+mod checkers;
 mod process;
 pub mod provider;
 mod puppet;

@@ -92,7 +92,9 @@ impl Attempt<'_> {
                     break;
                 }
                 Some(error) => return Err(error.into()),
-                None => return Err(Error::new(ErrorCode::Conflict, "someone cancelled the trial's run").into()),
+                None => {
+                    return Err(Error::new(ErrorCode::Conflict, "someone cancelled the trial's run").into());
+                }
             }
         }
         Ok(())
@@ -112,7 +114,8 @@ impl Attempt<'_> {
             parts.push(self.export(turn, ExportFormat::Atif).await?);
         }
         if let Some(joined) = trajectory::join(parts) {
-            self.trial.timing = serde_json::from_value(joined["final_metrics"]["extra"].clone()).unwrap_or_default();
+            self.trial.timing =
+                serde_json::from_value(joined["final_metrics"]["extra"].clone()).unwrap_or_default();
             self.trial.trajectory = self.rig.results.keep_trajectory(&self.trial, &joined)?;
         }
         Ok(())
@@ -130,8 +133,9 @@ impl Attempt<'_> {
     }
 
     async fn export(&self, turn: &Ended, format: ExportFormat) -> Result<Value, Error> {
-        serde_json::from_str(&self.rig.host.export(turn.run, format).await?)
-            .map_err(|error| Error::new(ErrorCode::LimitExceeded, format!("the export cannot be read back: {error}")))
+        serde_json::from_str(&self.rig.host.export(turn.run, format).await?).map_err(|error| {
+            Error::new(ErrorCode::LimitExceeded, format!("the export cannot be read back: {error}"))
+        })
     }
 
     async fn grade(&mut self, task: &Task, room: &Room, transcript: &[Value]) -> Result<(), Failure> {
@@ -139,7 +143,8 @@ impl Attempt<'_> {
         // A hybrid task's criteria say whose they are, as they do in PinchBench.
         let is_hybrid = task.grader.is_some() && task.rubric.is_some();
         let label = |part: &'static str, criteria: Criteria| {
-            let labelled = move |(name, score)| (if is_hybrid { format!("{part}.{name}") } else { name }, score);
+            let labelled =
+                move |(name, score)| (if is_hybrid { format!("{part}.{name}") } else { name }, score);
             criteria.into_iter().map(labelled)
         };
         if let Some((source, python)) = task.grader.as_ref().zip(self.python) {
@@ -168,9 +173,12 @@ impl Attempt<'_> {
 /// The task's own solution for one turn, as a file that a scripted model can play.
 fn reference_script(task: &Task, turn: usize) -> Result<NamedTempFile, Error> {
     let script = task.reference.get(turn).ok_or_else(|| {
-        invalid("the task has no solution to play; put a JSON block for each turn under `## Reference Solution`")
+        invalid(
+            "the task has no solution to play; put a JSON block for each turn under `## Reference Solution`",
+        )
     })?;
     let file = NamedTempFile::with_prefix("turnhost-reference");
-    file.and_then(|mut file| file.write_all(script.as_bytes()).map(|()| file))
-        .map_err(|error| invalid(format!("cannot write the solution to a temporary file: {error}; check TMPDIR")))
+    file.and_then(|mut file| file.write_all(script.as_bytes()).map(|()| file)).map_err(|error| {
+        invalid(format!("cannot write the solution to a temporary file: {error}; check TMPDIR"))
+    })
 }

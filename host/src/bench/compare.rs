@@ -31,7 +31,9 @@ pub fn compare(before: &Path, after: &Path) -> Result<Comparison, Error> {
         (old, new) => old.iter().filter(|lane| new.contains(lane)).map(|&lane| (lane, lane)).collect(),
     };
     if lanes.is_empty() {
-        return Err(invalid("the two folders have no lane in common; run the same lanes in both, or one in each"));
+        return Err(invalid(
+            "the two folders have no lane in common; run the same lanes in both, or one in each",
+        ));
     }
     let pair = |(old, new)| Pair::new(&Sample::of(old, &old_trials), &Sample::of(new, &new_trials));
     let mut pairs: Vec<_> = lanes.into_iter().map(pair).collect();

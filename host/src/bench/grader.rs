@@ -71,7 +71,8 @@ impl Python {
             Ok(Answer::Scores(scores)) => scores.into_iter().map(check_score).collect(),
             Ok(Answer::Failure(cause)) => Err(invalid(format!("the grader failed: {cause}"))),
             Err(_) => {
-                let message = format!("the grader exited with {} and no scores. {:.2000}", ran.code, ran.stderr);
+                let message =
+                    format!("the grader exited with {} and no scores. {:.2000}", ran.code, ran.stderr);
                 Err(invalid(message.trim()))
             }
         }
@@ -86,7 +87,11 @@ fn check_score((name, text): (String, String)) -> Result<(String, f64), Error> {
 }
 
 /// Refuses a suite whose graders an agent could read.
-pub(super) async fn check_out_of_reach(host: &Host, sandbox: SandboxId, task_file: &Path) -> Result<(), Error> {
+pub(super) async fn check_out_of_reach(
+    host: &Host,
+    sandbox: SandboxId,
+    task_file: &Path,
+) -> Result<(), Error> {
     let path = task_file.to_string_lossy();
     if capture(host, sandbox, &["sh", "-c", r#"exec < "$0""#, &path], Vec::new()).await?.code != 0 {
         return Ok(());
@@ -103,16 +108,23 @@ struct Captured {
     stderr: String,
 }
 
-async fn capture(host: &Host, sandbox: SandboxId, command: &[&str], stdin: Vec<u8>) -> Result<Captured, Error> {
+async fn capture(
+    host: &Host,
+    sandbox: SandboxId,
+    command: &[&str],
+    stdin: Vec<u8>,
+) -> Result<Captured, Error> {
     let command: Vec<_> = command.iter().map(|part| (*part).to_owned()).collect();
     // These do not grow, and a command that overflows one is ended.
-    let [mut stdout, mut stderr] = [(); 2].map(|()| Cursor::new(vec![0; OUTPUT_BYTES_MAX].into_boxed_slice()));
+    let [mut stdout, mut stderr] =
+        [(); 2].map(|()| Cursor::new(vec![0; OUTPUT_BYTES_MAX].into_boxed_slice()));
     let code = host.exec(sandbox, &command, &[], Cursor::new(stdin), &mut stdout, &mut stderr).await;
     let code = code.map_err(|error| match error.code {
         ErrorCode::OutputFailed => Error::new(ErrorCode::LimitExceeded, "the grader's answer is over 1 MiB"),
         _ => error,
     })?;
-    let text =
-        |buffer: Cursor<Box<[u8]>>| String::from_utf8_lossy(&buffer.get_ref()[..buffer.position() as usize]).into_owned();
+    let text = |buffer: Cursor<Box<[u8]>>| {
+        String::from_utf8_lossy(&buffer.get_ref()[..buffer.position() as usize]).into_owned()
+    };
     Ok(Captured { code, stdout: text(stdout), stderr: text(stderr) })
 }

@@ -32,7 +32,12 @@ pub(super) struct Verdict {
 }
 
 /// Asks the judge. It is not told the lane, has no tools, and never sees the agent's workspace or `AGENTS.md`.
-pub(super) async fn ask(rig: &Rig<'_>, model: &str, rubric: &Rubric, transcript: &[Value]) -> Result<Outcome, Failure> {
+pub(super) async fn ask(
+    rig: &Rig<'_>,
+    model: &str,
+    rubric: &Rubric,
+    transcript: &[Value],
+) -> Result<Outcome, Failure> {
     let lines: String = transcript.iter().flat_map(|line| retell(&line["message"])).collect();
     let prompt = format!(
         "## Expected behaviour\n\n{}\n\n## Rubric\n\n{}\n\n## Transcript, as one JSON object a line\n\n{}",
@@ -52,7 +57,9 @@ fn retell(message: &Value) -> impl Iterator<Item = String> {
     message["content"].as_array().into_iter().flatten().map(move |part| {
         let line = match (part["text"].as_str(), part["name"].as_str()) {
             (Some(text), _) => json!({ role: abridge(text, limit) }),
-            (_, Some(tool)) => json!({ "toolCall": tool, "arguments": abridge(&part["arguments"].to_string(), limit) }),
+            (_, Some(tool)) => {
+                json!({ "toolCall": tool, "arguments": abridge(&part["arguments"].to_string(), limit) })
+            }
             _ => json!({ role: "(an image)" }),
         };
         format!("{line}\n")
@@ -63,11 +70,15 @@ impl Verdict {
     /// A judge that fails or rambles is an error, and never a zero.
     pub(super) fn of(outcome: Outcome) -> Result<Self, Error> {
         let Some(reply) = outcome.reply else {
-            let error = outcome.error.unwrap_or_else(|| Error::new(ErrorCode::Conflict, "its run was cancelled"));
+            let error =
+                outcome.error.unwrap_or_else(|| Error::new(ErrorCode::Conflict, "its run was cancelled"));
             return Err(Error::new(error.code, format!("the judge failed: {error}")));
         };
         Self::find(&reply).ok_or_else(|| {
-            let message = format!("the judge gave no scores from 0 to 1; try another. It said: {}", abridge(&reply, 300));
+            let message = format!(
+                "the judge gave no scores from 0 to 1; try another. It said: {}",
+                abridge(&reply, 300)
+            );
             Error::new(ErrorCode::ProviderRefused, message)
         })
     }
@@ -88,7 +99,8 @@ impl Verdict {
     fn read(object: &Value) -> Option<Self> {
         let number = |value: &Value| in_range(value.get("score").unwrap_or(value).as_f64()?);
         let scores = object["scores"].as_object().into_iter().flatten();
-        let criteria = scores.map(|(name, value)| Some((name.clone(), number(value)?))).collect::<Option<Criteria>>()?;
+        let criteria =
+            scores.map(|(name, value)| Some((name.clone(), number(value)?))).collect::<Option<Criteria>>()?;
         let total = match object.get("total").or(object.get("score")) {
             Some(total) => number(total)?,
             None => mean(criteria.values().copied())?,
@@ -104,9 +116,14 @@ mod tests {
     #[test]
     fn a_verdict_is_found_in_prose_and_never_made_up() {
         let total = |reply| Verdict::find(reply).map(|verdict| verdict.total);
-        assert_eq!(total("So {it} goes:\n```json\n{\"scores\": {\"a\": {\"score\": 1}, \"b\": 0}}\n```"), Some(0.5));
+        assert_eq!(
+            total("So {it} goes:\n```json\n{\"scores\": {\"a\": {\"score\": 1}, \"b\": 0}}\n```"),
+            Some(0.5)
+        );
         assert_eq!(total(r#"It wrote {"total": 1}, but {"total": 0.25, "notes": "}"}"#), Some(0.25));
-        for reply in ["Great work!", "{}", r#"{"total": 7}"#, r#"{"scores": {"a": {"score": 1}}, "total": "A"}"#] {
+        for reply in
+            ["Great work!", "{}", r#"{"total": 7}"#, r#"{"scores": {"a": {"score": 1}}, "total": "A"}"#]
+        {
             assert_eq!(total(reply), None, "{reply}");
         }
     }

@@ -17,7 +17,8 @@ impl Document {
             .and_then(|_| lines[1..].iter().position(is_rule))
             .ok_or("it has no front matter; begin it with YAML between two lines of ---")?;
 
-        let (mut sections, mut current, mut fences) = (Vec::new(), None::<(String, String)>, Fences::default());
+        let (mut sections, mut current, mut fences) =
+            (Vec::new(), None::<(String, String)>, Fences::default());
         for line in &lines[end + 2..] {
             match (fences.read(line), heading(line)) {
                 (Line::Prose, Some(title)) => sections.extend(current.replace((title, String::new()))),
@@ -68,12 +69,22 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
 
 fn heading(line: &str) -> Option<String> {
     let title = line.strip_prefix("##").filter(|rest| rest.starts_with([' ', '\t']))?;
-    Some(title.trim_end().trim_end_matches('#').split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase())
+    Some(
+        title
+            .trim_end()
+            .trim_end_matches('#')
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .to_lowercase(),
+    )
 }
 
 enum Line<'a> {
     Prose,
-    Opening { language: &'a str },
+    Opening {
+        language: &'a str,
+    },
     /// Without the indent of its fence.
     Code(&'a str),
     Closing,
@@ -93,7 +104,9 @@ impl<'a> Fences<'a> {
         let rest = text.trim_start_matches(if text.starts_with('~') { '~' } else { '`' });
         let marks = &text[..text.len() - rest.len()];
         match self.open {
-            Some((open, margin)) if marks.starts_with(open) && rest.trim().is_empty() && indent < margin + 4 => {
+            Some((open, margin))
+                if marks.starts_with(open) && rest.trim().is_empty() && indent < margin + 4 =>
+            {
                 self.open = None;
                 Line::Closing
             }

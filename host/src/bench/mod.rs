@@ -64,7 +64,10 @@ pub struct Options {
 
 pub enum Progress<'a> {
     /// Of `total` trials, `done` stand from earlier invocations.
-    Planned { done: usize, total: usize },
+    Planned {
+        done: usize,
+        total: usize,
+    },
     Finished(&'a Trial),
 }
 
@@ -89,10 +92,17 @@ pub async fn run(
 
     let results = Results::open(&options.out)?;
     let (spent, earlier) = match results.earlier()? {
-        Some((head, trials)) => plan::go_on(&mut setup, head.setup, &trials).map(|()| (head.spent, trials))?,
+        Some((head, trials)) => {
+            plan::go_on(&mut setup, head.setup, &trials).map(|()| (head.spent, trials))?
+        }
         None => (Spent::default(), Vec::new()),
     };
-    let rig = Rig { host, results: &results, spending: Spending::new(options.cap, spent), stop: stop.child_token() };
+    let rig = Rig {
+        host,
+        results: &results,
+        spending: Spending::new(options.cap, spent),
+        stop: stop.child_token(),
+    };
     rig.clear_leftovers().await?;
     let python = try_sandbox(&rig, &suite, &tasks).await?;
     setup.versions.python = python.as_ref().map(|python| python.version.clone()).or(setup.versions.python);
@@ -102,7 +112,8 @@ pub async fn run(
     slots.retain(|slot| !done.contains(&slot.key()));
     let mut remaining = slots.len();
     let summarise = |trials: &[Trial], remaining| {
-        let summary = Summary::new(Head { setup: setup.clone(), spent: rig.spending.spent(), remaining }, trials);
+        let summary =
+            Summary::new(Head { setup: setup.clone(), spent: rig.spending.spent(), remaining }, trials);
         results.keep_summary(&summary).map(|()| summary)
     };
     summarise(&trials, remaining).and_then(|_| results.rewrite(&trials))?;
@@ -113,14 +124,17 @@ pub async fn run(
         let trial = Trial { task, lane, repeat, task_digest, ..Trial::default() };
         Attempt { rig: &rig, options, python: python.as_ref(), trial }.run(entry)
     });
-    let (mut attempts, mut kept) = (futures_util::stream::iter(attempts).buffer_unordered(options.jobs), Ok(()));
+    let (mut attempts, mut kept) =
+        (futures_util::stream::iter(attempts).buffer_unordered(options.jobs), Ok(()));
     while let Some(attempt) = attempts.next().await {
         let Some(trial) = attempt.filter(|_| kept.is_ok()) else { continue };
         remaining -= 1;
         let appended = results.append(&trial).inspect(|()| on_progress(Progress::Finished(&trial)));
         trials.push(trial);
         // Results that cannot be kept are not worth paying for. The other trials still end in order.
-        kept = appended.and_then(|()| summarise(&trials, remaining).map(drop)).inspect_err(|_| rig.stop.cancel());
+        kept = appended
+            .and_then(|()| summarise(&trials, remaining).map(drop))
+            .inspect_err(|_| rig.stop.cancel());
     }
     let summary = kept.and_then(|()| summarise(&trials, remaining))?;
     results.keep_report(&report::render(&summary, &trials, &results))?;
@@ -140,7 +154,12 @@ async fn try_sandbox(rig: &Rig<'_>, suite: &Suite, tasks: &[&Entry]) -> Result<O
 }
 
 /// The earlier trials that stand. An error gives way to another try, and goes with its task or lane.
-fn carry_over(mut earlier: Vec<Trial>, slots: &[Slot<'_>], setup: &setup::Setup, results: &Results) -> Vec<Trial> {
+fn carry_over(
+    mut earlier: Vec<Trial>,
+    slots: &[Slot<'_>],
+    setup: &setup::Setup,
+    results: &Results,
+) -> Vec<Trial> {
     let planned: HashSet<_> = slots.iter().map(Slot::key).collect();
     let is_void = |trial: &mut Trial| {
         let is_listed = setup.suite.tasks.iter().any(|task| task.id == trial.task)

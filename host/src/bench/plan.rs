@@ -40,7 +40,8 @@ pub(super) fn interleave<'a>(tasks: &[&'a Entry], lanes: &'a [LaneVersion], repe
     let mut slots = Vec::new();
     for repeat in 1..=repeats {
         for (index, entry) in tasks.iter().enumerate() {
-            let rotated = lanes.iter().cycle().skip((index + repeat as usize - 1) % lanes.len()).take(lanes.len());
+            let rotated =
+                lanes.iter().cycle().skip((index + repeat as usize - 1) % lanes.len()).take(lanes.len());
             slots.extend(rotated.map(|lane| Slot { entry, lane: &lane.lane, repeat }));
         }
     }
@@ -95,11 +96,15 @@ pub(super) fn go_on(setup: &mut Setup, earlier: Setup, trials: &[Trial]) -> Resu
         let changed = standing().find(|trial| !tasks.contains(&(&trial.task, &trial.task_digest)));
         obstacles.extend(changed.map(|trial| format!("the task {} has changed or is gone", trial.task)));
         if !obstacles.is_empty() {
-            let message = format!("--out holds another benchmark: {}. Choose another folder", obstacles.join("; "));
+            let message =
+                format!("--out holds another benchmark: {}. Choose another folder", obstacles.join("; "));
             return Err(Error::new(ErrorCode::Conflict, message));
         }
         // An address or a patience may have to change for a benchmark to go on at all.
-        earlier.other_settings(setup).iter().for_each(|change| tracing::warn!("since the earlier trials, {change}"));
+        earlier
+            .other_settings(setup)
+            .iter()
+            .for_each(|change| tracing::warn!("since the earlier trials, {change}"));
     }
     let Versions { python, mut lanes, .. } = earlier.versions;
     lanes.retain(|known| standing().any(|trial| trial.lane == known.lane));

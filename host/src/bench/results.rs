@@ -30,13 +30,16 @@ pub(super) struct Results {
 impl Results {
     pub(super) fn open(folder: &Path) -> Result<Self, Error> {
         let name = folder.display();
-        let unusable = |error| invalid(format!("cannot keep results in {name}: {error}; choose another --out"));
-        let lock = fs::create_dir_all(folder.join(OPEN)).and_then(|()| File::open(folder)).map_err(unusable)?;
+        let unusable =
+            |error| invalid(format!("cannot keep results in {name}: {error}; choose another --out"));
+        let lock =
+            fs::create_dir_all(folder.join(OPEN)).and_then(|()| File::open(folder)).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { folder: folder.to_owned(), _lock: lock }),
             Err(TryLockError::Error(error)) => Err(unusable(error)),
             Err(TryLockError::WouldBlock) => {
-                let message = format!("another benchmark is writing to {name}; wait for it, or choose another --out");
+                let message =
+                    format!("another benchmark is writing to {name}; wait for it, or choose another --out");
                 Err(Error::new(ErrorCode::Conflict, message))
             }
         }
@@ -69,7 +72,10 @@ impl Results {
 
     /// Gives the path that it was kept at.
     pub(super) fn keep_trajectory(&self, trial: &Trial, trajectory: &Value) -> Result<Option<String>, Error> {
-        trial.trajectory_path().map(|path| self.replace(&path, &format!("{trajectory}\n")).map(|()| path)).transpose()
+        trial
+            .trajectory_path()
+            .map(|path| self.replace(&path, &format!("{trajectory}\n")).map(|()| path))
+            .transpose()
     }
 
     pub(super) fn trajectory(&self, trial: &Trial) -> Option<Value> {
@@ -81,7 +87,8 @@ impl Results {
     }
 
     pub(super) fn mark_open(&self, sandbox: SandboxId) -> Result<(), Error> {
-        fs::write(self.folder.join(OPEN).join(sandbox.to_string()), "").map_err(|error| self.unwritten(OPEN, &error))
+        fs::write(self.folder.join(OPEN).join(sandbox.to_string()), "")
+            .map_err(|error| self.unwritten(OPEN, &error))
     }
 
     pub(super) fn mark_closed(&self, sandbox: SandboxId) {
@@ -107,7 +114,8 @@ impl Results {
 
     fn unwritten(&self, name: &str, error: &io::Error) -> Error {
         let path = self.folder.join(name);
-        let message = format!("cannot write {}: {error}. Mend that, and run this again to go on", path.display());
+        let message =
+            format!("cannot write {}: {error}. Mend that, and run this again to go on", path.display());
         Error::new(ErrorCode::OutputFailed, message)
     }
 }
@@ -126,7 +134,10 @@ fn line(trial: &Trial) -> String {
 pub(super) fn read(folder: &Path) -> Result<(Head, Vec<Trial>), Error> {
     let wrong = |name: &str, cause: &dyn std::fmt::Display| {
         let path = folder.join(name);
-        invalid(format!("cannot read {}: {cause}. Name a folder that `bench run` has written", path.display()))
+        invalid(format!(
+            "cannot read {}: {cause}. Name a folder that `bench run` has written",
+            path.display()
+        ))
     };
     let summary = fs::read(folder.join(SUMMARY)).map_err(|error| wrong(SUMMARY, &error))?;
     let head = serde_json::from_slice(&summary).map_err(|error| wrong(SUMMARY, &error))?;

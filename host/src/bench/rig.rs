@@ -77,7 +77,9 @@ impl Rig<'_> {
     /// Ends what an invocation that was killed left behind, and counts what its last runs spent.
     pub(super) async fn clear_leftovers(&self) -> Result<(), Error> {
         let (open, sandboxes) = (self.results.open_sandboxes(), self.host.sandboxes().await?);
-        for run in sandboxes.iter().filter(|info| open.contains(&info.sandbox)).filter_map(|info| info.held_by) {
+        for run in
+            sandboxes.iter().filter(|info| open.contains(&info.sandbox)).filter_map(|info| info.held_by)
+        {
             self.spending.add(self.host.cancel(run).await?.usage);
         }
         // Newest first, since a grader's sandbox keeps the agent's workspace from being deleted.
@@ -126,7 +128,8 @@ impl Rig<'_> {
         if let (Some(reason), Some(error)) = (outage, &mut outcome.error)
             && error.code == ErrorCode::BudgetSpent
         {
-            *error = Error::new(ErrorCode::ProviderUnavailable, format!("time ran out between retries: {reason}"));
+            *error =
+                Error::new(ErrorCode::ProviderUnavailable, format!("time ran out between retries: {reason}"));
         }
         Ok(Ended { run: id, thread, outcome })
     }

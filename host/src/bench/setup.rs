@@ -69,7 +69,9 @@ impl Setup {
     /// What must be said wherever these results are shown.
     pub fn notice(&self) -> Option<String> {
         let who = if self.scripted { "model" } else { self.judge_scripted.then_some("judge")? };
-        Some(format!("The {who} is scripted, so this measures no quality. It shows only that the harness works."))
+        Some(format!(
+            "The {who} is scripted, so this measures no quality. It shows only that the harness works."
+        ))
     }
 
     /// How the model and the judge differ from those of `other`.
@@ -85,16 +87,24 @@ impl Setup {
     pub(super) fn other_versions(&self, other: &Self) -> Vec<String> {
         let lanes = self.versions.lanes.iter().filter_map(|ours| {
             let theirs = other.versions.lanes.iter().find(|theirs| theirs.lane == ours.lane)?;
-            difference(&format!("the version of {}", ours.lane), ours.version.as_ref()?, theirs.version.as_ref()?)
+            difference(
+                &format!("the version of {}", ours.lane),
+                ours.version.as_ref()?,
+                theirs.version.as_ref()?,
+            )
         });
         let own = difference("the version of turnhost", &self.versions.turnhost, &other.versions.turnhost);
         own.into_iter().chain(lanes).collect()
     }
 
     pub(super) fn other_settings(&self, other: &Self) -> Vec<String> {
-        let names = self.settings.keys().chain(other.settings.keys().filter(|name| !self.settings.contains_key(*name)));
+        let names = self
+            .settings
+            .keys()
+            .chain(other.settings.keys().filter(|name| !self.settings.contains_key(*name)));
         let differs = |name: &String| {
-            let [ours, theirs] = [self, other].map(|setup| setup.settings.get(name).map_or("not set", String::as_str));
+            let [ours, theirs] =
+                [self, other].map(|setup| setup.settings.get(name).map_or("not set", String::as_str));
             difference(&format!("the setting {name}"), ours, theirs)
         };
         names.filter_map(differs).collect()
@@ -120,7 +130,8 @@ impl SuiteInfo {
 /// The settings in force that bear on a score. The host shows no secret among them.
 pub(super) fn settings(host: &Host) -> BTreeMap<String, String> {
     let mut kept = BTreeMap::<String, String>::new();
-    let bearing = host.settings().into_iter().filter(|it| BEARING.iter().any(|start| it.name.starts_with(start)));
+    let bearing =
+        host.settings().into_iter().filter(|it| BEARING.iter().any(|start| it.name.starts_with(start)));
     for (name, value) in bearing.filter_map(|setting| Some((setting.name, setting.value?))) {
         kept.entry(name).and_modify(|all| all.extend([", ", &value])).or_insert(value);
     }

@@ -64,7 +64,8 @@ impl Spending {
             (format!("{cap} tokens"), "--max-tokens")
         } else {
             let is_blind = self.has_gap.get() && (tokens.is_some() || cost_usd.is_some());
-            let reason = "the provider reports no token counts, so the cap cannot be kept; run this again without one";
+            let reason =
+                "the provider reports no token counts, so the cap cannot be kept; run this again without one";
             return is_blind.then(|| reason.to_owned());
         };
         Some(format!("the cap of {amount} is spent; run this again with a higher {flag} to go on"))

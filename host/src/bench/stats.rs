@@ -42,7 +42,8 @@ impl Estimate {
     pub(super) fn of(values: &[f64], [least, most]: [f64; 2]) -> Option<Self> {
         let (mean, tasks) = (mean(values.iter().copied())?, values.len());
         let interval = (tasks > 1).then(|| {
-            let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (tasks - 1) as f64;
+            let variance =
+                values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (tasks - 1) as f64;
             let margin = student(tasks - 1) * (variance / tasks as f64).sqrt();
             [(mean - margin).max(least), (mean + margin).min(most)]
         });
@@ -52,9 +53,14 @@ impl Estimate {
     /// With Wilson's interval, which stays honest when every task passes or none does.
     pub(super) fn of_rates(rates: &[f64]) -> Option<Self> {
         let (mean, n) = (mean(rates.iter().copied())?, rates.len() as f64);
-        let (centre, spread) = (mean + Z * Z / (2.0 * n), Z * (mean * (1.0 - mean) / n + (Z / (2.0 * n)).powi(2)).sqrt());
+        let (centre, spread) =
+            (mean + Z * Z / (2.0 * n), Z * (mean * (1.0 - mean) / n + (Z / (2.0 * n)).powi(2)).sqrt());
         let [low, high] = [centre - spread, centre + spread].map(|end| end / (1.0 + Z * Z / n));
-        Some(Self { mean, interval: Some([low.min(mean).max(0.0), high.max(mean).min(1.0)]), tasks: rates.len() })
+        Some(Self {
+            mean,
+            interval: Some([low.min(mean).max(0.0), high.max(mean).min(1.0)]),
+            tasks: rates.len(),
+        })
     }
 
     /// Such as `0.50 (0.21 to 0.79)`.

@@ -62,17 +62,24 @@ pub(super) struct Suite {
 
 impl Suite {
     pub(super) fn built_in() -> Self {
-        let entry = |(stem, text): (&str, &str)| Entry { stem: stem.into(), task: Task::parse(stem, text, "".as_ref()) };
+        let entry = |(stem, text): (&str, &str)| Entry {
+            stem: stem.into(),
+            task: Task::parse(stem, text, "".as_ref()),
+        };
         Self { name: "built-in".into(), entries: BUILT_IN.map(entry).into(), sample: None }
     }
 
     pub(super) fn load(folder: &Path) -> Result<Self, Error> {
         let no_suite = |cause: String| {
-            invalid(format!("{} is not a suite: {cause}. Name the folder that holds tasks/", folder.display()))
+            invalid(format!(
+                "{} is not a suite: {cause}. Name the folder that holds tasks/",
+                folder.display()
+            ))
         };
         let root = folder.canonicalize().map_err(|error| no_suite(error.to_string()))?;
         let (tasks, assets) = (root.join("tasks"), root.join("assets"));
-        let listing = fs::read_dir(&tasks).map_err(|error| no_suite(format!("cannot list tasks/: {error}")))?;
+        let listing =
+            fs::read_dir(&tasks).map_err(|error| no_suite(format!("cannot list tasks/: {error}")))?;
         let mut files: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
         files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md")));
         files.sort();
@@ -103,10 +110,18 @@ impl Suite {
         let mut chosen = HashSet::new();
         for name in names {
             let by_id = self.entries.iter().find(|entry| entry.id() == name);
-            let entry = by_id.or_else(|| self.entries.iter().find(|entry| entry.stem == *name)).ok_or_else(|| {
-                let nearest = self.entries.iter().map(Entry::id).min_by_key(|id| strsim::damerau_levenshtein(id, name));
-                invalid(format!("the suite has no task {name:?}; did you mean {}?", nearest.unwrap_or_default()))
-            })?;
+            let entry =
+                by_id.or_else(|| self.entries.iter().find(|entry| entry.stem == *name)).ok_or_else(|| {
+                    let nearest = self
+                        .entries
+                        .iter()
+                        .map(Entry::id)
+                        .min_by_key(|id| strsim::damerau_levenshtein(id, name));
+                    invalid(format!(
+                        "the suite has no task {name:?}; did you mean {}?",
+                        nearest.unwrap_or_default()
+                    ))
+                })?;
             chosen.insert(entry.id());
         }
         Ok(self.entries.iter().filter(|entry| names.is_empty() || chosen.contains(entry.id())).collect())
@@ -117,13 +132,15 @@ impl Suite {
 fn read_entry(file: &Path, assets: &Path, may_be_listed: bool) -> Option<Entry> {
     let stem = file.file_stem()?.to_string_lossy().into_owned();
     let (text, plain) = (read(file), stem.to_lowercase());
-    let looks_like_one = plain.starts_with("task") || text.as_ref().is_ok_and(|text| text.trim_start().starts_with("---"));
+    let looks_like_one =
+        plain.starts_with("task") || text.as_ref().is_ok_and(|text| text.trim_start().starts_with("---"));
     if TEMPLATES.contains(&plain.as_str()) || !(looks_like_one || may_be_listed) {
         return None;
     }
     let task = text.map_err(|problem| Broken { id: stem.clone(), problem });
     let task = task.and_then(|text| Task::parse(&stem, &text, assets));
-    let task = task.map_err(|Broken { id, problem }| Broken { id, problem: format!("tasks/{stem}.md: {problem}") });
+    let task =
+        task.map_err(|Broken { id, problem }| Broken { id, problem: format!("tasks/{stem}.md: {problem}") });
     Some(Entry { stem, task })
 }
 
@@ -143,7 +160,8 @@ fn manifest(file: &Path) -> Result<Option<Vec<String>>, Error> {
     }
     let wrong = |cause| invalid(format!("{}: {cause}", file.display()));
     let manifest: Value = read(file).and_then(|text| yaml(&text)).map_err(wrong)?;
-    let categories = manifest["categories"].as_object().into_iter().flat_map(|categories| categories.values());
+    let categories =
+        manifest["categories"].as_object().into_iter().flat_map(|categories| categories.values());
     let lists = [&manifest, &manifest["run_first"], &manifest["tasks"]].into_iter().chain(categories);
     let names = lists.filter_map(Value::as_array).flatten().map(|item| {
         let name = item.as_str().or(item["id"].as_str()).map(|name| name.trim_end_matches(".md").to_owned());
@@ -153,7 +171,9 @@ fn manifest(file: &Path) -> Result<Option<Vec<String>>, Error> {
     let mut seen = HashSet::new();
     names.retain(|name| !TEMPLATES.contains(&name.to_lowercase().as_str()) && seen.insert(name.clone()));
     if names.is_empty() {
-        return Err(wrong("it lists no task; list them under `tasks` or `categories`, or remove the file".into()));
+        return Err(wrong(
+            "it lists no task; list them under `tasks` or `categories`, or remove the file".into(),
+        ));
     }
     Ok(Some(names))
 }

@@ -85,8 +85,9 @@ impl Summary {
     pub(super) fn new(head: Head, trials: &[Trial]) -> Self {
         let names = head.setup.versions.lanes.iter().map(|lane| lane.lane.as_str());
         let samples: Vec<_> = names.map(|lane| Sample::of(lane, trials)).collect();
-        let pairs = (samples.iter().enumerate())
-            .flat_map(|(index, baseline)| samples[index + 1..].iter().map(|other| Pair::new(baseline, other)));
+        let pairs = (samples.iter().enumerate()).flat_map(|(index, baseline)| {
+            samples[index + 1..].iter().map(|other| Pair::new(baseline, other))
+        });
         let (lanes, pairs) = (samples.iter().map(Lane::new).collect(), pairs.collect());
         Self { notice: head.setup.notice(), head, lanes, pairs }
     }
@@ -135,11 +136,13 @@ impl Pair {
             ours.filter_map(|(task, before)| Some((task, before, *theirs.get(task)?))).collect()
         };
         let difference = |measure, most: f64| {
-            let differences: Vec<_> = paired(measure).iter().map(|(_, before, after)| after - before).collect();
+            let differences: Vec<_> =
+                paired(measure).iter().map(|(_, before, after)| after - before).collect();
             Estimate::of(&differences, [-most, most])
         };
         let score = difference(SCORE, 1.0);
-        let task = |(task, baseline, score): (&str, _, _)| TaskScores { task: task.to_owned(), baseline, score };
+        let task =
+            |(task, baseline, score): (&str, _, _)| TaskScores { task: task.to_owned(), baseline, score };
         Self {
             baseline: baseline.lane.to_owned(),
             lane: other.lane.to_owned(),

@@ -102,8 +102,8 @@ impl Task {
     pub(super) fn parse(stem: &str, text: &str, assets: &Path) -> Result<Self, Broken> {
         let unnamed = |problem| Broken { id: stem.to_owned(), problem };
         let document = Document::parse(text).map_err(unnamed)?;
-        let front: FrontMatter =
-            yaml(&document.front_matter).map_err(|cause| unnamed(format!("its front matter is wrong: {cause}")))?;
+        let front: FrontMatter = yaml(&document.front_matter)
+            .map_err(|cause| unnamed(format!("its front matter is wrong: {cause}")))?;
         let id = front.id.as_deref().map(str::trim).filter(|id| !id.is_empty()).unwrap_or(stem).to_owned();
         Self::assemble(id.clone(), front, &document, assets).map_err(|problem| Broken { id, problem })
     }
@@ -114,7 +114,9 @@ impl Task {
             .filter(|timeout| timeout.as_millis() > 0 && *timeout <= TIMEOUT_MAX)
             .ok_or("timeout_seconds must be above 0, and a week at most")?;
         let sessions = match (front.multi_session, front.sessions.filter(|sessions| !sessions.is_empty())) {
-            (Some(true), None) => return Err("multi_session is set and there are no sessions; add them".into()),
+            (Some(true), None) => {
+                return Err("multi_session is set and there are no sessions; add them".into());
+            }
             (Some(true) | None, Some(sessions)) => sessions,
             _ => vec![Session { prompt: document.section("prompt").to_owned(), new_session: false }],
         };
@@ -160,7 +162,9 @@ impl Task {
             let made = place.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| match content {
                 Content::Text(text) => fs::write(&place, text),
                 // Not `fs::copy`, which would hand on a read-only checkout's modes.
-                Content::Asset { path, .. } => io::copy(&mut File::open(path)?, &mut File::create(&place)?).map(drop),
+                Content::Asset { path, .. } => {
+                    io::copy(&mut File::open(path)?, &mut File::create(&place)?).map(drop)
+                }
             });
             made.map_err(|error| format!("cannot put {} in the workspace: {error}", path.display()))
         })
@@ -170,7 +174,8 @@ impl Task {
 fn rubric(document: &Document, weight: f64) -> Result<Rubric, String> {
     let candidates = ["llm judge rubric", "grading criteria"].map(|heading| document.section(heading));
     let criteria = candidates.into_iter().find(|text| !text.is_empty());
-    let criteria = criteria.ok_or("a judge would have nothing to go by; add `## LLM Judge Rubric`")?.to_owned();
+    let criteria =
+        criteria.ok_or("a judge would have nothing to go by; add `## LLM Judge Rubric`")?.to_owned();
     Ok(Rubric { expected: document.section("expected behavior").to_owned(), criteria, weight })
 }
 
@@ -192,11 +197,18 @@ impl WorkspaceFile {
                 let wrong = |cause| format!("the asset {} {cause}", source.display());
                 (place, asset(assets, &source).map_err(wrong)?)
             }
-            _ => return Err("each of workspace_files needs `source` and `dest`, or `path` and `content`".into()),
+            _ => {
+                return Err(
+                    "each of workspace_files needs `source` and `dest`, or `path` and `content`".into()
+                );
+            }
         };
-        let stays_inside = place.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let stays_inside =
+            place.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         if !stays_inside || place.file_name().is_none() {
-            return Err(format!("{place:?} is not a file inside the workspace; give a relative path without .."));
+            return Err(format!(
+                "{place:?} is not a file inside the workspace; give a relative path without .."
+            ));
         }
         Ok((place, content))
     }
@@ -209,7 +221,9 @@ fn asset(assets: &Path, source: &Path) -> Result<Content, String> {
         .or_else(|error| assets.join(source.strip_prefix("assets").map_err(|_| error)?).canonicalize())
         .map_err(unreadable)?;
     if !path.starts_with(assets) || !path.is_file() {
-        return Err("is not a file inside the suite's assets folder; put it there, and not a link to it".into());
+        return Err(
+            "is not a file inside the suite's assets folder; put it there, and not a link to it".into()
+        );
     }
     let digest = digest(&fs::read(&path).map_err(unreadable)?);
     Ok(Content::Asset { path, digest })

@@ -10,7 +10,9 @@ pub(super) fn join(parts: Vec<Value>) -> Option<Value> {
         // A later turn's export repeats its thread's system prompt, and then its earlier turns.
         let repeats_system = last.as_ref().is_some_and(|last| thread(last) == thread(&part));
         let Value::Array(own) = part["steps"].take() else { return None };
-        steps.extend(own.into_iter().skip(repeats_system.into()).filter(|step| step["is_copied_context"] != true));
+        steps.extend(
+            own.into_iter().skip(repeats_system.into()).filter(|step| step["is_copied_context"] != true),
+        );
         let metrics = part["final_metrics"].take();
         totals = Some(totals.map_or(metrics.clone(), |totals| add(&totals, &metrics)));
         last = Some(part);
@@ -26,7 +28,9 @@ pub(super) fn join(parts: Vec<Value>) -> Option<Value> {
 /// Adds up what both know. A sum with an unknown term is unknown, and so is left out.
 fn add(a: &Value, b: &Value) -> Value {
     match (a.as_object(), a.as_u64().zip(b.as_u64())) {
-        (Some(fields), _) => fields.iter().filter_map(|(name, a)| Some((name, add(a, b.get(name)?)))).collect(),
+        (Some(fields), _) => {
+            fields.iter().filter_map(|(name, a)| Some((name, add(a, b.get(name)?)))).collect()
+        }
         (_, Some((a, b))) => a.saturating_add(b).into(),
         _ => json!(a.as_f64().zip(b.as_f64()).map(|(a, b)| a + b)),
     }

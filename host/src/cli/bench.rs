@@ -82,7 +82,11 @@ pub struct BenchArgs {
 }
 
 fn dollars(text: &str) -> Result<f64, &'static str> {
-    text.trim().parse().ok().filter(|cost: &f64| cost.is_finite() && *cost > 0.0).ok_or("give a number above 0")
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|cost: &f64| cost.is_finite() && *cost > 0.0)
+        .ok_or("give a number above 0")
 }
 
 pub async fn dispatch(host: &Host, command: BenchCommand, console: &Console) -> Result<u8, Error> {
@@ -92,7 +96,13 @@ pub async fn dispatch(host: &Host, command: BenchCommand, console: &Console) -> 
             let comparison = bench::compare(&before, &after)?;
             console.report(&comparison, || describe_comparison(&comparison))?;
             let has_regressed = comparison.pairs.iter().any(|pair| pair.verdict == Verdict::Regression);
-            Ok(if !comparison.comparable { REFUSED } else if has_regressed { FAILED } else { 0 })
+            Ok(if !comparison.comparable {
+                REFUSED
+            } else if has_regressed {
+                FAILED
+            } else {
+                0
+            })
         }
     }
 }
@@ -101,8 +111,20 @@ async fn run(host: &Host, args: BenchArgs, console: &Console) -> Result<u8, Erro
     let BenchArgs { suite, out, repeat, judge, reference, max_steps, grader_timeout, keep, .. } = args;
     let (lanes, tasks, jobs) = (args.lane, args.task, args.jobs.into());
     let cap = Cap { tokens: args.max_tokens, cost_usd: args.max_cost };
-    let options =
-        Options { suite, out, lanes, tasks, repeat, jobs, judge, reference, cap, max_steps, grader_timeout, keep };
+    let options = Options {
+        suite,
+        out,
+        lanes,
+        tasks,
+        repeat,
+        jobs,
+        judge,
+        reference,
+        cap,
+        max_steps,
+        grader_timeout,
+        keep,
+    };
 
     let (mut signalled, stop) = (watch_signals()?, CancellationToken::new());
     let on_signal = stop.clone();
@@ -129,10 +151,18 @@ async fn run(host: &Host, args: BenchArgs, console: &Console) -> Result<u8, Erro
     let bench::Finished { summary, capped } = finished?;
 
     let report = options.out.join(bench::REPORT);
-    console.report(&summary, || format!("{}\n\nThe report is {}", describe_summary(&summary), report.display()))?;
+    console.report(&summary, || {
+        format!("{}\n\nThe report is {}", describe_summary(&summary), report.display())
+    })?;
     let (code, reason) = match capped {
-        _ if summary.head.remaining == 0 && summary.lanes.iter().any(|lane| lane.graded + lane.ungraded > 0) => return Ok(0),
-        _ if summary.head.remaining == 0 => (FAILED, "every trial is an error; trials.jsonl has the causes".to_owned()),
+        _ if summary.head.remaining == 0
+            && summary.lanes.iter().any(|lane| lane.graded + lane.ungraded > 0) =>
+        {
+            return Ok(0);
+        }
+        _ if summary.head.remaining == 0 => {
+            (FAILED, "every trial is an error; trials.jsonl has the causes".to_owned())
+        }
         Some(reason) => (PARKED, reason),
         None => (CANCELLED, "interrupted; run this again to go on".to_owned()),
     };
@@ -155,15 +185,20 @@ fn describe_trial(trial: &Trial) -> String {
     let remark = match (&trial.error, trial.cut_short, trial.automated_score) {
         (Some(error), ..) => format!(": {}", excerpt(&error.message, 300)),
         (_, Some(code), _) => format!(" (cut short: {code})"),
-        (.., Some(score)) if trial.status == Status::Ungraded => format!(" (automated part {})", unit::score(score)),
+        (.., Some(score)) if trial.status == Status::Ungraded => {
+            format!(" (automated part {})", unit::score(score))
+        }
         _ => String::new(),
     };
     format!("{} on {}: {}{remark}", excerpt(&trial.task, 80), trial.lane, trial.verdict())
 }
 
 fn describe_summary(summary: &Summary) -> String {
-    let headings = ["LANE", "GRADED", "UNGRADED", "ERRORS", "PASS RATE", "MEAN SCORE", "TOKENS", "COST", "HOST TIME"];
-    let mean = |estimate: Option<Estimate>, unit: fn(f64) -> String| estimate.map_or("unknown".into(), |it| unit(it.mean));
+    let headings =
+        ["LANE", "GRADED", "UNGRADED", "ERRORS", "PASS RATE", "MEAN SCORE", "TOKENS", "COST", "HOST TIME"];
+    let mean = |estimate: Option<Estimate>, unit: fn(f64) -> String| {
+        estimate.map_or("unknown".into(), |it| unit(it.mean))
+    };
     let mut rows = vec![headings.map(String::from).to_vec()];
     rows.extend(summary.lanes.iter().map(|lane| {
         vec![
@@ -179,13 +214,19 @@ fn describe_summary(summary: &Summary) -> String {
         ]
     }));
     let is_ungraded = summary.lanes.iter().any(|lane| lane.ungraded > 0);
-    let hint = is_ungraded.then(|| "The ungraded trials need a judge: pass --judge, with a new --out.".to_owned());
+    let hint =
+        is_ungraded.then(|| "The ungraded trials need a judge: pass --judge, with a new --out.".to_owned());
     let pairs = (!summary.pairs.is_empty()).then(|| describe_pairs(&summary.pairs, ["higher", "lower"]));
-    [summary.notice.clone(), Some(table(&rows)), pairs, hint].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    [summary.notice.clone(), Some(table(&rows)), pairs, hint]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 fn describe_pairs(pairs: &[Pair], [higher, lower]: [&str; 2]) -> String {
-    let mut rows = vec![["LANE", "AGAINST", "TASKS", "SCORE", "TOKENS", "VERDICT"].map(String::from).to_vec()];
+    let mut rows =
+        vec![["LANE", "AGAINST", "TASKS", "SCORE", "TOKENS", "VERDICT"].map(String::from).to_vec()];
     rows.extend(pairs.iter().map(|pair| {
         let verdict = match pair.verdict {
             Verdict::Improvement => higher,
@@ -213,7 +254,12 @@ fn describe_comparison(comparison: &Comparison) -> String {
     let mut tasks = vec![["TASK", "LANE", "BEFORE", "AFTER"].map(String::from).to_vec()];
     for pair in &comparison.pairs {
         tasks.extend(pair.tasks.iter().filter(|task| task.score != task.baseline).map(|task| {
-            vec![excerpt(&task.task, 80), pair.lane.clone(), unit::score(task.baseline), unit::score(task.score)]
+            vec![
+                excerpt(&task.task, 80),
+                pair.lane.clone(),
+                unit::score(task.baseline),
+                unit::score(task.score),
+            ]
         }));
     }
     let tasks = if tasks.len() > 1 { table(&tasks) } else { String::new() };

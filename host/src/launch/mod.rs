@@ -91,7 +91,8 @@ impl Launcher {
 
     /// Whether the lane can be prepared with no download.
     pub(crate) fn is_installed(&self, lane: &Lane) -> bool {
-        Recipe::of(lane).is_some_and(|recipe| recipe.packages().iter().all(|package| package.is_installed(&self.cache)))
+        Recipe::of(lane)
+            .is_some_and(|recipe| recipe.packages().iter().all(|package| package.is_installed(&self.cache)))
     }
 
     pub(crate) fn version(lane: &Lane) -> Option<String> {

@@ -57,12 +57,17 @@ pub(super) fn render(summary: &Summary, trials: &[Trial], results: &Results) -> 
 }
 
 fn lanes(lanes: &[Lane]) -> Markup {
-    let figure = |title, most: Option<f64>, unit: fn(f64) -> String, estimate: fn(&Lane) -> Option<Estimate>| {
-        let row = |(index, lane): (_, &Lane)| Row { label: lane.lane.clone(), colour: index, estimate: estimate(lane) };
-        let rows: Vec<_> = lanes.iter().enumerate().map(row).collect();
-        let axis = most.map_or_else(|| Axis::fitting(&rows), |most| Axis(0.0, most));
-        html! { figure { figcaption { (title) } (plot(&rows, axis, unit)) } }
-    };
+    let figure =
+        |title, most: Option<f64>, unit: fn(f64) -> String, estimate: fn(&Lane) -> Option<Estimate>| {
+            let row = |(index, lane): (_, &Lane)| Row {
+                label: lane.lane.clone(),
+                colour: index,
+                estimate: estimate(lane),
+            };
+            let rows: Vec<_> = lanes.iter().enumerate().map(row).collect();
+            let axis = most.map_or_else(|| Axis::fitting(&rows), |most| Axis(0.0, most));
+            html! { figure { figcaption { (title) } (plot(&rows, axis, unit)) } }
+        };
     html! {
         section #lanes {
             h2 { "Lanes" }

@@ -20,7 +20,10 @@ pub(super) struct Axis(pub(super) f64, pub(super) f64);
 impl Axis {
     /// From zero to a round number that leaves room for every interval.
     pub(super) fn fitting(rows: &[Row]) -> Self {
-        let ends = rows.iter().filter_map(|row| row.estimate).map(|it| it.interval.map_or(it.mean, |[_, high]| high));
+        let ends = rows
+            .iter()
+            .filter_map(|row| row.estimate)
+            .map(|it| it.interval.map_or(it.mean, |[_, high]| high));
         let most = ends.fold(0.0, f64::max);
         if most <= 0.0 {
             return Self(0.0, 1.0);

@@ -67,7 +67,8 @@ fn badge(trial: &Trial) -> Markup {
 }
 
 pub(super) fn errors(trials: &[Numbered<'_>]) -> Markup {
-    let failed: Vec<_> = trials.iter().filter_map(|(number, trial)| Some((number, trial, trial.error.as_ref()?))).collect();
+    let failed: Vec<_> =
+        trials.iter().filter_map(|(number, trial)| Some((number, trial, trial.error.as_ref()?))).collect();
     html! {
         @if !failed.is_empty() {
             section #errors {

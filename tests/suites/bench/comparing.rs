@@ -1,0 +1,42 @@
+//! `bench compare`.
+
+use super::*;
+
+const TASKS: [&str; 4] = ["a", "b", "c", "d"];
+
+/// Runs the suite into `out`, with a model of one name that solves these tasks.
+fn solving(world: World, out: &str, solved: &str) -> World {
+    let world = world.script([calls([shell(&format!("touch done{{,{solved}}}"))]), say("Done.")]);
+    world.bench(&["--out", out]).exits(0);
+    world
+}
+
+fn compare(world: &World, before: &str, after: &str, code: i32) -> Value {
+    world.cli(&["bench", "compare", "--json", before, after]).exits(code).events().remove(0)
+}
+
+#[test]
+fn only_a_clear_drop_with_the_same_model_and_suite_is_a_regression() {
+    let mut world = TASKS.iter().fold(World::new(), |world, id| {
+        world.task(id, "", &MADE_DONE.replace("/done", &format!("/done{id}")))
+    });
+    for (out, solved) in [("all", "a,b,c,d"), ("most", "a,b,c"), ("none", "")] {
+        world = solving(world, out, solved);
+    }
+    assert_eq!(compare(&world, "all", "none", 1)["pairs"][0]["verdict"], "regression");
+    assert_eq!(compare(&world, "none", "all", 0)["pairs"][0]["verdict"], "improvement");
+    let pair = &compare(&world, "all", "most", 0)["pairs"][0];
+    assert_eq!(pair["verdict"], "no_clear_difference");
+    assert_eq!(pair["tasks"][3], json!({ "task": "d", "baseline": 1.0, "score": 0.0 }));
+    let shown = world.cli(&["bench", "compare", "all", "most"]).exits(0).stdout;
+    ["−0.25 (−1.00 to +0.55)", "measures no quality"].iter().for_each(|words| assert_has(&shown, words));
+
+    world.bench(&["--out", "other_model", "--model", "script/demo"]).exits(0);
+    let world = solving(world.task("e", "", MADE_DONE), "other_suite", "");
+    for (out, obstacle) in [("other_model", "the model differs"), ("other_suite", "the suite differs")] {
+        assert_eq!(compare(&world, "all", out, 2)["pairs"][0]["verdict"], "not_comparable");
+        let shown = world.cli(&["bench", "compare", "all", out]).exits(2).stdout;
+        assert!(shown.contains(obstacle) && !shown.contains("regression"), "{shown}");
+    }
+    world.cli(&["bench", "compare", "all", "nowhere"]).refused(&["nowhere/summary.json"]);
+}

@@ -14,6 +14,10 @@ named_enum! {
         InvalidSettings = "invalid_settings",
         /// Something is larger than a documented limit.
         LimitExceeded = "limit_exceeded",
+        /// A request to the server lacks its token.
+        Unauthorized = "unauthorized",
+        /// A request to the server asks for what only its operator may choose, or comes from another site.
+        Forbidden = "forbidden",
         /// No run, thread, call or sandbox has that id.
         NotFound = "not_found",
         /// More than one id starts with that prefix.

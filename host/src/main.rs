@@ -1,5 +1,6 @@
 //! The `turnhost` binary. Its front ends are outside the library, so they can use only what an embedder can.
 
+mod api;
 mod bench;
 mod cli;
 

@@ -1,3 +1,4 @@
+mod api;
 mod approvals;
 mod bench;
 mod confinement;
@@ -17,8 +18,8 @@ mod receipts;
 mod replays;
 mod retries;
 mod sandboxes;
+mod scheduler;
 mod settings;
 mod storage;
-mod scheduler;
 mod turns;
 mod untrusted;

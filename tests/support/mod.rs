@@ -5,11 +5,13 @@ mod process;
 pub mod provider;
 mod puppet;
 mod sandboxing;
+mod server;
 mod service;
 mod world;
 
 pub use process::{Live, Ran, processes_with, wait_until};
 use serde_json::{Value, json};
+pub use server::{Server, TOKEN};
 pub use service::Service;
 pub use world::{World, cache, repository};
 

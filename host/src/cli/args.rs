@@ -1,6 +1,6 @@
 //! The commands and their flags. Users' scripts depend on these names.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 use turnhost::{ExportFormat, Isolation, RunStatus};
@@ -136,6 +136,8 @@ pub enum Command {
     /// Compare loops on a suite of tasks
     #[command(subcommand)]
     Bench(BenchCommand),
+    /// Serve the HTTP API and the console, and drive the runs that are queued
+    Serve(ServeArgs),
     /// Remove idle sandboxes and finished threads
     Gc {
         /// Only those that have not been used for this long
@@ -163,6 +165,7 @@ impl Command {
     pub fn settings(&self) -> Vec<(&'static str, &Option<String>)> {
         let choices = match self {
             Self::Run(run) | Self::Fork { turn: run, .. } => &run.choices,
+            Self::Serve(serve) => &serve.choices,
             Self::Doctor(choices) | Self::Config(choices) => choices,
             Self::Bench(BenchCommand::Run(bench)) => return vec![("model", &bench.model)],
             _ => return Vec::new(),
@@ -245,6 +248,21 @@ pub struct ResumeArgs {
     pub isolation: Option<Isolation>,
     #[command(flatten)]
     pub budget: BudgetArgs,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// The address to listen on. With port 0 the system chooses one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7717")]
+    pub listen: SocketAddr,
+    /// Drive at most this many runs at once; others wait in the queue
+    #[arg(long, value_name = "N", default_value = "64")]
+    pub max_runs: NonZeroUsize,
+    /// Answer to this name too, as behind a proxy [default: only localhost and IP addresses]
+    #[arg(long, value_name = "NAME")]
+    pub hostname: Vec<String>,
+    #[command(flatten)]
+    choices: Choices,
 }
 
 /// Each limit is on the whole run, across parks and crashes.

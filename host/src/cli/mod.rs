@@ -11,6 +11,7 @@ mod progress;
 mod record;
 mod report;
 mod sandbox;
+mod serve;
 mod worker;
 
 use std::process::ExitCode;
@@ -71,6 +72,9 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
     }
     let host = configure(&cli).build()?;
     start_logging(&host);
+    if let Command::Serve(args) = &cli.command {
+        return serve::serve(&host, configure(&cli), args, console).map(|()| 0);
+    }
     // This thread writes to the terminal and may block there. Runs go on, on the runtime's own thread.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime =
@@ -132,7 +136,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
             let key = host.public_key().await?;
             console.report(&serde_json::json!({ "public_key": key }), || key.clone())
         }
-        Command::Completions { .. } | Command::Verify { .. } => Ok(()),
+        Command::Completions { .. } | Command::Verify { .. } | Command::Serve(_) => Ok(()),
     }
     .map(|()| 0)
 }

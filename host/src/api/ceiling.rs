@@ -1,0 +1,153 @@
+//! What a caller may ask for: anything that tightens the operator's settings, and nothing that loosens them.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use turnhost::{Host, Isolation, LaneInfo, Permission, Rule, Visibility};
+
+use super::{problem::Problem, setting};
+
+/// What the command line takes and no request does. Naming one is refused as such, and not as a misspelling.
+pub const OPERATORS_CHOICES: &[&str] =
+    &["allow", "allow_host", "allow_hosts", "always", "api_key", "base_url", "isolation", "profile", "rules"];
+
+const DEMO: &str = "script/demo";
+
+/// Limits on a whole run.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub steps: Option<u32>,
+    pub tokens: Option<u64>,
+    pub cost: Option<f64>,
+    pub time: Option<Duration>,
+}
+
+pub struct Ceiling {
+    budget: Budget,
+    model: Option<String>,
+    /// The operator's lane comes first, so that a worker named alone means that one.
+    lanes: Vec<LaneInfo>,
+    credentials: Vec<String>,
+    workspace_root: PathBuf,
+    guards_commands: bool,
+}
+
+impl Ceiling {
+    pub fn of(host: &Host) -> Self {
+        let all =
+            |name| host.settings().into_iter().filter(move |it| it.name == name).filter_map(|it| it.value);
+        let budget = Budget {
+            steps: setting(host, "max_steps").and_then(|text| text.parse().ok()),
+            tokens: setting(host, "max_tokens").and_then(|text| text.parse().ok()),
+            cost: setting(host, "max_cost").and_then(|text| text.parse().ok()),
+            time: setting(host, "timeout").and_then(|text| duration(&text)),
+        };
+        Self {
+            budget,
+            model: setting(host, "model"),
+            lanes: no_looser(host.lanes()),
+            credentials: all("credentials").collect(),
+            workspace_root: setting(host, "workspace_root").unwrap_or_default().into(),
+            guards_commands: all("rules")
+                .any(|rule| serde_json::from_str(&rule).ok().is_none_or(guards_shell)),
+        }
+    }
+
+    pub fn budget(&self, asked: Budget) -> Result<Budget, Problem> {
+        fn within<T: PartialOrd + std::fmt::Debug>(
+            name: &str,
+            asked: Option<T>,
+            limit: Option<T>,
+        ) -> Result<(), Problem> {
+            match asked.zip(limit) {
+                Some((asked, limit)) if asked > limit => Err(Problem::forbidden(format!(
+                    "`{name}` is above this server's limit of {limit:?}; ask for no more than that"
+                ))),
+                _ => Ok(()),
+            }
+        }
+        within("max_steps", asked.steps, self.budget.steps)?;
+        within("max_tokens", asked.tokens, self.budget.tokens)?;
+        within("max_cost", asked.cost, self.budget.cost)?;
+        within("timeout", asked.time, self.budget.time)?;
+        Ok(asked)
+    }
+
+    /// Another provider is another address for the run's content, and a script is a file of the host.
+    pub fn model(&self, name: &str) -> Result<String, Problem> {
+        let provider = |name: &str| name.split('/').next().unwrap_or_default().to_lowercase();
+        let (name, own) = (name.trim(), self.model.as_deref());
+        let problem = match own.map(provider) {
+            _ if name == DEMO || Some(name) == own => return Ok(name.to_owned()),
+            _ if provider(name) == "script" => format!("a request can name no script but {DEMO}"),
+            Some(own) if own != provider(name) => format!("this server uses only the provider {own}"),
+            _ => return Ok(name.to_owned()),
+        };
+        Err(Problem::forbidden(format!("{problem}; leave `model` out, or name another")))
+    }
+
+    pub fn lane(&self, name: &str) -> Result<String, Problem> {
+        let is_named = |text: &str| text.eq_ignore_ascii_case(name.trim());
+        let found = self.lanes.iter().find(|lane| is_named(&lane.lane) || is_named(&lane.worker));
+        found.map(|lane| lane.lane.clone()).ok_or_else(|| {
+            let choices: Vec<_> = self.lanes.iter().map(|lane| lane.lane.as_str()).collect();
+            Problem::forbidden(format!("leave `worker` out, or name one of {}", choices.join(", ")))
+        })
+    }
+
+    pub fn credential(&self, name: String) -> Result<String, Problem> {
+        if self.credentials.contains(&name) {
+            return Ok(name);
+        }
+        Err(Problem::forbidden(format!(
+            "this server's profile grants no credential {name:.64?}; its operator can grant one in config.toml"
+        )))
+    }
+
+    /// Only a folder directly in the root will do: a run could swap a deeper one for a link after this check.
+    /// Every other path gets the same answer, so that nobody learns what exists on the host.
+    pub fn workspace(&self, path: &Path) -> Result<PathBuf, Problem> {
+        let inside = self.workspace_root.canonicalize().ok().and_then(|root| {
+            let folder = root.join(path).canonicalize().ok()?;
+            (folder.parent() == Some(&root)).then_some(folder)
+        });
+        inside.ok_or_else(|| {
+            Problem::forbidden(
+                "`workspace` must name a folder directly in the server's workspace root; or leave it out",
+            )
+        })
+    }
+
+    /// A command that is run directly is no tool call, so no rule would see it.
+    pub fn command(&self) -> Result<(), Problem> {
+        if self.guards_commands {
+            return Err(Problem::forbidden(
+                "this server has rules about `shell`, which a direct command would bypass; start a run instead",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// A time such as `10m`. A bare number is seconds.
+pub fn duration(text: &str) -> Option<Duration> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok()
+}
+
+/// The operator's lane, and those that are isolated, installed, and see no more than it does.
+fn no_looser(mut lanes: Vec<LaneInfo>) -> Vec<LaneInfo> {
+    let may_read = lanes.iter().any(|lane| lane.selected && lane.visibility == Visibility::Resolved);
+    lanes.retain(|lane| {
+        let sees_no_more = may_read || lane.visibility == Visibility::Blind;
+        lane.selected || lane.isolation != Isolation::None && lane.installed && sees_no_more
+    });
+    lanes.sort_by_key(|lane| !lane.selected);
+    lanes
+}
+
+/// In doubt, it does.
+fn guards_shell(rule: Rule) -> bool {
+    rule.action != Permission::Allow && rule.tool.split('*').all(|part| "shell".contains(part))
+}

@@ -1,0 +1,166 @@
+//! The routes that reach a run: approvals, input, resuming and cancelling.
+
+use std::time::Duration;
+
+use axum::{Json, extract::Path, http::StatusCode};
+use serde::{Deserialize, Serialize};
+use turnhost::{Answer, Decision, ParkReason, PendingCall, Resume, RunStatus, RunSummary};
+use utoipa::ToSchema;
+
+use super::{
+    Shared,
+    body::Object,
+    problem::Problem,
+    requests::Resumption,
+    schema::{self, names},
+};
+
+const CANCEL_WAIT_MAX: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, ToSchema)]
+pub struct Approvals {
+    /// In the model's order.
+    approvals: Vec<Approval>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Approval {
+    #[serde(flatten)]
+    #[schema(value_type = schema::PendingCall)]
+    call: PendingCall,
+    /// The change that a `write` or an `edit` would make now.
+    #[schema(required)]
+    diff: Option<String>,
+}
+
+/// List the calls that wait for a decision, with their diffs
+#[utoipa::path(
+    get, path = "/v1/runs/{run}/approvals", tag = "runs",
+    responses((status = 200, description = "The calls", body = Approvals)),
+)]
+pub async fn list_approvals(api: Shared, Path(run): Path<String>) -> Result<Json<Approvals>, Problem> {
+    let (run, mut approvals) = (api.host.find_run(&run).await?, Vec::new());
+    for call in api.host.show(run).await?.outcome.pending {
+        approvals.push(Approval { diff: api.host.diff(run, &call).await?, call });
+    }
+    Ok(Json(Approvals { approvals }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Verdict {
+    #[schema(schema_with = decisions)]
+    decision: Decision,
+    /// The model is told the reason for a denial.
+    reason: Option<String>,
+    /// Who decided. The journal has it as `http:NAME`, since the server cannot check it.
+    by: Option<String>,
+}
+
+names!(decisions, Decision, "Whether the call runs.");
+
+/// Approve or deny a call
+///
+/// The run goes on once no call is pending. Repeating a decision succeeds and changes nothing.
+#[utoipa::path(
+    post, path = "/v1/runs/{run}/approvals/{call}", tag = "runs", request_body = Verdict,
+    responses(
+        (status = 200, description = "The run, with the decision stored", body = schema::Run),
+        (status = 409, description = "The call has been decided otherwise, or the run is over"),
+    ),
+)]
+pub async fn decide_call(
+    api: Shared,
+    Path((run, call)): Path<(String, String)>,
+    Object(verdict): Object<Verdict>,
+) -> Result<Json<RunSummary>, Problem> {
+    let by = verdict.by.map_or("http".to_owned(), |name| format!("http:{name}"));
+    let answer = Answer::new(verdict.decision).call(call).by(by);
+    let run = api.host.find_run(&run).await?;
+    api.host.decide(run, verdict.reason.into_iter().fold(answer, Answer::reason)).await?;
+    // Resumed before the answer, so that a client which polls never finds it parked with nothing to decide.
+    // The scheduler finds decided runs by itself too, so a failure here only delays this one.
+    if is_decided(&api.host.show(run).await?) && api.scheduler.resume(run, Resume::default()).await.is_err() {
+        api.scheduler.nudge();
+    }
+    Ok(Json(api.host.show(run).await?))
+}
+
+/// Whether a run is parked for decisions that have all been made.
+pub fn is_decided(RunSummary { outcome, .. }: &RunSummary) -> bool {
+    outcome.status == RunStatus::Parked
+        && matches!(outcome.reason, Some(ParkReason::Approval | ParkReason::UnknownOutcome))
+        && outcome.pending.is_empty()
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    #[schema(min_length = 1)]
+    text: String,
+}
+
+/// Add to what the user has said
+///
+/// The model gets it with its next call. A parked run stays parked.
+#[utoipa::path(
+    post, path = "/v1/runs/{run}/input", tag = "runs", request_body = Input,
+    responses(
+        (status = 202, description = "The run, with the input stored", body = schema::Run),
+        (status = 409, description = "The run is over"),
+    ),
+)]
+pub async fn steer_run(
+    api: Shared,
+    Path(run): Path<String>,
+    Object(input): Object<Input>,
+) -> Result<(StatusCode, Json<RunSummary>), Problem> {
+    let run = api.host.find_run(&run).await?;
+    api.host.steer(run, input.text).await?;
+    Ok((StatusCode::ACCEPTED, Json(api.host.show(run).await?)))
+}
+
+/// Go on with a parked run
+///
+/// A run that has finished keeps its outcome.
+#[utoipa::path(
+    post, path = "/v1/runs/{run}/resume", tag = "runs", request_body = Option<Resumption>,
+    responses(
+        (status = 202, description = "The run", body = schema::Run),
+        (status = 409, description = "A host is driving the run, so it cannot be changed"),
+        (status = 422, description = "The host lacks the model, worker, tool or sandbox"),
+    ),
+)]
+pub async fn resume_run(
+    api: Shared,
+    Path(run): Path<String>,
+    Object(body): Object<Resumption>,
+) -> Result<(StatusCode, Json<RunSummary>), Problem> {
+    let (options, run) = (body.into_resume(&api)?, api.host.find_run(&run).await?);
+    api.scheduler.resume(run, options).await?;
+    Ok((StatusCode::ACCEPTED, Json(api.host.show(run).await?)))
+}
+
+/// End a run and its tools
+///
+/// The thread stays usable. A run that has finished keeps its outcome.
+#[utoipa::path(
+    post, path = "/v1/runs/{run}/cancel", tag = "runs",
+    responses(
+        (status = 200, description = "The run, which is over", body = schema::Run),
+        (status = 202, description = "The run, whose host has yet to act on the cancellation", body = schema::Run),
+    ),
+)]
+pub async fn cancel_run(
+    api: Shared,
+    Path(run): Path<String>,
+) -> Result<(StatusCode, Json<RunSummary>), Problem> {
+    let (host, run) = (api.host.clone(), api.host.find_run(&run).await?);
+    // A task of its own, so that it goes on after the wait.
+    let cancelling = tokio::spawn(async move { host.cancel(run).await });
+    let status = match tokio::time::timeout(CANCEL_WAIT_MAX, cancelling).await {
+        Ok(Ok(cancelled)) => cancelled.map(|_| StatusCode::OK)?,
+        _ => StatusCode::ACCEPTED,
+    };
+    Ok((status, Json(api.host.show(run).await?)))
+}

@@ -1,0 +1,106 @@
+//! The server: the HTTP API, the console, metrics and traces.
+
+mod body;
+mod ceiling;
+mod connections;
+mod console;
+mod control;
+mod events;
+mod exec;
+mod guard;
+mod openapi;
+mod problem;
+mod requests;
+mod routes;
+mod runs;
+mod sandboxes;
+mod schema;
+mod telemetry;
+mod token;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tokio::{net::TcpListener, sync::Semaphore};
+use tokio_util::sync::CancellationToken;
+use turnhost::{Error, ErrorCode, Host, Scheduler};
+
+pub use self::token::{Token, TokenSource};
+use self::{ceiling::Ceiling, guard::Guard, telemetry::Telemetry};
+
+/// What every route works with.
+struct Api {
+    host: Host,
+    scheduler: Scheduler,
+    guard: Guard,
+    ceiling: Ceiling,
+    telemetry: Arc<Telemetry>,
+    /// One permit for each command that may run at once.
+    commands: Semaphore,
+    /// Cancelled once the host takes on no more runs.
+    draining: CancellationToken,
+    /// Cancelled once it has handed them all back.
+    closing: CancellationToken,
+}
+
+type Shared = axum::extract::State<Arc<Api>>;
+
+pub struct Server {
+    api: Arc<Api>,
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl Server {
+    /// Takes the address, and begins to drive the runs that wait.
+    pub async fn start(
+        host: Host,
+        token: &Token,
+        address: SocketAddr,
+        hostnames: &[String],
+        max_runs: usize,
+    ) -> Result<Self, Error> {
+        let (guard, ceiling) = (Guard::new(token, hostnames)?, Ceiling::of(&host));
+        let unusable = |error| {
+            let message =
+                format!("cannot listen on {address}: {error}; choose another address with --listen");
+            Error::new(ErrorCode::InvalidSettings, message)
+        };
+        let listener = connections::listen(address).map_err(unusable)?;
+        let address = listener.local_addr().map_err(unusable)?;
+        if !address.ip().is_loopback() {
+            tracing::warn!(
+                "{address} is not loopback, and the server has no TLS; put a proxy with TLS before it"
+            );
+        }
+        let telemetry = Arc::new(Telemetry::from_env(max_runs)?);
+        let (scheduler, observer) = (host.scheduler(max_runs).await?, telemetry.clone());
+        scheduler.observe(move |run| observer.watch(run.events()));
+        let commands = Semaphore::new(exec::COMMANDS_MAX);
+        let (draining, closing) = Default::default();
+        let api = Api { host, scheduler, guard, ceiling, telemetry, commands, draining, closing };
+        Ok(Self { api: Arc::new(api), listener, address })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Answers requests until `stop`, and then for as long as it takes to hand back every run.
+    pub async fn serve_until(self, stop: impl Future<Output = ()>) {
+        let Self { api, listener, .. } = self;
+        let drain = async {
+            stop.await;
+            api.draining.cancel();
+            api.scheduler.drain().await;
+            api.closing.cancel();
+        };
+        let accept = tokio::spawn(connections::accept(listener, routes::all(&api), api.closing.clone()));
+        _ = tokio::join!(drain, accept);
+        api.telemetry.flush().await;
+    }
+}
+
+/// The value of a setting in force.
+fn setting(host: &Host, name: &str) -> Option<String> {
+    host.settings().into_iter().find(|setting| setting.name == name)?.value
+}

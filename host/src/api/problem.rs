@@ -1,0 +1,95 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use turnhost::{Error, ErrorCode};
+use utoipa::ToSchema;
+
+use super::schema::names;
+
+pub const MEDIA_TYPE: &str = "application/problem+json";
+const RETRY_AFTER_SECONDS: &str = "1";
+/// A parser's message may quote all that it was sent.
+const DETAIL_BYTES_MAX: usize = 2048;
+
+/// Why a request was refused, or failed.
+#[derive(Serialize, ToSchema)]
+pub struct Problem {
+    /// The phrase of the HTTP status.
+    title: &'static str,
+    /// The HTTP status.
+    status: u16,
+    #[schema(schema_with = codes)]
+    code: ErrorCode,
+    /// The cause and the remedy, for a person. Its wording may change.
+    detail: String,
+}
+
+names!(pub codes, ErrorCode, "What went wrong, for a program. Later versions may add codes.");
+
+impl Problem {
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Error::new(ErrorCode::InvalidInput, message).into()
+    }
+
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Error::new(ErrorCode::Forbidden, message).into()
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { title: status.canonical_reason().unwrap_or_default(), status: status.as_u16(), ..self }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(Error { code, message: mut detail, .. }: Error) -> Self {
+        use ErrorCode::*;
+        let status = match code {
+            InvalidInput | AmbiguousId => StatusCode::BAD_REQUEST,
+            Unauthorized => StatusCode::UNAUTHORIZED,
+            Forbidden => StatusCode::FORBIDDEN,
+            NotFound => StatusCode::NOT_FOUND,
+            Conflict | ThreadBusy | RunHeld | RunFinished | SandboxBusy | LeaseLost => StatusCode::CONFLICT,
+            LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
+            InvalidSettings | SandboxUnavailable | ToolUnavailable | WorkerUnavailable | ProviderAuth => {
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
+            QueueFull => StatusCode::TOO_MANY_REQUESTS,
+            StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        detail.truncate(detail.floor_char_boundary(DETAIL_BYTES_MAX));
+        Self { title: "", status: 0, code, detail }.with_status(status)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        if status.is_server_error() {
+            tracing::error!("a request failed: {}", self.detail);
+        }
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some([(header::RETRY_AFTER, RETRY_AFTER_SECONDS)])
+            }
+            _ => None,
+        };
+        (status, advice, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response()
+    }
+}
+
+/// Restates axum's own refusals of a path or a query, which are plain text.
+pub async fn restate(response: Response) -> Response {
+    let is_ours = response.headers().get(header::CONTENT_TYPE) == Some(&HeaderValue::from_static(MEDIA_TYPE));
+    if is_ours || response.status() != StatusCode::BAD_REQUEST {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
+    Problem::invalid(String::from_utf8_lossy(&text)).into_response()
+}

@@ -1,0 +1,156 @@
+//! The bodies that start and resume a run, and what they become once the ceiling has passed them.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::Deserialize;
+use turnhost::{Error, ErrorCode, Image, Message, Resume, Turn};
+use utoipa::ToSchema;
+
+use super::{
+    Api,
+    ceiling::{Budget, duration},
+    problem::Problem,
+};
+
+/// Every rule is stored with the run and consulted for each call.
+const RULES_MAX: usize = 256;
+
+/// A turn to start. It can tighten the operator's settings, and cannot loosen them.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({ "prompt": "Write a program and make it work", "ask": ["shell"] })))]
+pub struct NewRun {
+    /// The task.
+    prompt: String,
+    /// PNG, JPEG, GIF or WebP files in base64, shown after the prompt.
+    #[serde(default)]
+    images: Vec<String>,
+    /// Go on in this thread.
+    thread: Option<String>,
+    /// Begin a new thread with these messages, such as `{"role": "user", "text": "Hello"}`.
+    #[serde(default)]
+    #[schema(value_type = Vec<Object>)]
+    history: Vec<Message>,
+    /// Replaces the system prompt.
+    system: Option<String>,
+    /// Work in this sandbox.
+    sandbox: Option<String>,
+    /// Work in this folder, which must lie directly in the server's workspace root.
+    #[schema(value_type = Option<String>)]
+    workspace: Option<PathBuf>,
+    /// Variables for the run's commands.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    /// Tools whose calls wait for approval.
+    #[serde(default)]
+    ask: Vec<String>,
+    /// Tools to keep from the model.
+    #[serde(default)]
+    deny: Vec<String>,
+    /// Credentials that the run needs. It is refused unless the profile grants them.
+    #[serde(default)]
+    credentials: Vec<String>,
+    /// Another model of the server's provider, or `script/demo`.
+    model: Option<String>,
+    /// An isolated, built-in lane that sees no more than the server's own, such as `rust:process`.
+    worker: Option<String>,
+    /// Park after this many model replies.
+    #[schema(minimum = 1, format = "uint32")]
+    max_steps: Option<u32>,
+    /// Park after this many tokens.
+    #[schema(minimum = 1, format = "uint64")]
+    max_tokens: Option<u64>,
+    /// Park after this cost in US dollars.
+    max_cost: Option<f64>,
+    timeout: Option<Time>,
+}
+
+/// How to go on. Each limit is on the whole run, and none can exceed the operator's.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resumption {
+    /// Go on from the transcript in this lane.
+    worker: Option<String>,
+    #[schema(minimum = 1, format = "uint32")]
+    max_steps: Option<u32>,
+    #[schema(minimum = 1, format = "uint64")]
+    max_tokens: Option<u64>,
+    max_cost: Option<f64>,
+    timeout: Option<Time>,
+}
+
+/// A limit on running time: seconds, or text such as `10m`.
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected seconds, or a time such as \"10m\"")]
+pub enum Time {
+    #[schema(format = "uint32")]
+    Seconds(u32),
+    Text(String),
+}
+
+impl Time {
+    pub fn duration(self) -> Result<std::time::Duration, Problem> {
+        let time = match self {
+            Self::Seconds(seconds) => Some(std::time::Duration::from_secs(seconds.into())),
+            Self::Text(text) => duration(text.trim()),
+        };
+        time.filter(|time| !time.is_zero())
+            .ok_or_else(|| Problem::invalid("`timeout` is not a time above 0; give one such as 90s or 10m"))
+    }
+}
+
+/// Applies the lane and the limits of a body to a [`Turn`] or a [`Resume`].
+macro_rules! within_ceiling {
+    ($options:expr, $body:expr, $ceiling:expr) => {{
+        let time = $body.timeout.map(Time::duration).transpose()?;
+        let asked = Budget { steps: $body.max_steps, tokens: $body.max_tokens, cost: $body.max_cost, time };
+        let (budget, mut it) = ($ceiling.budget(asked)?, $options);
+        it = budget.steps.into_iter().fold(it, |it, steps| it.max_steps(steps));
+        it = budget.tokens.into_iter().fold(it, |it, tokens| it.max_tokens(tokens));
+        it = budget.cost.into_iter().fold(it, |it, cost| it.max_cost(cost));
+        it = budget.time.into_iter().fold(it, |it, time| it.timeout(time));
+        $body.worker.iter().try_fold(it, |it, name| $ceiling.lane(name).map(|lane| it.worker(lane)))
+    }};
+}
+
+impl NewRun {
+    pub(super) async fn into_turn(self, Api { host, ceiling, .. }: &Api) -> Result<Turn, Problem> {
+        if self.ask.len() + self.deny.len() > RULES_MAX {
+            let message =
+                format!("`ask` and `deny` are over their limit of {RULES_MAX} tools; use `*` in a name");
+            return Err(Error::new(ErrorCode::LimitExceeded, message).into());
+        }
+        let mut turn = within_ceiling!(Turn::new(self.prompt).history(self.history), self, ceiling)?;
+        turn = self.system.into_iter().fold(turn, Turn::system);
+        turn = self.env.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));
+        turn = self.ask.into_iter().fold(turn, Turn::ask);
+        turn = self.deny.into_iter().fold(turn, Turn::deny);
+        for name in self.credentials {
+            turn = turn.credential(ceiling.credential(name)?);
+        }
+        for image in self.images {
+            let wrong = |error| Problem::invalid(format!("an image is not in standard base64: {error}"));
+            turn = turn.image(Image::from_bytes(&STANDARD.decode(image).map_err(wrong)?)?);
+        }
+        if let Some(name) = &self.model {
+            turn = turn.model(ceiling.model(name)?);
+        }
+        if let Some(path) = &self.workspace {
+            turn = turn.workspace(ceiling.workspace(path)?);
+        }
+        if let Some(id) = &self.thread {
+            turn = turn.thread(host.find_thread(id).await?);
+        }
+        if let Some(id) = &self.sandbox {
+            turn = turn.sandbox(host.find_sandbox(id).await?);
+        }
+        Ok(turn)
+    }
+}
+
+impl Resumption {
+    pub(super) fn into_resume(self, api: &Api) -> Result<Resume, Problem> {
+        within_ceiling!(Resume::default(), self, api.ceiling)
+    }
+}

@@ -1,0 +1,141 @@
+//! The routes that start runs and describe them.
+
+use axum::{
+    Json,
+    extract::{Path, Query},
+    http::{HeaderMap, StatusCode, header},
+    response::IntoResponse,
+};
+use serde::{Deserialize, Serialize};
+use turnhost::{ExportFormat, RunQuery, RunStatus, RunSummary};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Shared,
+    body::Object,
+    problem::Problem,
+    requests::NewRun,
+    schema::{self, statuses},
+};
+
+const PAGE_ITEMS_USUAL: u32 = 50;
+const PAGE_ITEMS_MAX: u32 = 200;
+
+/// Start a run
+///
+/// When this answers, the run is stored. It is `running`, or `queued` until a host has room for it.
+#[utoipa::path(
+    post, path = "/v1/runs", tag = "runs", request_body = NewRun,
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false,
+        description = "Repeating the request with this key gives the same run")),
+    responses(
+        (status = 201, description = "The run", body = schema::Run, headers(("Location" = String))),
+        (status = 404, description = "There is no such thread or sandbox"),
+        (status = 409, description = "The thread or the sandbox is in use, or the key was used for another request"),
+        (status = 422, description = "The host lacks the model, worker, tool or sandbox"),
+        (status = 429, description = "The queue is full"),
+    ),
+)]
+pub async fn start_run(
+    api: Shared,
+    headers: HeaderMap,
+    Object(body): Object<NewRun>,
+) -> Result<impl IntoResponse, Problem> {
+    let mut turn = body.into_turn(&api).await?;
+    if let Some(key) = headers.get("idempotency-key") {
+        let not_text = |_| Problem::invalid("the idempotency key is not ASCII text; use a UUID, for example");
+        turn = turn.key(key.to_str().map_err(not_text)?);
+    }
+    let run = api.scheduler.submit(turn).await?.id();
+    Ok((
+        StatusCode::CREATED,
+        [(header::LOCATION, format!("/v1/runs/{run}"))],
+        Json(api.host.show(run).await?),
+    ))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Selection {
+    /// Only runs with this status.
+    #[param(schema_with = statuses)]
+    status: Option<RunStatus>,
+    /// The `next` of the previous page.
+    before: Option<String>,
+    #[param(minimum = 1, maximum = 200, default = 50)]
+    limit: Option<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RunPage {
+    #[schema(value_type = Vec<schema::Run>)]
+    runs: Vec<RunSummary>,
+    /// The `before` of the next page, if there may be one.
+    #[schema(required)]
+    next: Option<String>,
+}
+
+/// List runs, newest first
+#[utoipa::path(
+    get, path = "/v1/runs", tag = "runs", params(Selection),
+    responses(
+        (status = 200, description = "A page of runs", body = RunPage),
+        (status = 404, description = "`before` names no run"),
+    ),
+)]
+pub async fn list_runs(api: Shared, Query(selection): Query<Selection>) -> Result<Json<RunPage>, Problem> {
+    let limit = page_size(selection.limit)?;
+    let mut query = selection.status.into_iter().fold(RunQuery::default().limit(limit), RunQuery::status);
+    if let Some(run) = &selection.before {
+        query = query.before(api.host.find_run(run).await?);
+    }
+    let runs = api.host.runs(query).await?;
+    let next = runs.last().filter(|_| runs.len() == limit as usize).map(|last| last.run.to_string());
+    Ok(Json(RunPage { runs, next }))
+}
+
+pub fn page_size(limit: Option<u32>) -> Result<u32, Problem> {
+    match limit.unwrap_or(PAGE_ITEMS_USUAL) {
+        limit @ 1..=PAGE_ITEMS_MAX => Ok(limit),
+        _ => Err(Problem::invalid(format!("`limit` must be from 1 to {PAGE_ITEMS_MAX}"))),
+    }
+}
+
+/// Describe a run
+#[utoipa::path(
+    get, path = "/v1/runs/{run}", tag = "runs",
+    responses((status = 200, description = "The run", body = schema::Run)),
+)]
+pub async fn show_run(api: Shared, Path(run): Path<String>) -> Result<Json<RunSummary>, Problem> {
+    Ok(Json(api.host.show(api.host.find_run(&run).await?).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Export {
+    #[param(pattern = "^(atif|pinchbench|receipt|receipt-without-content)$", example = "atif")]
+    format: String,
+}
+
+/// Export a run
+///
+/// The bytes are those that `turnhost export` prints.
+#[utoipa::path(
+    get, path = "/v1/runs/{run}/export", tag = "runs", params(Export),
+    responses((status = 200, description = "A JSON document, or a signed receipt as JSON lines",
+        content((serde_json::Value = "application/json"), (String = "application/x-ndjson")))),
+)]
+pub async fn export_run(
+    api: Shared,
+    Path(run): Path<String>,
+    Query(export): Query<Export>,
+) -> Result<impl IntoResponse, Problem> {
+    let format = export.format.parse()?;
+    let media_type = match format {
+        ExportFormat::Receipt | ExportFormat::ReceiptWithoutContent => "application/x-ndjson",
+        _ => "application/json",
+    };
+    Ok(([(header::CONTENT_TYPE, media_type)], api.host.export(api.host.find_run(&run).await?, format).await?))
+}

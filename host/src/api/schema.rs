@@ -1,0 +1,145 @@
+//! Describes the library's types to OpenAPI. The library's own are what is sent, so that the API and
+//! `--json` cannot differ; a test holds these descriptions to them.
+#![expect(dead_code, reason = "only the shapes of these types are used")]
+
+use turnhost::{ApprovalKind, Isolation, ParkReason, RunStatus, SandboxLevel, Visibility};
+use utoipa::ToSchema;
+
+use super::problem::codes;
+
+/// Defines a function that gives the schema of one of the library's enums.
+macro_rules! names {
+    ($visibility:vis $function:ident, $enum:ty, $description:literal $(, or $null:ident)?) => {
+        $visibility fn $function() -> utoipa::openapi::Object {
+            use utoipa::openapi::{ObjectBuilder, schema::{SchemaType, Type}};
+            let names = <$enum>::ALL.iter().map(|value| serde_json::Value::from(value.as_str()));
+            ObjectBuilder::new()
+                .schema_type(SchemaType::from_iter([Type::String $(, Type::$null)?]))
+                .enum_values(Some(names $(.chain([serde_json::Value::$null]))?))
+                .description(Some($description))
+                .build()
+        }
+    };
+}
+pub(super) use names;
+
+names!(pub statuses, RunStatus, "Where a run stands.");
+names!(reasons, ParkReason, "Why the run is parked.", or Null);
+names!(isolations, Isolation, "Where the worker runs.");
+names!(visibilities, Visibility, "What the worker may learn.");
+names!(levels, SandboxLevel, "How strongly tools are confined.");
+names!(
+    kinds,
+    ApprovalKind,
+    "Whether the call may run, or may run again although it may have had its effect."
+);
+
+/// What a run works with, and where it stands.
+#[derive(ToSchema)]
+pub struct Run {
+    #[schema(format = "uuid")]
+    run: String,
+    #[schema(format = "uuid")]
+    thread: String,
+    #[schema(schema_with = statuses)]
+    status: RunStatus,
+    #[schema(schema_with = reasons, required)]
+    reason: Option<ParkReason>,
+    /// The model's answer, once the run has completed.
+    #[schema(required)]
+    reply: Option<String>,
+    /// The calls that wait for a decision, in the model's order.
+    pending: Vec<PendingCall>,
+    usage: Usage,
+    /// The model calls that it has completed.
+    steps: u32,
+    #[schema(required)]
+    error: Option<Error>,
+    /// Whether it is running and has no live host, so that it waits for one.
+    interrupted: bool,
+    /// The start of its prompt.
+    #[schema(required)]
+    title: Option<String>,
+    profile: String,
+    /// `pi`, `rust`, or the path of a manifest.
+    worker: String,
+    #[schema(schema_with = isolations)]
+    isolation: Isolation,
+    #[schema(schema_with = visibilities)]
+    visibility: Visibility,
+    #[schema(format = "uuid")]
+    sandbox: String,
+    #[schema(schema_with = levels)]
+    sandbox_level: SandboxLevel,
+    /// `PROVIDER/MODEL`.
+    model: String,
+    /// Whether the model plays back a script.
+    scripted: bool,
+    workspace: String,
+    /// The names of the variables that were set for its commands.
+    env: Vec<String>,
+    /// The hosts that its tools may reach.
+    hosts: Vec<String>,
+    /// The names of its credentials.
+    credentials: Vec<String>,
+    /// When it started, in milliseconds since the Unix epoch.
+    created_ms: u64,
+    /// When its status last changed.
+    updated_ms: u64,
+}
+
+/// A call that waits for a decision.
+#[derive(ToSchema)]
+pub struct PendingCall {
+    call: String,
+    tool: String,
+    /// Exactly what it would run with.
+    #[schema(value_type = Object)]
+    arguments: serde_json::Value,
+    #[schema(schema_with = kinds)]
+    kind: ApprovalKind,
+}
+
+/// What model calls consumed. What is not known is null, never zero.
+#[derive(ToSchema)]
+pub struct Usage {
+    /// Includes the cached tokens.
+    #[schema(required)]
+    input_tokens: Option<u64>,
+    #[schema(required)]
+    cached_tokens: Option<u64>,
+    #[schema(required)]
+    output_tokens: Option<u64>,
+    #[schema(required)]
+    cost_usd: Option<f64>,
+}
+
+/// Why a run failed, or the detail of why it is parked.
+#[derive(ToSchema)]
+#[schema(as = RunError)]
+pub struct Error {
+    #[schema(schema_with = codes)]
+    code: turnhost::ErrorCode,
+    message: String,
+}
+
+/// A workspace with its variables and its confinement.
+#[derive(ToSchema)]
+pub struct Sandbox {
+    #[schema(format = "uuid")]
+    sandbox: String,
+    /// The driver that it belongs to.
+    kind: String,
+    workspace: String,
+    /// Whether turnhost made that folder, and so deletes it with the sandbox.
+    owns_workspace: bool,
+    /// The names of its variables.
+    env: Vec<String>,
+    /// The unfinished run that holds it.
+    #[schema(required, format = "uuid")]
+    held_by: Option<String>,
+    /// When it was made, in milliseconds since the Unix epoch.
+    created_ms: u64,
+    /// When it was last used.
+    used_ms: u64,
+}

@@ -1,0 +1,165 @@
+//! Turns events into spans, by OpenTelemetry's conventions for generative AI.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
+
+use opentelemetry::{
+    Context, KeyValue,
+    trace::{Span, SpanBuilder, SpanKind, Status, TraceContextExt},
+};
+use serde_json::{Value, json};
+use turnhost::{CallId, EventKind, Outcome, RunId, RunInfo, RunStatus, ToolCall, ToolStatus, Usage};
+
+use super::otlp::Tracing;
+
+/// One stretch of a run. Dropping it ends its span, as when the run is handed back.
+pub struct Trace<'a> {
+    tracing: &'a Tracing,
+    agent: Context,
+    model: String,
+    /// What the agent's span and each model call's have in common.
+    shared: [KeyValue; 3],
+    /// The open calls' arguments, only if content is wanted.
+    arguments: HashMap<CallId, Value>,
+}
+
+impl<'a> Trace<'a> {
+    pub fn begin(tracing: &'a Tracing, run: RunId, info: &RunInfo, at_ms: u64) -> Self {
+        let (provider, model) = info.model.split_once('/').unwrap_or(("", &info.model));
+        let provider = match provider {
+            "gemini" => "gcp.gemini",
+            "mistral" => "mistral_ai",
+            same => same,
+        };
+        let shared = [
+            KeyValue::new("gen_ai.provider.name", provider.to_owned()),
+            KeyValue::new("gen_ai.request.model", model.to_owned()),
+            KeyValue::new("gen_ai.conversation.id", info.thread.to_string()),
+        ];
+        let own = [
+            KeyValue::new("gen_ai.operation.name", "invoke_agent"),
+            KeyValue::new("gen_ai.agent.name", "turnhost"),
+            KeyValue::new("turnhost.run.id", run.to_string()),
+            KeyValue::new("turnhost.lane", format!("{}:{}", info.worker, info.isolation)),
+            KeyValue::new("turnhost.model.scripted", info.scripted),
+        ];
+        let agent = SpanBuilder::from_name("invoke_agent turnhost")
+            .with_start_time(time(at_ms))
+            .with_attributes(own.into_iter().chain(shared.clone()))
+            .start_with_context(&tracing.tracer, &Context::new());
+        let (agent, arguments) = (Context::new().with_span(agent), HashMap::new());
+        Self { tracing, agent, model: model.to_owned(), shared, arguments }
+    }
+
+    /// `call_time` is that of the call which the event completes, if it began in this stretch.
+    pub fn record(&mut self, event: EventKind, at_ms: u64, call_time: Option<Duration>) {
+        let (at, with_content) = (time(at_ms), self.tracing.with_content);
+        if !self.agent.span().is_recording() {
+            return;
+        }
+        let note =
+            |name: &'static str, attributes| self.agent.span().add_event_with_timestamp(name, at, attributes);
+        let about = |call: CallId| KeyValue::new("gen_ai.tool.call.id", call.to_string());
+        match event {
+            EventKind::MessageAdded { source, text, .. } if with_content && source == "prompt" => {
+                let messages = json!([{ "role": "user", "parts": [{ "type": "text", "content": text }] }]);
+                self.agent.span().set_attribute(KeyValue::new("gen_ai.input.messages", messages.to_string()));
+            }
+            EventKind::ModelCompleted { text, calls, usage, duration_ms, .. } => {
+                self.chat(&text, calls, &usage, (time(at_ms.saturating_sub(duration_ms)), at));
+            }
+            EventKind::ToolCompleted { call, tool, status, output, .. } => {
+                let arguments = self.arguments.remove(&call);
+                let mut attributes =
+                    vec![about(call), KeyValue::new("gen_ai.operation.name", "execute_tool")];
+                // The name of a tool that does not exist is the model's own text.
+                let tool =
+                    if status == ToolStatus::Invalid && !with_content { "_OTHER".to_owned() } else { tool };
+                let name = format!("execute_tool {tool}");
+                attributes.push(KeyValue::new("gen_ai.tool.name", tool));
+                attributes
+                    .extend(arguments.map(|it| KeyValue::new("gen_ai.tool.call.arguments", it.to_string())));
+                attributes.extend(with_content.then(|| KeyValue::new("gen_ai.tool.call.result", output)));
+                let began = call_time.and_then(|time| at.checked_sub(time)).unwrap_or(at);
+                let failure = (status != ToolStatus::Ok).then_some(status.as_str());
+                self.child(SpanBuilder::from_name(name).with_attributes(attributes), (began, at), failure);
+            }
+            EventKind::ModelRetry { .. } => note("model.retry", Vec::new()),
+            EventKind::ContextCompacted { usage, .. } => note("context.compacted", tokens(&usage).collect()),
+            EventKind::WorkerFaulted { .. } => note("worker.faulted", Vec::new()),
+            EventKind::ApprovalRequested { call, .. } => note("approval.requested", vec![about(call)]),
+            EventKind::ApprovalDecided { call, decision, .. } => {
+                note(
+                    "approval.decided",
+                    vec![about(call), KeyValue::new("turnhost.decision", decision.as_str())],
+                );
+            }
+            EventKind::RunStopped { outcome, .. } => self.end(&outcome, at),
+            _ => {}
+        }
+    }
+
+    fn chat(&mut self, text: &str, calls: Vec<ToolCall>, usage: &Usage, times: (SystemTime, SystemTime)) {
+        let mut attributes = vec![KeyValue::new("gen_ai.operation.name", "chat")];
+        attributes.extend(self.shared.iter().cloned().chain(tokens(usage)));
+        if self.tracing.with_content {
+            let said = (!text.is_empty()).then(|| json!({ "type": "text", "content": text }));
+            let proposed = calls.iter().map(|ToolCall { call, tool, arguments, .. }| {
+                json!({ "type": "tool_call", "id": call, "name": tool, "arguments": arguments })
+            });
+            let parts: Vec<_> = said.into_iter().chain(proposed).collect();
+            let reason = if calls.is_empty() { "stop" } else { "tool_call" };
+            let messages = json!([{ "role": "assistant", "parts": parts, "finish_reason": reason }]);
+            attributes.push(KeyValue::new("gen_ai.output.messages", messages.to_string()));
+            self.arguments.extend(calls.into_iter().map(|call| (call.call, call.arguments)));
+        }
+        let span = SpanBuilder::from_name(format!("chat {}", self.model)).with_kind(SpanKind::Client);
+        self.child(span.with_attributes(attributes), times, None);
+    }
+
+    fn child(
+        &self,
+        span: SpanBuilder,
+        (began, ended): (SystemTime, SystemTime),
+        failure: Option<&'static str>,
+    ) {
+        let mut span = span.with_start_time(began).start_with_context(&self.tracing.tracer, &self.agent);
+        if let Some(failure) = failure {
+            span.set_attribute(KeyValue::new("error.type", failure));
+            span.set_status(Status::error(failure));
+        }
+        span.end_with_timestamp(ended);
+    }
+
+    /// An error's message can quote content, so only its code is given.
+    fn end(&self, outcome: &Outcome, at: SystemTime) {
+        let span = self.agent.span();
+        span.set_attribute(KeyValue::new("turnhost.run.status", outcome.status.as_str()));
+        span.set_attributes(
+            outcome.reason.map(|reason| KeyValue::new("turnhost.run.reason", reason.as_str())),
+        );
+        if let Some(error) = outcome.error.as_ref().filter(|_| outcome.status == RunStatus::Failed) {
+            span.set_attribute(KeyValue::new("error.type", error.code.as_str()));
+            span.set_status(Status::error(error.code.as_str()));
+        }
+        span.end_with_timestamp(at);
+    }
+}
+
+/// What is not known is left out.
+fn tokens(usage: &Usage) -> impl Iterator<Item = KeyValue> {
+    let counts = [
+        ("gen_ai.usage.input_tokens", usage.input_tokens),
+        ("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens),
+        ("gen_ai.usage.output_tokens", usage.output_tokens),
+    ];
+    let counts =
+        counts.into_iter().filter_map(|(name, count)| Some(KeyValue::new(name, i64::try_from(count?).ok()?)));
+    counts.chain(usage.cost_usd.map(|cost| KeyValue::new("turnhost.cost_usd", cost)))
+}
+
+fn time(at_ms: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(at_ms)
+}

@@ -1,0 +1,75 @@
+//! The bearer token: the operator's, or else one that is made once and kept in the home folder.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use turnhost::{Error, ErrorCode, Host};
+
+const VARIABLE: &str = "TURNHOST_TOKEN";
+const STRONG_BYTES_MIN: usize = 16;
+
+/// It cannot be printed or serialised by accident.
+pub struct Token(String);
+
+pub enum TokenSource {
+    Variable,
+    File(PathBuf),
+    /// It was made just now, and is in this file.
+    Made(PathBuf),
+}
+
+impl Token {
+    pub fn find(host: &Host) -> Result<(Self, TokenSource), Error> {
+        if let Some(given) = std::env::var(VARIABLE).ok().filter(|given| !given.trim().is_empty()) {
+            return Ok((
+                Self::parse(&given).map_err(|cause| unusable(VARIABLE, cause))?,
+                TokenSource::Variable,
+            ));
+        }
+        let home = PathBuf::from(super::setting(host, "home").unwrap_or_default());
+        let path = home.join("token");
+        let read = || -> io::Result<_> {
+            let is_new = !path.exists() && create(&home, &path)?;
+            Ok((Self::parse(&fs::read_to_string(&path)?).map_err(io::Error::other)?, is_new))
+        };
+        let (token, is_new) = read().map_err(|cause| unusable(path.display(), cause))?;
+        Ok((token, if is_new { TokenSource::Made(path) } else { TokenSource::File(path) }))
+    }
+
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let text = text.trim();
+        if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err("a header can carry only visible ASCII characters, with no space");
+        }
+        if text.len() < STRONG_BYTES_MIN {
+            tracing::warn!("the token is short enough to guess; use {STRONG_BYTES_MIN} characters or more");
+        }
+        Ok(Self(text.to_owned()))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Publishes a whole token that only its owner can read. Says whether this process was the first to.
+fn create(home: &Path, path: &Path) -> io::Result<bool> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(io::Error::other)?;
+    fs::create_dir_all(home)?;
+    let mut draft = tempfile::NamedTempFile::new_in(home)?;
+    writeln!(draft, "{}", hex::encode(bytes))?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(path) {
+        Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
+        published => Ok(published.is_ok()),
+    }
+}
+
+fn unusable(source: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+    let message = format!("cannot use the token in {source}: {cause}. Set {VARIABLE} to a long random word");
+    Error::new(ErrorCode::InvalidSettings, message)
+}

@@ -1,0 +1,63 @@
+//! `serve`.
+
+use std::time::Duration;
+
+use serde_json::json;
+use turnhost::{Error, ErrorCode, Host, HostBuilder};
+
+use super::{args::ServeArgs, drive::watch_signals, output::Console};
+use crate::api::{Server, Token, TokenSource};
+
+/// `settings` only says where the home is. The host that serves must know the token, to keep it out of runs.
+pub fn serve(
+    settings: &Host,
+    builder: HostBuilder,
+    args: &ServeArgs,
+    console: &Console,
+) -> Result<(), Error> {
+    let (token, source) = Token::find(settings)?;
+    let host = builder.set("token", token.expose()).build()?;
+    allow_more_descriptors();
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))?;
+    let served = runtime.block_on(async {
+        let server = Server::start(host, &token, args.listen, &args.hostname, args.max_runs.get()).await?;
+        let (mut signalled, url) = (watch_signals()?, server.url());
+        match source {
+            TokenSource::Variable => {}
+            TokenSource::File(path) => console.note(&format!("the token is in {}", path.display())),
+            TokenSource::Made(path) => console.note(&format!(
+                "made the token {0} and kept it in {1}\nopen the console at {url}/#token={0}",
+                token.expose(),
+                path.display()
+            )),
+        }
+        // Runs are under way by now, so they are handed back even if nobody can be told the address.
+        let announced = console.report(&json!({ "url": url }), || format!("listening on {url}"));
+        let stop = async {
+            if announced.is_ok() && signalled.wait_for(|signalled| *signalled).await.is_ok() {
+                console.note("handing back each run at its next safe point; signal again to stop at once");
+            }
+        };
+        server.serve_until(stop).await;
+        announced
+    });
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    served
+}
+
+/// Each live run and each reader holds a few, and the usual soft limit is 1,024.
+fn allow_more_descriptors() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        // Commands inherit the limit, and some close every descriptor up to it.
+        const WANTED: u64 = 65_536;
+        let limit = getrlimit(Resource::Nofile);
+        let raised = limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED));
+        let current = limit.current.map(|current| current.max(raised));
+        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit }) {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+    }
+}

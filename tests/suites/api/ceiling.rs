@@ -1,0 +1,80 @@
+//! A caller can tighten the operator's settings, and cannot loosen them.
+
+use std::{fs, os::unix::fs::symlink};
+
+use serde_json::json;
+
+use super::file;
+use crate::support::{provider::*, *};
+
+const SETTINGS: &str = r#"
+max_steps = 20
+max_tokens = 100000
+timeout = "10m"
+rules = [{ tool = "shell", action = "ask" }]
+
+[credentials.kept]
+from_env = "KEPT"
+url = "https://kept.invalid/"
+header = "Authorization: Bearer {}"
+"#;
+
+#[test]
+fn nothing_that_would_loosen_the_settings_is_taken() {
+    let provider = Provider::replying([]);
+    let world = World::new().provider(&provider, Api::Chat).config(SETTINGS).env("KEPT", "a-kept-secret");
+    let root = world.home().join("workspaces");
+    fs::create_dir_all(root.join("one/deeper"))
+        .and_then(|()| symlink(world.workspace(), root.join("link")))
+        .unwrap();
+    fs::write(world.path("own.jsonl"), say("Mine.").to_string()).unwrap();
+    let server = world.serve(&[]);
+    for loosening in [
+        json!({ "allow": ["shell"] }),
+        json!({ "allow_hosts": [provider.address().to_string()] }),
+        json!({ "base_url": provider.url() }),
+        json!({ "profile": "local-dev" }),
+        json!({ "isolation": "none" }),
+        json!({ "credentials": ["kept"] }),
+        json!({ "max_steps": 21 }),
+        json!({ "max_tokens": 100_001 }),
+        json!({ "timeout": 601 }),
+        json!({ "model": Api::Messages.model() }),
+        json!({ "model": format!(" Script/{}", world.path("own.jsonl").display()) }),
+        json!({ "worker": "rust:none" }),
+        json!({ "worker": "pi" }),
+        json!({ "worker": repository().join("worker/python/worker.toml") }),
+        json!({ "workspace": world.workspace() }),
+        json!({ "workspace": "../../work" }),
+        json!({ "workspace": "link" }),
+        json!({ "workspace": "" }),
+        json!({ "workspace": "one/deeper" }),
+    ] {
+        let answer = server.try_start(loosening.clone());
+        assert_eq!(answer.status, 403, "{loosening}");
+        answer.problem(403, "forbidden");
+    }
+    server.post("/v1/sandboxes", json!({ "workspace": world.workspace() })).problem(403, "forbidden");
+    let sandbox = server.post("/v1/sandboxes", json!({})).json(201);
+    let exec = format!("/v1/sandboxes/{}/exec", text(&sandbox["sandbox"]));
+    assert_has(&server.post(&exec, json!({ "command": ["true"] })).problem(403, "forbidden"), "`shell`");
+    assert_eq!((server.get("/v1/runs").json(200)["runs"].clone(), provider.count()), (json!([]), 0));
+}
+
+#[test]
+fn what_tightens_them_takes_effect_beside_the_operators_rules() {
+    let provider = Provider::replying([Reply::calls([write("a", "1"), shell("true")])]);
+    let world = World::new().provider(&provider, Api::Chat).config(SETTINGS);
+    let folder = world.home().join("workspaces/one");
+    fs::create_dir_all(&folder).unwrap();
+    let server = world.serve(&[]);
+    let model = format!("{}/smaller", Api::Chat.preset());
+    let tighter = json!({
+        "ask": ["write"], "deny": ["search"], "max_steps": 20, "timeout": "1m",
+        "workspace": "one", "worker": "Rust", "model": model,
+    });
+    let run = server.settle(&server.start(tighter));
+    assert_eq!((&run["pending"][0]["tool"], &run["pending"][1]["tool"]), (&json!("write"), &json!("shell")));
+    assert_eq!((&run["workspace"], &run["model"], &*file(&run, "a")), (&json!(folder), &json!(model), ""));
+    assert_eq!(provider.last().tools, ["edit", "read", "shell", "write"]);
+}

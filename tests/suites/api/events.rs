@@ -1,0 +1,72 @@
+//! Streams of events.
+
+use serde_json::{Value, json};
+
+use super::{hold, release};
+use crate::support::{provider::*, *};
+
+#[test]
+fn a_stream_goes_on_from_its_cursor_with_no_gap_and_no_repeat() {
+    let world = World::new().script([calls([hold()]), say("Done.")]);
+    let server = world.serve(&[]);
+    let path = server.start(json!({}));
+    let seen = server.get(&format!("{path}/events")).until("tool.started")["seq"].to_string();
+    let mut rest = server.send(&format!("GET {path}/events?after=1"), &[("last-event-id", &seen)], b"");
+    release(&server, &path);
+    let rest: Vec<_> = rest.events().filter(|event| event["seq"].is_u64()).collect();
+
+    let journal = world.journal(text(&rest[0]["run"])).events();
+    assert_eq!(rest, journal[seen.parse().unwrap()..]);
+    assert_eq!(server.get(&format!("{path}/events?after=1")).events().collect::<Vec<_>>(), journal[1..]);
+    assert_eq!(server.get(&format!("{path}/events?after=4000000000")).events().count(), 0);
+    server.send(&format!("GET {path}/events"), &[("last-event-id", "x")], b"").problem(400, "invalid_input");
+}
+
+#[test]
+fn deltas_arrive_before_the_reply_is_whole() {
+    let gate = Gate::default();
+    let provider = Provider::replying([Reply::say("So far").after(&gate).then_stall()]);
+    let world = World::new().provider(&provider, Api::Chat);
+    let server = world.serve(&[]);
+    let mut events = server.get(&format!("{}/events", server.start(json!({}))));
+    events.until("message.added");
+    gate.open();
+    assert!("So far".starts_with(text(&events.until("model.delta")["text"])));
+}
+
+#[test]
+fn a_stream_follows_a_run_through_the_queue_and_through_an_approval_from_the_command_line() {
+    let world = World::new().script([calls([hold()]), say("Done.")]);
+    let server = world.serve(&["--max-runs", "1"]);
+    let (first, second) = (server.start(json!({})), server.start(json!({ "ask": ["shell"] })));
+    assert_eq!(server.get(&second).json(200)["status"], "queued");
+    let mut events = server.get(&format!("{second}/events"));
+    release(&server, &first);
+    let parked = events.events().last().unwrap();
+    assert_eq!(parked["reason"], "approval");
+
+    release(&server, &second);
+    world.cli(&["approve", text(&parked["run"])]).exits(0);
+    let last = server.get(&format!("{second}/events?after={}", parked["seq"])).events().last().unwrap();
+    assert_eq!(last["status"], "completed");
+}
+
+#[test]
+fn a_reader_that_takes_nothing_does_not_hold_the_run_up_and_loses_no_stored_event() {
+    // Several times what the sockets' buffers hold, in more events than a live reader may fall behind.
+    let step = json!({ "text": "x".repeat(40_000), "calls": [write("{step}", "")], "repeat": 300 });
+    let world =
+        World::new().script([calls([hold()]), step, say("Done.")]).env("TURNHOST_CONTEXT_TOKENS", "50000000");
+    let server = world.serve(&[]);
+    let path = server.start(json!({}));
+    let mut stalled = server.get(&format!("{path}/events"));
+    stalled.until("tool.started");
+    release(&server, &path);
+    assert_eq!(server.settle(&path)["status"], "completed");
+
+    let stored: Vec<Value> = stalled.events().filter(|event| event["seq"].is_u64()).collect();
+    assert!(
+        stored.windows(2).all(|pair| pair[0]["seq"].as_u64().map(|seq| seq + 1) == pair[1]["seq"].as_u64())
+    );
+    assert_eq!(stored.last().unwrap()["steps"], 302);
+}

@@ -101,6 +101,7 @@ impl Scheduler {
     /// `options` would have changed something.
     pub async fn resume(&self, run: RunId, options: Resume) -> Result<(), Error> {
         let (core, host) = (&self.core, &self.core.host);
+        options.limits.over(host.0.settings.budget)?;
         let summary = host.show(run).await?;
         if summary.outcome.status.is_finished() {
             return Ok(());
@@ -108,7 +109,6 @@ impl Scheduler {
         let (info, changes) = (summary.info, options.changes_anything());
         let own = Lane { worker: info.worker, isolation: info.isolation, visibility: info.visibility };
         let lane = other_lane(own, options.worker.as_deref(), options.isolation)?.to_string();
-        options.limits.over(host.0.settings.budget)?;
 
         let slot = if claims::has_lane(host, &lane).await { core.free_slot() } else { None };
         // What a queued run was asked to go on with must not be lost.

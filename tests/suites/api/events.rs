@@ -53,10 +53,11 @@ fn a_stream_follows_a_run_through_the_queue_and_through_an_approval_from_the_com
 
 #[test]
 fn a_reader_that_takes_nothing_does_not_hold_the_run_up_and_loses_no_stored_event() {
-    // Several times what the sockets' buffers hold, in more events than a live reader may fall behind.
-    let step = json!({ "text": "x".repeat(40_000), "calls": [write("{step}", "")], "repeat": 300 });
-    let world =
-        World::new().script([calls([hold()]), step, say("Done.")]).env("TURNHOST_CONTEXT_TOKENS", "50000000");
+    // More than the sockets' buffers hold, and then more events than a live reader may fall behind.
+    let large = json!({ "text": "x".repeat(400_000), "calls": [write("{step}", "")], "repeat": 8 });
+    let many = json!({ "calls": (0..200).map(|n| write(&format!("{{step}}-{n}"), "")).collect::<Vec<_>>(), "repeat": 3 });
+    let world = World::new().script([calls([hold()]), large, many, say("Done.")]);
+    let world = world.env("TURNHOST_CONTEXT_TOKENS", "50000000");
     let server = world.serve(&[]);
     let path = server.start(json!({}));
     let mut stalled = server.get(&format!("{path}/events"));
@@ -68,5 +69,5 @@ fn a_reader_that_takes_nothing_does_not_hold_the_run_up_and_loses_no_stored_even
     assert!(
         stored.windows(2).all(|pair| pair[0]["seq"].as_u64().map(|seq| seq + 1) == pair[1]["seq"].as_u64())
     );
-    assert_eq!(stored.last().unwrap()["steps"], 302);
+    assert_eq!(stored.last().unwrap()["steps"], 13);
 }

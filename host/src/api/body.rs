@@ -18,7 +18,7 @@ const BODY_WAIT_MAX: Duration = Duration::from_secs(60);
 /// Most clients read no answer until they have sent everything, so some of what is refused is read and dropped.
 const DISCARD_WAIT_MAX: Duration = Duration::from_secs(2);
 
-/// No body at all counts as `{}`. The media type is not looked at: the token is what keeps forms out.
+/// No body, or `null`, counts as `{}`. The media type is not looked at: the token is what keeps forms out.
 pub struct Object<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Object<T> {
@@ -55,7 +55,7 @@ async fn read(body: Body, asks_first: bool) -> Result<Vec<u8>, Problem> {
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     let json = match bytes.trim_ascii() {
-        [] => b"{}",
+        [] | b"null" => b"{}",
         json @ [b'{', ..] => json,
         _ => return Err(Problem::invalid("the body is not a JSON object; /openapi.json describes it")),
     };

@@ -11,10 +11,11 @@ use super::problem::codes;
 macro_rules! names {
     ($visibility:vis $function:ident, $enum:ty, $description:literal $(, or $null:ident)?) => {
         $visibility fn $function() -> utoipa::openapi::Object {
-            use utoipa::openapi::{ObjectBuilder, schema::{SchemaType, Type}};
+            use utoipa::openapi::{ObjectBuilder, Type};
             let names = <$enum>::ALL.iter().map(|value| serde_json::Value::from(value.as_str()));
             ObjectBuilder::new()
-                .schema_type(SchemaType::from_iter([Type::String $(, Type::$null)?]))
+                .schema_type(Type::String)
+                $(.schema_type(utoipa::openapi::schema::SchemaType::from_iter([Type::String, Type::$null])))?
                 .enum_values(Some(names $(.chain([serde_json::Value::$null]))?))
                 .description(Some($description))
                 .build()

@@ -4,6 +4,8 @@ mod check;
 mod config;
 mod export;
 mod facade;
+#[cfg(test)]
+mod fuzz;
 mod http_client;
 mod launch;
 mod model;

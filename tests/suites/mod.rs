@@ -23,3 +23,4 @@ mod settings;
 mod storage;
 mod turns;
 mod untrusted;
+mod golden;

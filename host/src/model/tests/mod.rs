@@ -1,6 +1,7 @@
 //! What the tests of models share.
 
 mod failures;
+mod fuzz;
 mod opening;
 mod outside;
 mod requests;

@@ -1,0 +1,18 @@
+"""Runs the named benchmarks. `tests/speed/run` prepares for this."""
+
+import resource
+import sys
+
+import served
+import single
+from model import Model
+
+BENCHMARKS = [single.steps, single.shell, single.growth, served.live, served.parked, served.soak]
+BY_NAME = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+
+if unknown := set(sys.argv[1:]) - set(BY_NAME):
+    sys.exit(f"there is no benchmark {unknown.pop()}; the choices are {', '.join(BY_NAME)}")
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+model = Model()
+for name in sys.argv[1:] or ["steps", "shell", "growth"]:
+    BY_NAME[name](model)

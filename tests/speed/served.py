@@ -1,0 +1,124 @@
+"""Benchmarks of many runs through one `serve`."""
+
+import http.client
+import json
+import os
+import socket
+import statistics
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from measure import TURNHOST, Site, median, table
+
+TOKEN = "the-token-of-the-speed-benchmarks"
+
+
+class Server:
+    def __init__(self, site, max_runs):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self.port = spare.getsockname()[1]
+        command = [TURNHOST, "serve", "--listen", f"127.0.0.1:{self.port}", "--max-runs", str(max_runs)]
+        started = time.perf_counter()
+        self.process = subprocess.Popen(command, env={**site.variables, "TURNHOST_TOKEN": TOKEN}, stderr=subprocess.DEVNULL)
+        while self.process.poll() is None:
+            try:
+                self.count("failed")
+                break
+            except ConnectionError:
+                time.sleep(0.001)
+        self.start_ms = (time.perf_counter() - started) * 1000
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
+
+    def ask(self, path, bodies):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port)
+        headers = {"authorization": f"Bearer {TOKEN}", "content-type": "application/json"}
+        for body in bodies:
+            while True:
+                connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+                answer = connection.getresponse()
+                text = answer.read()
+                if answer.status != 429:
+                    break
+                time.sleep(0.1)
+            if answer.status >= 300:
+                raise SystemExit(f"{path}: {text}")
+        return json.loads(text)
+
+    def count(self, status):
+        """How many runs the first page with this status has."""
+        return len(self.ask(f"/v1/runs?status={status}", [None])["runs"])
+
+    def submit(self, runs, **fields):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: self.ask("/v1/runs", [{"prompt": "Go", **fields}] * (runs // 4)), range(4)))
+
+    def settle(self):
+        while self.count("queued") or self.count("running"):
+            time.sleep(0.2)
+
+    def holds(self):
+        """Its proportional memory in MiB, its descriptors, and its child processes."""
+        folder = Path(f"/proc/{self.process.pid}")
+        memory = int((folder / "smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
+        children = sum(len(path.read_text().split()) for path in folder.glob("task/*/children"))
+        return memory, len(os.listdir(folder / "fd")), children
+
+
+def live(model, runs=2000, steps=40):
+    with Site(model.url("files", 20)) as site, Server(site, 64) as server:
+        before, started = model.requests, time.perf_counter()
+        server.submit(400)
+        server.settle()
+        cores_allow = (model.requests - before) / (time.perf_counter() - started)
+    with Site(model.url("files", steps, delay=1)) as site, Server(site, runs) as server:
+        idle, finished = server.holds()[0], model.finished
+        server.submit(runs)
+        # The figures are from the time when all runs are live.
+        before, started = model.requests, time.perf_counter()
+        while model.finished == finished:
+            time.sleep(0.1)
+        rate, memory = (model.requests - before) / (time.perf_counter() - started), server.holds()[0] - idle
+        server.settle()
+        failed = max(runs - (model.finished - finished), server.count("failed"), server.count("parked"))
+    heads = ["Runs that failed", "Memory a run", "Steps a second", "The model allows", "Two cores allow"]
+    row = [str(failed), f"{memory / runs:.2f} MiB", f"{rate:,.0f}", f"{runs:,}", f"{cores_allow:,.0f}"]
+    table(f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s", heads, [row])
+
+
+def parked(model, runs=100_000):
+    rows = []
+    with Site(model.url("files", 1), "rust:none") as site:
+        for count in (0, runs):
+            with Server(site, 64) as server:
+                if count:
+                    server.submit(count, ask=["write"])
+                server.settle()
+            starts = []
+            for _ in range(5):
+                with Server(site, 64) as server:
+                    time.sleep(1)
+                    starts.append((server.holds()[0], server.start_ms))
+            memory, start = map(statistics.median, zip(*starts, strict=True))
+            page = median([site.run([TURNHOST, "runs"]) for _ in range(5)]).wall_ms
+            rows.append([f"{count:,}", f"{memory:.1f} MiB", f"{start:.1f} ms", f"{page:.1f} ms"])
+    table("Parked runs", ["Runs", "Memory of `serve`", "Its start-up", "First page of `runs`"], rows)
+
+
+def soak(model, steps=1_000_000):
+    rows, first, finished = [], model.requests, model.finished
+    with Site(model.url("files", 49)) as site, Server(site, 32) as server:
+        for _ in range(5):
+            server.submit(steps // 50 // 5)
+            server.settle()
+            memory, descriptors, children = server.holds()
+            counts = (model.requests - first, model.finished - finished, descriptors, children)
+            rows.append([*(f"{count:,}" for count in counts), f"{memory:.1f} MiB"])
+    table("One `serve` on the default lane", ["Steps", "Runs finished", "Descriptors", "Children", "Memory"], rows)

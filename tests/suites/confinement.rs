@@ -137,16 +137,18 @@ fn rules_with_patterns_allow_narrowly_and_deny_widely() {
 
 #[test]
 fn a_misspelt_guard_in_the_settings_is_pointed_out() {
+    let near_miss = World::new().config(r#"rules = [{ tool = "shel", action = "deny" }]"#);
+    near_miss.run(&[]).refused(&["line 1", "did you mean shell"]);
     let rules = r#"rules = [
-        { tool = "shel", action = "deny" },
-        { tool = "shell", argument = "comand", pattern = "rm *", action = "ask" },
+        { tool = "terminal", action = "deny" },
+        { tool = "sh*", argument = "comand", pattern = "rm *", action = "ask" },
         { tool = "*", argument = "path", pattern = "keys/*", action = "deny" },
         { tool = "http", action = "deny" },
     ]"#;
     let warnings =
         World::new().config(rules).script([say("Done.")]).run(&[]).exits(0).each("run.warning", "message");
     assert_eq!(warnings.len(), 2, "{warnings:?}");
-    assert!(warnings[0].contains(r#""shel""#) && warnings[1].contains(r#""comand""#), "{warnings:?}");
+    assert!(warnings[0].contains(r#""terminal""#) && warnings[1].contains(r#""comand""#), "{warnings:?}");
 }
 
 #[test]

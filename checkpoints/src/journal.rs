@@ -7,7 +7,7 @@ use turnhost_contracts::{
     record::{Content, Millis, Record},
 };
 
-use crate::{RunRow, RunSecret, Store, Versioned, damaged, too_new};
+use crate::{RunFilter, RunRow, RunSecret, Store, Versioned, damaged, too_new};
 
 const RECORD_VERSION: u32 = 1;
 
@@ -157,6 +157,13 @@ pub async fn read_journal(
         for row in page {
             visit(chain.follow(&row)?, row);
         }
+    }
+    // Records beyond the index's last are new ones only if the index has moved on too.
+    if until == run.head
+        && !store.rows(run.id, until + 1, until + 1).await?.is_empty()
+        && store.runs(RunFilter::Id(run.id)).await?.iter().any(|now| now.head == until)
+    {
+        return Err(damaged(format!("the index of run {} ends before its journal", run.id)));
     }
     Ok(chain)
 }

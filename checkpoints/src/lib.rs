@@ -5,6 +5,7 @@
 //! not: `docs/storage.md` describes them.
 
 mod checkpoint;
+mod guard;
 mod journal;
 mod key;
 mod lease;
@@ -15,6 +16,7 @@ mod sqlite;
 mod store;
 
 pub use checkpoint::{Checkpoint, SealedCheckpoint};
+pub use guard::{guard, unguard};
 pub use journal::{Chain, Entry, Hash, Row, read_journal};
 pub use key::{PublicKey, Signature, SigningKey};
 pub use lease::Lease;
@@ -30,8 +32,7 @@ pub use store::{
 use turnhost_contracts::{Error, ErrorCode};
 
 fn damaged(what: impl std::fmt::Display) -> Error {
-    let message =
-        format!("{what}. Nothing was changed; restore the store from a backup, or run `turnhost doctor`");
+    let message = format!("{what}. Nothing was changed; restore the store from a backup");
     Error::new(ErrorCode::StoreDamaged, message)
 }
 

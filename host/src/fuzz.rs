@@ -16,7 +16,8 @@ pub(crate) fn fuzz(seeds: Vec<Vec<u8>>, target: fn(&[u8])) {
 
     type Callback = extern "C" fn(*const u8, usize) -> c_int;
     unsafe extern "C" {
-        fn LLVMFuzzerRunDriver(count: *mut c_int, arguments: *mut *mut *const c_char, run: Callback) -> c_int;
+        fn LLVMFuzzerRunDriver(count: *mut c_int, arguments: *mut *mut *const c_char, run: Callback)
+        -> c_int;
     }
     static TARGET: std::sync::OnceLock<fn(&[u8])> = std::sync::OnceLock::new();
     extern "C" fn run(bytes: *const u8, length: usize) -> c_int {
@@ -42,7 +43,8 @@ pub(crate) fn fuzz(seeds: Vec<Vec<u8>>, target: fn(&[u8])) {
 fn fuzz_frames() {
     let golden = include_str!("../../wire/golden/worker.jsonl").lines();
     let golden = golden.map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    let seeds = golden.flat_map(|frame| ["json", "bincode"].map(|codec| hex::decode(frame[codec].as_str().unwrap())));
+    let seeds =
+        golden.flat_map(|frame| ["json", "bincode"].map(|codec| hex::decode(frame[codec].as_str().unwrap())));
     fuzz(seeds.map(Result::unwrap).collect(), |bytes| {
         // A mutation seldom keeps the length right, so the bytes are also tried under a length that is.
         let length = (bytes.len().saturating_sub(turnhost_wire::HEADER_BYTES) as u32).to_be_bytes();
@@ -66,7 +68,8 @@ fn fuzz_receipts() {
         include_str!("../../tests/golden/receipt-1.jsonl"),
         include_str!("../../tests/golden/receipt-without-content-1.jsonl"),
     ];
-    static KEY: std::sync::LazyLock<PublicKey> = std::sync::LazyLock::new(|| SigningKey::from_seed([7; 32]).public());
+    static KEY: std::sync::LazyLock<PublicKey> =
+        std::sync::LazyLock::new(|| SigningKey::from_seed([7; 32]).public());
     assert!(SIGNED.iter().all(|receipt| verify_receipt(receipt.as_bytes(), &KEY).is_ok()));
     fuzz(SIGNED.map(Vec::from).into(), |bytes| {
         if verify_receipt(bytes, &KEY).is_ok() {

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
+use turnhost_checkpoints::{guard, unguard};
 
 use crate::support::*;
 
@@ -17,8 +18,14 @@ fn restored() -> (World, Vec<Value>) {
     fs::write(world.home().join("signing.key"), "07".repeat(32)).unwrap();
     let store = rusqlite::Connection::open(world.store()).unwrap();
     store.execute_batch(&sample("store-1.sql")).unwrap();
-    let moved = "UPDATE sandboxes SET body = replace(body, '/tmp/turnhost-golden', ?)";
-    store.execute(moved, [world.home().to_str()]).unwrap();
+    let mut bodies = store.prepare("SELECT body FROM sandboxes").unwrap();
+    let bodies: Vec<String> = bodies.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+    for body in bodies {
+        let mut site: Value = unguard(&body).unwrap();
+        site["workspace"] =
+            text(&site["workspace"]).replace("/tmp/turnhost-golden", world.home().to_str().unwrap()).into();
+        store.execute("UPDATE sandboxes SET body = ? WHERE body = ?", [guard(&site), body]).unwrap();
+    }
     let runs = world.cli(&["runs", "--json"]).exits(0).events();
     for run in &runs {
         let workspace = world.home().join("workspaces").join(text(&run["sandbox"]));

@@ -218,10 +218,9 @@ fn attached_and_read_images_reach_each_api() {
 #[test]
 fn a_thread_starts_from_history_and_nothing_blank_in_it_is_sent() {
     let asking = json!({ "role": "assistant", "text": " ", "calls": [
-        { "call": "abcdefgh1", "tool": "old.tool", "arguments": { "n": 1 } }
+        { "call": "call_from_elsewhere", "tool": "old.tool", "arguments": { "n": 1 } }
     ] });
-    let result =
-        json!({ "role": "tool", "call": "abcdefgh1", "tool": "old.tool", "status": "ok", "output": "" });
+    let result = json!({ "role": "tool", "call": "call_from_elsewhere", "tool": "old.tool", "status": "ok", "output": "" });
     let user = |text: &str| json!({ "role": "user", "text": text });
     let reply = |text: &str| json!({ "role": "assistant", "content": text });
     let save = |world: &World, messages: serde_json::Value| {
@@ -276,4 +275,20 @@ fn the_mock_refuses_what_a_real_provider_would() {
         assert_has(&BufReader::new(socket).lines().next().unwrap().unwrap(), "400");
         assert_has(&provider.take_refusals().concat(), problem);
     }
+}
+
+#[test]
+fn an_image_that_the_provider_refuses_spoils_no_thread() {
+    let provider = Provider::answering(|request| match (request.images().len(), request.results().len()) {
+        (0, 0) => Reply::calls([call("read", json!({ "path": "a.png" }))]),
+        (0, _) => Reply::say("Done."),
+        _ => Reply::error(400, "invalid_request_error", "Could not process image"),
+    });
+    let world = World::new().provider(&provider, Api::Messages);
+    fs::write(world.workspace().join("a.png"), b"\x89PNG\r\n\x1a\ncut off").unwrap();
+    let ran = world.run(&[]).exits(0);
+    assert_has(&ran.each("run.warning", "message")[0], "image");
+    assert_has(provider.last().results()[0], "left out");
+    world.cli(&["run", "--thread", &ran.thread(), "More"]).exits(0);
+    assert_eq!(world.run(&["--attach", "a.png"]).exits(1).stopped()["error"]["code"], "provider_refused");
 }

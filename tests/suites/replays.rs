@@ -88,3 +88,22 @@ fn a_fork_shares_the_history_up_to_its_step_and_outlives_its_parent() {
     assert_eq!((provider.last().results().len(), provider.last().results()[0].trim()), (2, "one"));
     assert_eq!(world.read("log"), "one\ntwo\n");
 }
+
+#[test]
+fn steering_and_a_changed_window_are_replayed_where_they_happened() {
+    let failing = json!({ "calls": [shell("seq {step}000 {step}300; false")], "repeat": 15 });
+    let world = World::new().script([failing, say("Done.")]).env("TURNHOST_CONTEXT_TOKENS", "6000");
+    let run = world.run(&["--max-steps", "3"]).exits(3).id();
+    world.cli(&["steer", &run, "Try harder."]).exits(0);
+    let world = world.without("TURNHOST_CONTEXT_TOKENS");
+    assert!(!world.resume(&run, &["--max-steps", "50"]).exits(0).all("message.added").is_empty());
+    world.cli(&["replay", &run]).exits(0);
+}
+
+#[test]
+fn a_fork_keeps_the_runs_lane_and_variables() {
+    let world = World::new().without("TURNHOST_WORKER").script([calls([shell("echo $A $B")]), say("Done.")]);
+    let run = world.run(&["--worker", "rust:none", "--env", "A=1", "--env", "B=2"]).exits(0).id();
+    let fork = world.cli(&["fork", "--json", &run, "--at", "0", "--env", "B=3"]).exits(0);
+    assert_eq!([&fork.each("run.started", "isolation")[0], fork.outputs()[0].trim()], ["none", "1 3"]);
+}

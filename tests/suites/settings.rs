@@ -45,6 +45,8 @@ fn the_variables_choose_the_lane() {
         let world = world.env("TURNHOST_ISOLATION", isolation);
         assert_eq!(format!("{}:{}", shown(&world, "worker", &[]).0, shown(&world, "isolation", &[]).0), lane);
     }
+    let world = World::new().env("TURNHOST_WORKER", "rust:process");
+    assert_eq!(shown(&world, "isolation", &["--isolation", "none"]).0, "none");
     let world = World::new().env("TURNHOST_WORKER", "pi").env("TURNHOST_ISOLATION", "none");
     world.cli(&["run", "--model", "script/demo", "Go"]).refused(&["wasm", "process"]);
 }

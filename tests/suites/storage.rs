@@ -208,3 +208,24 @@ fn storage_and_frames_grow_in_proportion_to_the_steps() {
     let (few, many) = (sizes(40), sizes(400));
     assert!(many[0] <= 11 * few[0] && many[1] <= 11 * few[1], "{few:?} became {many:?}");
 }
+
+#[test]
+fn damage_outside_the_journal_never_changes_what_a_run_does() {
+    let changes = [
+        "UPDATE sandboxes SET body = replace(body, '/work', '/home')",
+        r#"UPDATE runs SET private = replace(private, '"env":{', '"env":{"A":"1"')"#,
+        "UPDATE inbox SET body = replace(body, 'false', 'true')",
+        "UPDATE runs SET head = head - 2",
+    ];
+    for change in changes {
+        let (world, run) = approved();
+        sql(&world, change);
+        assert_has(
+            &world.cli(&["doctor"]).exits(1).stdout,
+            if change.contains("head") { "index" } else { "damaged" },
+        );
+        let resumed = world.resume(&run, &[]);
+        assert_has(&(resumed.stdout + &resumed.stderr), "store_damaged");
+        assert!(world.files_with("x\n").iter().all(|path| !path.ends_with("log")), "{change}");
+    }
+}

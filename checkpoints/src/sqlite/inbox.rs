@@ -4,10 +4,10 @@ use rusqlite::{Connection, OptionalExtension, Result, params, types::FromSqlErro
 use turnhost_contracts::RunId;
 
 use super::runs;
-use crate::{Mail, MailId, Posted, RunFilter};
+use crate::{Mail, MailId, Posted, RunFilter, guard, unguard};
 
 fn mail(body: String) -> Result<Mail> {
-    serde_json::from_str(&body).map_err(|error| FromSqlError::Other(error.into()).into())
+    unguard(&body).ok_or_else(|| FromSqlError::Other("mail does not match its checksum".into()).into())
 }
 
 pub(super) fn post(db: &Connection, run: RunId, new: &Mail) -> Result<Posted> {
@@ -19,9 +19,11 @@ pub(super) fn post(db: &Connection, run: RunId, new: &Mail) -> Result<Posted> {
     if runs::list(db, RunFilter::Id(run))?.pop().is_none_or(|row| row.status.is_finished()) {
         return Ok(Posted::Finished);
     }
-    let body = serde_json::to_string(new).expect("mail has only text keys");
-    db.prepare_cached("INSERT INTO inbox (run, key, unread, body) VALUES (?, ?, 1, ?)")?
-        .execute(params![number, key, body])?;
+    db.prepare_cached("INSERT INTO inbox (run, key, unread, body) VALUES (?, ?, 1, ?)")?.execute(params![
+        number,
+        key,
+        guard(new)
+    ])?;
     db.prepare_cached(
         "UPDATE runs SET unread = unread + 1, awaits = max(awaits - ?1, 0),
                          due = iif(?1 AND awaits = 1, created, due)

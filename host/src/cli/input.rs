@@ -2,11 +2,14 @@
 
 use std::{
     fs::File,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{self, IsTerminal, Read},
     path::Path,
 };
 
-use turnhost::{Error, ErrorCode, Image, Message};
+use serde::Deserialize;
+use serde_json::Value;
+use turnhost::{CallId, Error, ErrorCode, Image, Message};
 
 use super::invalid;
 
@@ -49,14 +52,28 @@ pub fn history(path: &Path) -> Result<Vec<Message>, Error> {
     if text.trim().is_empty() {
         return Err(invalid(format!("{name} is empty; put messages in it, or leave --history out")));
     }
-    let messages = if text.trim_start().starts_with('[') {
+    let values: Result<Vec<Value>, _> = if text.trim_start().starts_with('[') {
         serde_json::from_str(&text)
     } else {
         serde_json::Deserializer::from_str(&text).into_iter().collect()
     };
-    messages.map_err(|error| {
-        invalid(format!(r#"{name}: {error}. A message looks like {{"role": "user", "text": "Hello"}}"#))
-    })
+    let wrong = |problem| {
+        invalid(format!(r#"{name}: {problem}. A message looks like {{"role": "user", "text": "Hello"}}"#))
+    };
+    let values = values.map_err(|error| wrong(error.to_string()))?.into_iter().zip(1..);
+    let messages = values.map(|(mut value, number)| {
+        adopt_call_id(&mut value);
+        value.get_mut("calls").and_then(Value::as_array_mut).into_iter().flatten().for_each(adopt_call_id);
+        serde_json::from_value(value).map_err(|error| wrong(format!("message {number}: {error}")))
+    });
+    messages.collect()
+}
+
+/// Turns another program's id for a call into one that suits every provider.
+fn adopt_call_id(holder: &mut Value) {
+    if let Some(Value::String(id)) = holder.get_mut("call").filter(|id| CallId::deserialize(&**id).is_err()) {
+        *id = CallId::from_random(BuildHasherDefault::<DefaultHasher>::new().hash_one(&id)).into();
+    }
 }
 
 /// The bytes of a file, or of stdin for `-`.

@@ -24,6 +24,9 @@ pub(super) fn choose(
     if is_profiles(worker.rank) && from.rank < worker.rank {
         return isolate(&alone?.worker, isolation).map_err(|error| from.error(error));
     }
+    if from.rank < worker.rank {
+        return Lane::resolve(&alone?.worker, Some(isolation)).map_err(|error| from.error(error));
+    }
     match Lane::resolve(&name, Some(isolation)) {
         // A profile's isolation goes with the profile's worker, and no isolation overrules a stronger source.
         _ if worker.rank < from.rank && is_profiles(from.rank) => alone,

@@ -184,6 +184,12 @@ impl Settings {
         }
     }
 
+    /// Whether anything but the profile chooses the lane.
+    pub(crate) fn names_a_lane(&self) -> bool {
+        let mut chosen = [Key::Worker, Key::Isolation].into_iter().filter_map(|key| self.values.get(key));
+        chosen.any(|value| value.rank <= Rank::File)
+    }
+
     /// The folder of this profile's store and sandboxes.
     pub(crate) fn namespace(&self) -> PathBuf {
         self.home.join("profiles").join(&self.profile)

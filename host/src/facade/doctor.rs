@@ -4,7 +4,7 @@ use serde::Serialize;
 use turnhost_checkpoints::{RunFilter, read_journal};
 use turnhost_contracts::{Error, ErrorCode, RunStatus, SandboxLevel};
 
-use super::{Host, HostBuilder, Turn};
+use super::{Host, HostBuilder, Turn, site::Site, start::Private};
 use crate::{launch::Lane, model};
 
 const SCAN_PAGE_RUNS: u32 = 1000;
@@ -73,15 +73,26 @@ impl Host {
     async fn check_store(&self) -> Result<String, Error> {
         let store = self.store().await?;
         store.check().await?;
+        let mut faults: Vec<_> =
+            store.sandboxes(None).await?.iter().filter_map(|row| Site::of(row).err()).collect();
         let (mut runs, mut records, mut before) = (0, 0, None);
         loop {
             let page = store.runs(RunFilter::Page { status: None, before, limit: SCAN_PAGE_RUNS }).await?;
             let Some(last) = page.last() else { break };
             before = Some(last.id);
             for row in &page {
-                read_journal(&**store, row, 0, row.head, |_, _| {}).await?;
+                let whole = async {
+                    read_journal(&**store, row, 0, row.head, |_, _| {}).await?;
+                    store.unread(row.id).await?;
+                    Private::of(row)
+                };
+                faults.extend(whole.await.err());
                 (runs, records) = (runs + 1, records + row.head);
             }
+        }
+        if let Some(first) = faults.first() {
+            let all: Vec<_> = faults.iter().map(|fault| fault.message.as_str()).collect();
+            return Err(Error::new(first.code, all.join("\n")));
         }
         Ok(format!(
             "{}: {runs} runs, and all {records} records verify",

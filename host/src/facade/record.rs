@@ -6,7 +6,11 @@ use turnhost_contracts::{
     record::{Record, Source},
 };
 
-use super::{Host, Run, Turn, invalid, site::Site, start::Opening};
+use super::{
+    Host, Run, Turn, invalid,
+    site::Site,
+    start::{Opening, Private},
+};
 use crate::{
     config::isolate,
     launch::Lane,
@@ -45,7 +49,7 @@ impl Host {
     /// Starts a new thread from what the model had seen once `step` of `run` had its results. Step 0 is the
     /// prompt alone. The thread has its own copy of that history.
     ///
-    /// `turn` may have an empty prompt, and may name another model or worker. The run's rules carry over.
+    /// `turn` may have an empty prompt, and may name another model or worker. The run's rules and variables carry over.
     /// **Files are not rewound**: unless `turn` names another, the fork works in the run's workspace as it is now.
     pub async fn fork(&self, run: RunId, step: u32, mut turn: Turn) -> Result<Run, Error> {
         if turn.thread.is_some() || !turn.history.is_empty() {
@@ -97,6 +101,10 @@ impl Host {
         if turn.model.is_none() && self.0.settings.model.is_none() {
             turn.model = Some(setup.model.clone());
         }
+        if turn.worker.is_none() && !self.0.settings.names_a_lane() {
+            turn.worker = Some(format!("{}:{}", setup.worker, setup.isolation));
+        }
+        turn.env.splice(..0, Private::of(&row)?.env.pairs());
         let site = match (&turn.workspace, turn.sandbox) {
             (None, None) => Some(self.shared_site(store.sandboxes(Some(row.sandbox)).await?.pop())?),
             _ => None,

@@ -34,7 +34,7 @@ impl Host {
     pub async fn resume_with(&self, run: RunId, options: Resume) -> Result<Run, Error> {
         let row = self.row(run).await?;
         if row.status.is_finished() {
-            return Ok(Run::new(self, &row, row.head - 1, None));
+            return Ok(Run::new(self, &row, row.head.saturating_sub(1), None));
         }
         let lease = self.store().await?.claim(run).await?.ok_or_else(|| held(run))?;
         // Its last driver may have written more before it let go.
@@ -49,13 +49,11 @@ impl Host {
         options: Resume,
     ) -> Result<Run, Error> {
         if row.status.is_finished() {
-            return Ok(Run::new(self, &row, row.head - 1, None));
+            return Ok(Run::new(self, &row, row.head.saturating_sub(1), None));
         }
         let (store, run) = (self.store().await?, row.id);
         let (mut ledger, chain) = recover(&**store, &row, row.head).await?;
-        let unreadable =
-            |_| Error::new(ErrorCode::StoreDamaged, format!("the environment of run {run} is damaged"));
-        let Private { env } = serde_json::from_str(&row.private).map_err(unreadable)?;
+        let Private { env } = Private::of(&row)?;
 
         let mut setup = ledger.run.setup.clone();
         let fresh = options.worker.is_some() || options.isolation.is_some();

@@ -70,7 +70,7 @@ impl Host {
         self.sandbox_level(None).await?;
         let store = self.store().await?;
         let unclaimed = site.materialise()?;
-        if let Some(row) = site.new_row(now())? {
+        if let Some(row) = site.new_row(now()) {
             store.add_sandbox(row).await?;
         }
         unclaimed.keep();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use turnhost_checkpoints::{IdKind, SandboxRow, random};
 use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, SandboxLevel, ThreadId, record::Millis};
 
-use super::{Host, Turn, internal, invalid};
+use super::{Host, Turn, invalid};
 use crate::sandbox::{self, Egress, Environment, Sandbox, Spec};
 
 /// A sandbox's lasting part.
@@ -48,8 +48,8 @@ impl Site {
             return Err(Error::new(ErrorCode::FormatTooNew, message));
         }
         let damaged =
-            |_| Error::new(ErrorCode::StoreDamaged, format!("the record of sandbox {} is damaged", row.id));
-        serde_json::from_str(&row.body).map_err(damaged)
+            || Error::new(ErrorCode::StoreDamaged, format!("the record of sandbox {} is damaged", row.id));
+        turnhost_checkpoints::unguard(&row.body).ok_or_else(damaged)
     }
 
     /// Makes a new workspace. Everything before this has had no effect.
@@ -67,9 +67,9 @@ impl Site {
     }
 
     /// The row to add to the store, if it has none.
-    pub(super) fn new_row(&self, at: Millis) -> Result<Option<SandboxRow>, Error> {
-        let (kind, body) = (sandbox::KIND.to_owned(), serde_json::to_string(self).map_err(internal)?);
-        Ok(self.is_new.then_some(SandboxRow {
+    pub(super) fn new_row(&self, at: Millis) -> Option<SandboxRow> {
+        let (kind, body) = (sandbox::KIND.to_owned(), turnhost_checkpoints::guard(self));
+        self.is_new.then_some(SandboxRow {
             id: self.id,
             kind,
             body,
@@ -77,7 +77,7 @@ impl Site {
             holder: None,
             created: at,
             used: at,
-        }))
+        })
     }
 }
 

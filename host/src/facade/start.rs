@@ -4,7 +4,8 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use turnhost_checkpoints::{
-    Chain, Created, Entry, Hash, IdKind, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret, random,
+    Chain, Created, Entry, Hash, IdKind, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret, guard,
+    random,
 };
 use turnhost_contracts::{
     Error, ErrorCode, Message, RunId, RunStatus, SandboxLevel, ThreadId,
@@ -45,6 +46,16 @@ pub(super) enum Admission {
     Scheduled,
     /// Whichever scheduler first has room.
     Queued { queue_max: u32 },
+}
+
+impl Private {
+    pub(super) fn of(row: &RunRow) -> Result<Self, Error> {
+        turnhost_checkpoints::unguard(&row.private).ok_or_else(|| {
+            let message =
+                format!("the environment of run {} is damaged; restore a backup, or cancel the run", row.id);
+            Error::new(ErrorCode::StoreDamaged, message)
+        })
+    }
 }
 
 /// What a run begins with. All but the messages and the admission come from the run that it is forked from.
@@ -135,7 +146,7 @@ impl Host {
             head: chain.seq(),
             opened: 1,
             secret,
-            private: serde_json::to_string(&Private { env: env.clone() }).map_err(internal)?,
+            private: guard(&Private { env: env.clone() }),
             idempotency,
             options: None,
             refusal: None,
@@ -143,7 +154,7 @@ impl Host {
             updated: at,
         };
         let new =
-            NewRun { row: row.clone(), sandbox: site.new_row(at)?, lane: lane.to_string(), queue_max, rows };
+            NewRun { row: row.clone(), sandbox: site.new_row(at), lane: lane.to_string(), queue_max, rows };
         let lease = match (store.create(new).await?, &row.idempotency) {
             (Created::Yes(lease), _) => Some(lease),
             (Created::Queued, _) => None,
@@ -333,10 +344,11 @@ impl Host {
             return Err(Error::new(ErrorCode::Conflict, message));
         }
         if !matches!(earlier.status, RunStatus::Queued | RunStatus::Running) {
-            return Ok(Run::new(self, earlier, earlier.head - 1, None));
+            return Ok(Run::new(self, earlier, earlier.head.saturating_sub(1), None));
         }
         // A run that was queued again after it parked has that stop as its last record.
-        let after = if earlier.status == RunStatus::Queued { earlier.head } else { earlier.opened - 1 };
+        let after =
+            if earlier.status == RunStatus::Queued { earlier.head } else { earlier.opened.saturating_sub(1) };
         if admission != Admission::Direct {
             return Ok(Run::new(self, earlier, after, None));
         }

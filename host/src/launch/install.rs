@@ -146,6 +146,12 @@ fn installer(search: &OsString) -> Result<Command, String> {
         )?;
     let mut command = Command::new(program);
     command.args(arguments).arg("--ignore-scripts").env("PATH", search);
+    // It needs the user's settings for registries and proxies, and none of the host's keys.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("TURNHOST_") || name.ends_with("_API_KEY")) {
+            command.env_remove(name);
+        }
+    }
     Ok(command)
 }
 

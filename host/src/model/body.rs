@@ -17,6 +17,7 @@ const TOOL_NAME_BYTES_MAX: usize = 64;
 struct Encoded {
     origin: String,
     thread: ThreadId,
+    window: u64,
     system: String,
     tools: Vec<ToolSpec>,
     rebased: usize,
@@ -29,8 +30,8 @@ struct Encoded {
 impl Encoded {
     /// How many leading messages are encoded as `request` needs them, or `None` if the fixed fields differ.
     fn shared(&self, endpoint: &Endpoint, request: &ModelRequest<'_>) -> Option<usize> {
-        let fixed = (&*self.origin, self.thread, &*self.system, &*self.tools);
-        if fixed != (&*endpoint.origin, request.thread, request.system, request.tools) {
+        let fixed = (&*self.origin, self.thread, self.window, &*self.system, &*self.tools);
+        if fixed != (&*endpoint.origin, request.thread, request.window, request.system, request.tools) {
             return None;
         }
         let same = self.messages.iter().zip(request.messages).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
@@ -98,6 +99,7 @@ fn start(endpoint: &Endpoint, request: &ModelRequest<'_>) -> (Box<Encoded>, Byte
     let encoded = Encoded {
         origin: endpoint.origin.clone(),
         thread: request.thread,
+        window: request.window,
         system: request.system.to_owned(),
         tools: request.tools.to_vec(),
         rebased: request.rebased,

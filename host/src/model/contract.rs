@@ -110,7 +110,17 @@ pub struct ModelRequest<'a> {
     /// How many leading `messages` were produced after a different prefix than they have now, because of
     /// compaction or a change of tools. Reasoning that is bound to its prefix must be left out of these.
     pub(crate) rebased: usize,
+    /// The model's window, which its provider may have shown to be smaller than [`ModelInfo`] says.
+    pub(crate) window: u64,
     pub(crate) cache: &'a mut RequestCache,
+}
+
+impl ModelRequest<'_> {
+    /// The cap on the reply. Some providers refuse a request whose prompt and cap together pass the window.
+    pub(super) fn output_tokens(&self, model: &ModelInfo) -> Option<u64> {
+        let is_smaller = self.window < model.context_tokens;
+        model.output_tokens.map(|cap| if is_smaller { cap.min(self.window / 2) } else { cap })
+    }
 }
 
 /// Room for an adapter to keep its encoding of earlier messages. It lasts while a run is driven.
@@ -140,6 +150,8 @@ pub struct ModelReply {
     pub usage: Usage,
     /// Whether the reply hit the output cap. None of its calls will run.
     pub truncated: bool,
+    /// Whether it was a filter, and not the cap, that cut it.
+    pub(crate) filtered: bool,
     pub(crate) calls: Vec<ProposedCall>,
 }
 
@@ -176,6 +188,8 @@ pub(crate) enum FailureKind {
     Transient { retry_after: Option<Duration> },
     /// The request does not fit the window, whose size the provider may have named.
     Overflow { window: Option<u64> },
+    /// The provider refused an image.
+    Image,
     /// Trying again cannot help.
     Fatal(ErrorCode),
 }

@@ -97,7 +97,7 @@ impl<'a> Draft<'a> {
 
     /// A filter stopped the model. What it had said is the reply; a call may be partial, so none runs.
     pub(super) fn filtered(&mut self, reason: &str) -> Result<(), Failure> {
-        self.reply.truncated = true;
+        (self.reply.truncated, self.reply.filtered) = (true, true);
         if self.reply.text.trim().is_empty() { Err(Failure::Filtered(reason.to_owned())) } else { Ok(()) }
     }
 }

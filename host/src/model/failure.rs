@@ -178,6 +178,11 @@ impl Report {
         };
         if self.should_retry.unwrap_or(code == ErrorCode::ProviderUnavailable) {
             FailureKind::Transient { retry_after: self.retry_after.or_else(|| named_wait(&text)) }
+        } else if code == ErrorCode::ProviderRefused
+            && !matches!(status, 300..400 | 404 | 405)
+            && shows(&["image"])
+        {
+            FailureKind::Image
         } else {
             FailureKind::Fatal(code)
         }
@@ -197,7 +202,7 @@ impl Report {
             (FailureKind::Fatal(_), _) if matches!(self.status, Some(300..400 | 404 | 405)) => {
                 "; check the model's name, and the address with its /v1".to_owned()
             }
-            (FailureKind::Fatal(_), _) if self.message.to_lowercase().contains("image") => {
+            (FailureKind::Image, _) => {
                 format!(
                     "; if this model takes no images, set images = false in [providers.{}]",
                     endpoint.provider

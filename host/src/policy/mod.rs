@@ -130,6 +130,21 @@ mod tests {
     }
 
     #[test]
+    fn a_denial_sees_past_variables_and_substitutions() {
+        let rules = ["rm -rf *", "git push *--force*"]
+            .map(|pattern| Rule::new(Deny, "shell").when("command", pattern));
+        let denied = [
+            r#"D=d; rm -rf "$D""#,
+            "cd . && git push origin ${B} --force",
+            "{ rm -rf $(pwd); }",
+            "(rm -rf $D)",
+        ];
+        for command in denied {
+            assert_eq!(judge(&policy(&[&rules]), "shell", "command", command), Deny, "{command}");
+        }
+    }
+
+    #[test]
     fn a_denial_finds_its_command_anywhere_and_beats_every_layer() {
         let policy =
             policy(&[&[Rule::new(Allow, "shell")], &[Rule::new(Deny, "shell").when("command", "git push*")]]);

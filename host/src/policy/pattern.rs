@@ -11,10 +11,13 @@ use turnhost_contracts::{Permission, Rule, ToolCall};
 /// Characters with which one shell command can carry another, or write to a file.
 const SHELL_OPERATORS: &[char] = &[';', '&', '|', '<', '>', '(', ')', '{', '}', '`', '$', '\n', '\r'];
 
+/// Those that end a command. After the first five come those that may also lie inside one.
+const SEPARATORS: &[char] = &[';', '&', '|', '\n', '\r', '(', ')', '`'];
+
 /// Words after which the command proper is still to come.
-const PREAMBLE_WORDS: [&str; 19] = [
-    "!", "bash", "command", "do", "elif", "else", "env", "eval", "exec", "if", "nohup", "sh", "sudo", "then",
-    "time", "timeout", "until", "while", "xargs",
+const PREAMBLE_WORDS: [&str; 20] = [
+    "!", "{", "bash", "command", "do", "elif", "else", "env", "eval", "exec", "if", "nohup", "sh", "sudo",
+    "then", "time", "timeout", "until", "while", "xargs",
 ];
 
 /// A command with more counts as a match, which keeps the work linear.
@@ -48,8 +51,11 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
     match argument {
         "command" if rule.action == Permission::Allow => wildcard(pattern, value.trim(), SHELL_OPERATORS),
         "command" => {
-            wildcard(pattern, &value, &[])
-                || value.replace("\\\n", "").split(SHELL_OPERATORS).any(|part| may_run(pattern, part))
+            // Finely, to find a command inside another, and coarsely, to keep its variables and redirections.
+            let line = value.replace("\\\n", "");
+            let mut parts =
+                [SHELL_OPERATORS, SEPARATORS, &SEPARATORS[..5]].into_iter().flat_map(|at| line.split(at));
+            wildcard(pattern, &value, &[]) || parts.any(|part| may_run(pattern, part))
         }
         "path" => {
             let absolute = normalise(&workspace.join(value));

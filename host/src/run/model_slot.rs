@@ -84,6 +84,7 @@ impl Shared {
             step: call.step,
             summary,
             rebased: call.rebased,
+            window: call.window,
             cache,
         };
         // A provider has seen its key, and could say it back, in pieces too.

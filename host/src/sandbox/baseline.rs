@@ -36,6 +36,11 @@ impl Spec {
         paths::real(&self.private).join("tmp")
     }
 
+    /// A short way to that folder, where the sandbox has a root of its own. A socket's path holds only 107 bytes.
+    pub(super) fn tmp_link(&self) -> Option<PathBuf> {
+        (self.level == turnhost_contracts::SandboxLevel::Full).then(|| "/.tmp".into())
+    }
+
     /// The real folders whose content a command may have chosen.
     pub(super) fn changeable(&self) -> Vec<PathBuf> {
         let extra = self.allowances.writable.iter().map(|path| paths::real(path));
@@ -59,7 +64,7 @@ impl Spec {
         set("PATH", toolchain::search_path(&self.host));
         set("LANG", self.host.get("LANG").unwrap_or("C.UTF-8"));
         set("HOME", &self.home().to_string_lossy());
-        set("TMPDIR", &self.tmp().to_string_lossy());
+        set("TMPDIR", &self.tmp_link().unwrap_or_else(|| self.tmp()).to_string_lossy());
         // The machine's git settings may hold credentials, and git stops if it is refused them.
         set("GIT_CONFIG_NOSYSTEM", "1");
         variables.extend(toolchain::variables(&self.host));

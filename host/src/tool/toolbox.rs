@@ -67,7 +67,8 @@ impl Registered {
 
     /// Checks the arguments of `call` against the schema. The error is written for the model.
     pub(crate) fn check(&self, call: &ToolCall) -> Result<(), String> {
-        let validator = self.validator()?;
+        // Only a server's schema can be in a dialect that does not compile, and a server checks for itself.
+        let Ok(validator) = self.validator() else { return Ok(()) };
         if validator.is_valid(&call.arguments) {
             return Ok(());
         }

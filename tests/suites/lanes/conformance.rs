@@ -152,7 +152,7 @@ fn each_broken_worker_fails_the_scenario_that_it_breaks() {
     let faults = [
         ("if \"cancel\" in frame", "if False", "cancel_in_model_call", "ignored cancel"),
         ("start[\"open_calls\"]", "[]", "park_and_resume", "claimed that the run was completed"),
-        ("*answer[\"delivered\"], ", "", "steering", "lacks"),
+        ("*answer[\"delivered\"], ", "", "steering", "not a valid conversation"),
         (
             "while len(context) < start[\"context_total\"]",
             "while False",

@@ -219,3 +219,24 @@ fn the_blind_loop_takes_two_thousand_steps_in_flat_memory() {
 fn pi_takes_two_thousand_steps_in_flat_memory() {
     two_thousand_steps("pi");
 }
+
+#[test]
+fn a_follow_up_that_compacts_keeps_the_threads_task() {
+    let replies = [Reply::say("Ready.")].into_iter().chain((0..9).map(bulky)).chain([Reply::say("Done.")]);
+    let provider = Provider::replying(replies).window(8000);
+    let world = world(&provider, Api::Chat, "rust", 8000);
+    let thread = start(&world, &[]).finish().exits(0).thread();
+    world.cli(&["run", "--thread", &thread, "Go on"]).exits(0);
+    assert!(check_requests(&provider) > 0);
+}
+
+#[test]
+fn a_window_that_is_found_out_also_lowers_the_output_cap() {
+    let provider = Provider::answering(|request| match request.json()["max_tokens"].as_u64().unwrap() {
+        ..30_000 => Reply::say("Done."),
+        _ => {
+            Reply::error(400, "invalid_request_error", "This model's maximum context length is 32768 tokens.")
+        }
+    });
+    start(&world(&provider, Api::Messages, "rust", 200_000), &[]).finish().exits(0);
+}

@@ -30,7 +30,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
         "stream": true,
         // Mistral refuses the option, and reports usage anyway.
         "stream_options": (vendor != Vendor::Mistral).then(|| json!({ "include_usage": true })),
-        cap_field(endpoint): endpoint.info.output_tokens,
+        cap_field(endpoint): request.output_tokens(&endpoint.info),
         "temperature": endpoint.temperature,
         "reasoning_effort": endpoint.reasoning_effort,
         "prompt_cache_key": (vendor == Vendor::OpenAi).then_some(request.thread),

@@ -23,7 +23,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
     json!({
         "model": endpoint.model,
         "stream": true,
-        "max_tokens": endpoint.info.output_tokens,
+        "max_tokens": request.output_tokens(&endpoint.info),
         "temperature": endpoint.temperature,
         "thinking": thinking,
         "output_config": effort,

@@ -152,6 +152,9 @@ impl Stream {
 fn stop(message: &Value, draft: &mut Draft<'_>) -> Result<(), Failure> {
     match string(&message["stop_reason"]) {
         "" => return Ok(()),
+        reason @ "model_context_window_exceeded" if draft.reply.text.trim().is_empty() => {
+            return Err(Failure::Reported(crate::model::failure::Report::from_body(reason.as_bytes())));
+        }
         "max_tokens" | "model_context_window_exceeded" | "schema_enforcement_failed" => {
             draft.reply.truncated = true
         }

@@ -29,7 +29,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
         "store": false,
         "include": reasons.then_some(["reasoning.encrypted_content"]),
         "prompt_cache_key": request.thread,
-        "max_output_tokens": endpoint.info.output_tokens,
+        "max_output_tokens": request.output_tokens(&endpoint.info),
         "temperature": endpoint.temperature,
         "reasoning": endpoint.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort, "summary": "auto" })),
         "tools": non_empty(tools),

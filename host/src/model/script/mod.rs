@@ -103,6 +103,7 @@ impl Script {
             },
         });
         Ok(ModelReply {
+            filtered: false,
             text: fill(&reply.text),
             reasoning: fill(&reply.reasoning),
             provider_data: None,

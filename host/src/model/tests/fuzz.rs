@@ -6,14 +6,18 @@ use super::*;
 
 #[test]
 fn fuzz_streams() {
-    static ENDPOINTS: LazyLock<[Endpoint; 3]> = LazyLock::new(|| PROVIDERS.map(|name| endpoint(name, "m", "")));
-    let usage = json!({ "prompt_tokens": 9, "input_tokens": 9, "output_tokens": 2, "cache_read_input_tokens": 1 });
-    let call = json!({ "index": 0, "id": "a", "function": { "name": "f", "arguments": "{\"a\":\"\\u00e9\"}" } });
+    static ENDPOINTS: LazyLock<[Endpoint; 3]> =
+        LazyLock::new(|| PROVIDERS.map(|name| endpoint(name, "m", "")));
+    let usage =
+        json!({ "prompt_tokens": 9, "input_tokens": 9, "output_tokens": 2, "cache_read_input_tokens": 1 });
+    let call =
+        json!({ "index": 0, "id": "a", "function": { "name": "f", "arguments": "{\"a\":\"\\u00e9\"}" } });
     let said = json!({ "content": "é", "reasoning_content": "r", "refusal": null, "tool_calls": [call] });
     let thought = json!({ "type": "thinking", "thinking": "t", "signature": "s" });
     let used = json!({ "type": "tool_use", "id": "a", "name": "f", "input": {} });
     let item = json!({ "type": "function_call", "call_id": "a", "name": "f", "arguments": "{}" });
-    let response = json!({ "status": "completed", "output": [item, { "type": "reasoning" }], "usage": usage });
+    let response =
+        json!({ "status": "completed", "output": [item, { "type": "reasoning" }], "usage": usage });
     let seeds = [
         sse(&[
             json!({ "choices": [{ "delta": said }] }),

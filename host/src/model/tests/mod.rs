@@ -121,6 +121,7 @@ impl Conversation {
             step: self.step,
             summary: false,
             rebased: self.rebased,
+            window: u64::MAX,
             cache: &mut self.cache,
         }
     }

@@ -30,6 +30,8 @@ pub(crate) struct Ledger {
     pub(crate) unread: Vec<Ordinal>,
     /// The tools that a person has approved for the whole thread.
     pub(crate) granted: BTreeSet<String>,
+    /// What the user said in earlier runs, without any that has images.
+    pub(crate) said: Vec<(Ordinal, Arc<Message>)>,
     pub(crate) run: Turn,
 }
 
@@ -80,6 +82,7 @@ impl Ledger {
                     context: Context::new(preamble),
                     unread: Vec::new(),
                     granted: BTreeSet::new(),
+                    said: Vec::new(),
                     run: Turn::new(0, entry.at, setup, preamble),
                 });
             }
@@ -138,6 +141,7 @@ impl Ledger {
             self.context.change_preamble(preamble);
         }
         self.context.anchors.clear();
+        self.said.extend(self.run.task.drain(..).filter(|(_, message)| message.images().is_empty()));
         self.run = Turn::new(self.run.place.turn + 1, at, setup, preamble);
     }
 

@@ -83,6 +83,7 @@ impl Machine {
                 summary_system: Some(SUMMARY_SYSTEM),
                 step,
                 rebased: 0,
+                window: self.ledger.run.window,
             },
             tokens,
         )
@@ -124,10 +125,23 @@ impl Machine {
         }
     }
 
+    /// What the user said in earlier turns, since "go on" is no task. A small share of the room, less this run's
+    /// task, goes to their first words and then to their latest.
+    fn earlier_words(&self) -> Vec<&(Ordinal, Arc<Message>)> {
+        let size = |(_, message): &(Ordinal, Arc<Message>)| json_bytes(message) + 32;
+        let mut left =
+            (self.transcript_bytes_max() / 6).saturating_sub(self.ledger.run.task.iter().map(size).sum());
+        let (first, later) = self.ledger.said.split_at(self.ledger.said.len().min(1));
+        let fits = |said: &&_| left.checked_sub(size(said)).map(|rest| left = rest).is_some();
+        let mut chosen: Vec<_> = first.iter().chain(later.iter().rev()).filter(fits).collect();
+        chosen.sort_by_key(|(ordinal, _)| *ordinal);
+        chosen
+    }
+
     /// The summary as the model will see it: first the user's own words, wherever else they no longer stand.
     fn summary_message(&self, replaced: &[Ordinal], summary: &str) -> Message {
         let mut passage = Passage::new("[The host has summarised the conversation so far]\n", Vec::new());
-        for (ordinal, message) in &self.ledger.run.task {
+        for (ordinal, message) in self.earlier_words().into_iter().chain(&self.ledger.run.task) {
             let stays = self.ledger.catalog.is_live(*ordinal) && !replaced.contains(ordinal);
             if !stays && !self.ledger.unread.contains(ordinal) {
                 let _ = write!(passage.text, "\nThe user said, word for word:\n{}\n", message.text());

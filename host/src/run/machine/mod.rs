@@ -7,6 +7,7 @@ mod calls;
 mod compact;
 mod content;
 mod exit;
+mod images;
 mod model;
 mod reply;
 mod session;
@@ -116,6 +117,7 @@ pub(crate) struct Machine {
     /// How often the conversation has not fitted since the model last replied.
     overflows: u32,
     warned_of_cut_prompt: bool,
+    stand_ins: images::StandIns,
     calls: Calls,
     /// Why the run must stop, if the host has decided that.
     halt: Option<Halt>,
@@ -136,6 +138,7 @@ impl Machine {
             attempt: None,
             overflows: 0,
             warned_of_cut_prompt: false,
+            stand_ins: Vec::new(),
             calls: Calls::default(),
             now: 0,
             actions: Vec::new(),

@@ -32,6 +32,7 @@ pub(crate) struct ModelCall {
     pub(crate) summary_system: Option<&'static str>,
     pub(crate) step: u32,
     pub(crate) rebased: usize,
+    pub(crate) window: u64,
 }
 
 /// The model call that is under way, or that waits to be retried.
@@ -104,7 +105,9 @@ impl Machine {
             Err(places) => return Ok(Handled::Needs(places)),
         };
         let (step, rebased) = (self.ledger.run.meter.steps, context.rebased_in(keep, list.len()));
-        let call = ModelCall { messages, summary_system: None, step, rebased };
+        let mut call =
+            ModelCall { messages, summary_system: None, step, rebased, window: self.ledger.run.window };
+        self.use_stand_ins(&mut call);
         let purpose = Purpose::Step(Step { keep, append: list[keep..].to_vec(), delivered });
         Ok(self.begin(id, purpose, call, context.estimate(tokens)))
     }
@@ -150,7 +153,7 @@ impl Machine {
     pub(super) fn fail_overflow(&mut self, detail: &str) -> RefusalCode {
         let message = format!(
             "the conversation does not fit the model's window of {} tokens with room for a reply: {detail}. \
-             Use a model with a larger window, or set TURNHOST_CONTEXT_TOKENS if this one's is larger",
+             Use a model with a larger window, or set TURNHOST_CONTEXT_TOKENS to this one's real size",
             self.ledger.run.window
         );
         self.fail(Error::new(ErrorCode::ContextOverflow, message));
@@ -228,6 +231,12 @@ impl Machine {
     fn on_model_error(&mut self, mut attempt: Attempt, ModelError { kind, message }: ModelError) {
         match kind {
             FailureKind::Fatal(code) => self.fail(Error::new(code, message)),
+            FailureKind::Image
+                if attempt.number < ATTEMPTS_MAX && self.leave_out_images(&mut attempt.call) =>
+            {
+                self.retry(attempt, message, Some(Duration::ZERO));
+            }
+            FailureKind::Image => self.fail(Error::new(ErrorCode::ProviderRefused, message)),
             FailureKind::Transient { retry_after }
                 if attempt.number >= ATTEMPTS_MAX || retry_after > Some(WAIT_MAX) =>
             {

@@ -42,7 +42,13 @@ impl Machine {
     }
 
     pub(super) fn accept_reply(&mut self, step: Step, estimated: u64, reply: ModelReply, spend: Spend) {
-        let is_cut_answer = reply.truncated && reply.calls.is_empty();
+        let warning = match reply.truncated {
+            true if reply.filtered => Some("the provider's content filter cut the reply off"),
+            true if reply.calls.is_empty() => Some(
+                "the reply was cut off at the model's output cap; raise the provider's max_output_tokens",
+            ),
+            _ => None,
+        };
         let message = self.message_of(reply);
         let checked = if message.calls().len() > CALLS_PER_REPLY_MAX {
             let message = format!(
@@ -62,9 +68,7 @@ impl Machine {
             message,
         );
         (self.calls, self.overflows) = (Calls::default(), 0);
-        if is_cut_answer {
-            let message =
-                "the reply was cut off at the model's output cap; raise the provider's max_output_tokens";
+        if let Some(message) = warning {
             self.record(Record::Warning { message: message.to_owned() }, None);
         }
         self.warn_of_cut_prompt(estimated, spend.usage);

@@ -18,6 +18,8 @@ use turnhost_contracts::{
     record::{Budget, Content, Record, Source},
 };
 
+use turnhost_wire::WorkerFrame;
+
 use self::recording::{Exchange, Label, Recording, Request};
 use super::{
     Equipment, Ledger, Machine,
@@ -67,10 +69,18 @@ pub(crate) async fn replay(store: &dyn Store, row: &RunRow, worker: &Prepared) -
     let (mut ledger, _) = recover(store, row, opening as u64).await?;
     let (mut recorded, replayed) =
         (Recording::new(ledger.catalog.len()), Recording::new(ledger.catalog.len()));
-    entries.drain(..).skip(opening).for_each(|entry| recorded.observe(&entry));
+    let (mut setup, lane) = (ledger.run.setup.clone(), worker.lane());
+    for entry in entries.drain(..).skip(opening) {
+        recorded.observe(&entry);
+        // The largest window holds every recorded request. Where a smaller one forced a summary, `answer` does.
+        if let Record::Resumed { setup: later, .. } = entry.record
+            && later.context_tokens > setup.context_tokens
+        {
+            (setup.context_tokens, setup.reply_tokens) = (later.context_tokens, later.reply_tokens);
+        }
+    }
 
     // Rules and budgets have had their say already: it is in the recorded results.
-    let (mut setup, lane) = (ledger.run.setup.clone(), worker.lane());
     (setup.worker, setup.isolation, setup.visibility) =
         (lane.worker.clone(), lane.isolation, lane.visibility);
     (setup.run_rules, setup.host_rules, setup.asks_outside) = (Vec::new(), Vec::new(), false);
@@ -126,7 +136,13 @@ impl Player<'_> {
                 let input = match (inputs.pop_front(), machine.conclusion(self.clock.now())) {
                     (Some(input), _) => input,
                     (None, Some(last)) => break last,
-                    (None, None) => self.hear(&machine).await,
+                    (None, None) => match self.hear(&machine).await {
+                        heard @ Input::Frame(WorkerFrame::Model { .. } | WorkerFrame::Finish { .. }) => {
+                            inputs.push_back(heard);
+                            self.mail_for(0)
+                        }
+                        heard => heard,
+                    },
                 };
                 for action in machine.handle(self.clock.now(), input) {
                     if let Some(Over(difference)) = self.perform(action, &mut inputs).await? {
@@ -207,7 +223,7 @@ impl Player<'_> {
     }
 
     fn answer(&mut self, call: &ModelCall, inputs: &mut VecDeque<Input>) -> Option<Over> {
-        let Some(Exchange { request, reply, usage }) = self.next() else {
+        let Some(Exchange { request, reply, usage, .. }) = self.next() else {
             let is_whole = self.recorded.status == Some(RunStatus::Completed);
             return Some(if is_whole {
                 differ("nothing: the run was completed", "another model call")
@@ -233,15 +249,16 @@ impl Player<'_> {
         None
     }
 
-    /// The steering input that the exchange `ahead` of the next one delivers.
+    /// The steering input that the exchange `ahead` of the next one delivers, and that had come by now.
     fn mail_for(&mut self, ahead: usize) -> Input {
         let mut mail = Vec::new();
-        if let Some(Exchange { request: Request::Step { append, .. }, .. }) =
+        if let Some(Exchange { request: Request::Step { append, .. }, early_inputs, .. }) =
             self.recorded.exchanges.get(self.replayed.exchanges.len() + ahead)
         {
             for label in append {
                 if let Label::Input { number, text } = label
                     && *number > self.inputs
+                    && (ahead == 0 || number <= early_inputs)
                 {
                     self.inputs = *number;
                     mail.push((0, Mail::Input { text: text.clone() }));

@@ -46,6 +46,8 @@ pub(super) struct Exchange {
     pub(super) request: Request,
     pub(super) reply: Arc<Message>,
     pub(super) usage: Usage,
+    /// How much input had come by the last reply or result before it. The rest came while the loop was away.
+    pub(super) early_inputs: usize,
 }
 
 #[derive(Default)]
@@ -55,6 +57,7 @@ pub(super) struct Recording {
     steps: usize,
     summaries: usize,
     inputs: usize,
+    early_inputs: usize,
     calls: Vec<ToolCall>,
     pub(super) exchanges: Vec<Exchange>,
     /// By step and call.
@@ -78,16 +81,30 @@ impl Recording {
             self.status = Some(stop.status);
         }
         let Some(Content::Message(message)) = &entry.content else { return };
+        let early_inputs = self.early_inputs;
+        if matches!(entry.record, Record::ModelCompleted { .. } | Record::ToolCompleted { .. }) {
+            self.early_inputs = self.inputs;
+        }
         let label = match &entry.record {
             Record::ModelCompleted { keep, append, spend } => {
                 let request = Request::Step { keep: *keep, append: self.label(append) };
-                self.exchanges.push(Exchange { request, reply: message.clone(), usage: spend.usage });
+                self.exchanges.push(Exchange {
+                    request,
+                    reply: message.clone(),
+                    usage: spend.usage,
+                    early_inputs,
+                });
                 (self.steps, self.calls) = (self.steps + 1, message.calls().to_vec());
                 Label::Reply { step: self.steps }
             }
             Record::Compacted { replaced, spend } => {
                 let request = Request::Summary { replaced: self.label(replaced) };
-                self.exchanges.push(Exchange { request, reply: message.clone(), usage: spend.usage });
+                self.exchanges.push(Exchange {
+                    request,
+                    reply: message.clone(),
+                    usage: spend.usage,
+                    early_inputs,
+                });
                 self.summaries += 1;
                 Label::Summary { number: self.summaries }
             }

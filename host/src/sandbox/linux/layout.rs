@@ -68,6 +68,7 @@ impl Layout {
             grant([system(), toolchains, spec.allowances.readable.clone(), repository.readable].concat());
         let mut writable = grant([spec.allowances.writable.clone(), repository.writable].concat());
         writable.extend([spec.workspace.clone(), spec.home(), spec.tmp()]);
+        layout.links.extend(spec.tmp_link().map(|link| (link, spec.tmp())));
         readable.retain(|path| !covers(&writable, path));
         layout.readable = outermost(&readable);
         layout.writable = outermost(&writable);

@@ -50,7 +50,7 @@ pub async fn stream_events(
 ) -> Result<impl IntoResponse, Problem> {
     let wrong =
         || Problem::invalid("Last-Event-ID is not the `id` of an event; give that number, or leave it out");
-    let last_seen = headers.get("last-event-id").filter(|id| !id.is_empty());
+    let last_seen = headers.get("last-event-id");
     let last_seen = last_seen.map(|id| id.to_str().ok().and_then(|id| id.parse().ok()).ok_or_else(wrong));
     let cursor = u64::from(last_seen.transpose()?.or(cursor.after).unwrap_or(0));
     let run = api.host.find_run(&run).await?;

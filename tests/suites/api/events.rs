@@ -19,7 +19,10 @@ fn a_stream_goes_on_from_its_cursor_with_no_gap_and_no_repeat() {
     assert_eq!(rest, journal[seen.parse().unwrap()..]);
     assert_eq!(server.get(&format!("{path}/events?after=1")).events().collect::<Vec<_>>(), journal[1..]);
     assert_eq!(server.get(&format!("{path}/events?after=4000000000")).events().count(), 0);
-    server.send(&format!("GET {path}/events"), &[("last-event-id", "x")], b"").problem(400, "invalid_input");
+    for wrong in ["x", " ", "-1"] {
+        let answer = server.send(&format!("GET {path}/events"), &[("last-event-id", wrong)], b"");
+        answer.problem(400, "invalid_input");
+    }
 }
 
 #[test]

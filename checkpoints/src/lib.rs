@@ -5,22 +5,28 @@
 //! not: `docs/storage.md` describes them.
 
 mod checkpoint;
+mod deadline;
 mod guard;
 mod journal;
 mod key;
 mod lease;
 mod mail;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod receipt;
 mod secret;
 mod sqlite;
 mod store;
 
 pub use checkpoint::{Checkpoint, SealedCheckpoint};
+pub use deadline::Deadline;
 pub use guard::{guard, unguard};
 pub use journal::{Chain, Entry, Hash, Row, read_journal};
 pub use key::{PublicKey, Signature, SigningKey};
 pub use lease::Lease;
 pub use mail::{Mail, MailId, Posted};
+#[cfg(feature = "postgres")]
+pub use postgres::{PostgresAddress, PostgresStore};
 pub use receipt::{ReceiptWriter, Verified, verify_receipt};
 pub use secret::{RunSecret, random};
 pub use sqlite::SqliteStore;

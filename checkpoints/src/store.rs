@@ -7,6 +7,8 @@ use turnhost_contracts::{Error, RunId, RunStatus, SandboxId, ThreadId, record::M
 
 use crate::{Lease, Mail, MailId, Posted, Row, RunSecret, SealedCheckpoint};
 
+pub(crate) const PAGE_ROWS_MAX: usize = 1024;
+pub(crate) const PAGE_BYTES_MAX: usize = 1024 * 1024;
 /// How long a run that was claimed as due is not due again. It doubles with each claim until the run stops.
 pub(crate) const PAUSE_FIRST_MS: i32 = 1000;
 pub(crate) const PAUSE_DOUBLINGS_MAX: i32 = 8;

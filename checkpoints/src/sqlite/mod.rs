@@ -29,12 +29,11 @@ use self::{
 };
 use crate::{
     Commit, Committed, Created, IdKind, Lease, Mail, MailId, NewRun, News, Posted, Request, Row, RunFilter,
-    RunRow, SandboxRow, SealedCheckpoint, Store, damaged, journal::to_json, lease::Release,
+    RunRow, SandboxRow, SealedCheckpoint, Store, damaged,
+    journal::to_json,
+    lease::{self, Release},
 };
 
-/// A killed driver's lock lasts until the kernel has torn the process down, so a claim tries this often.
-const CLAIM_TRIES: u32 = 20;
-const CLAIM_PAUSE: Duration = Duration::from_millis(10);
 /// SQLite tells nobody of a change, and looking costs a few microseconds.
 const POLL: Duration = Duration::from_millis(50);
 
@@ -84,7 +83,7 @@ impl Lessor {
     fn lease(&self, run: RunId, epoch: i64) -> Lease {
         let Self { seat, errands } = self.clone();
         let release = Release::new(move || errands.send(move |db| queue::release(db, run, epoch, seat)));
-        Lease { run, epoch, release }
+        Lease::new(run, epoch, None, release)
     }
 }
 
@@ -101,17 +100,14 @@ impl Store for SqliteStore {
     }
 
     async fn claim(&self, run: RunId) -> Result<Option<Lease>, Error> {
-        for _ in 0..CLAIM_TRIES {
+        lease::patiently(|| async {
             let (lessor, locks) = (self.lessor().await?, self.locks.clone());
             let job = move |db: &_| {
                 Ok(queue::claim(db, &locks, run, lessor.seat)?.map(|epoch| lessor.lease(run, epoch)))
             };
-            if let Some(lease) = self.database.run(Write, job).await? {
-                return Ok(Some(lease));
-            }
-            tokio::time::sleep(CLAIM_PAUSE).await;
-        }
-        Ok(None)
+            self.database.run(Write, job).await
+        })
+        .await
     }
 
     async fn due_lanes(&self) -> Result<Vec<String>, Error> {
@@ -158,10 +154,7 @@ impl Store for SqliteStore {
         let (run, epoch, ends_lease) = (lease.run, lease.epoch, commit.ends_lease());
         let access = if commit.sync { SyncedWrite } else { Write };
         let committed = self.database.run(access, move |db| runs::commit(db, run, epoch, commit)).await?;
-        if ends_lease && committed == Some(Committed::Yes) {
-            lease.release.dismiss();
-        }
-        committed.ok_or_else(|| lease.lost())
+        lease.settle(committed, ends_lease)
     }
 
     async fn is_held(&self, run: RunId) -> Result<bool, Error> {

@@ -13,10 +13,9 @@ use super::{
 use crate::{
     Commit, Committed, Created, Hash, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret,
     SealedCheckpoint,
+    store::{PAGE_BYTES_MAX, PAGE_ROWS_MAX},
 };
 
-const PAGE_ROWS_MAX: usize = 1024;
-const PAGE_BYTES_MAX: usize = 1024 * 1024;
 const SEQ_MAX: u64 = u32::MAX as u64;
 
 fn place(number: i64, seq: u64) -> i64 {

@@ -65,7 +65,11 @@ impl Settings {
             Key::Isolation => lane.map(|lane| lane.isolation.to_string()).or(given),
             Key::SandboxLevel => self.sandbox_level.map(|level| level.to_string()),
             Key::Model => self.model.clone(),
-            Key::BaseUrl | Key::Store => given.map(|url| format!("{:?}", Address(url))),
+            Key::BaseUrl => given.map(|url| format!("{:?}", Address(url))),
+            Key::Store => self.shared_store.as_ref().map(|store| store.address.to_string()),
+            Key::Lease => {
+                self.shared_store.as_ref().map(|store| humantime::format_duration(store.lease).to_string())
+            }
             Key::ApiKey | Key::Token => given.map(|_| SET.to_owned()),
             Key::MaxSteps => Some(self.budget.steps.to_string()),
             Key::Home => path(&self.home),

@@ -4,6 +4,7 @@ mod file;
 mod lane;
 mod listing;
 mod profile;
+mod store;
 mod values;
 
 use std::{
@@ -20,6 +21,7 @@ pub use self::listing::Setting;
 use self::{
     file::{File, Layer, ProfileTable},
     profile::Base,
+    store::SharedStore,
     values::{Anchors, Key, Rank, Values},
 };
 use crate::{
@@ -57,6 +59,8 @@ pub(crate) struct Settings {
     pub(crate) home: PathBuf,
     pub(crate) cache: PathBuf,
     pub(crate) workspace_root: PathBuf,
+    /// Without one, the store is SQLite in the namespace.
+    pub(crate) shared_store: Option<SharedStore>,
     pub(crate) signing_key: PathBuf,
     pub(crate) wire_log: Option<PathBuf>,
     /// In falling precedence.
@@ -121,9 +125,6 @@ impl Settings {
         {
             return Err(error.clone());
         }
-        if let Some(store) = values.get(Key::Store) {
-            return Err(store.error("this turnhost has only the SQLite store; unset this to use it"));
-        }
         values.choice(Key::Log, &["off", "error", "warn", "info", "debug", "trace"])?;
         values.parse(Key::Model, "PROVIDER/MODEL, such as script/demo", |name| {
             name.contains('/').then_some(())
@@ -156,6 +157,7 @@ impl Settings {
                 .or_else(|| xdg("XDG_CACHE_HOME", ".cache"))
                 .unwrap_or_else(|| home.join("cache")),
             workspace_root: path(Key::WorkspaceRoot).unwrap_or_else(|| home.join("workspaces")),
+            shared_store: SharedStore::load(&values, &variables)?,
             signing_key: path(Key::SigningKey).unwrap_or_else(|| home.join("signing.key")),
             wire_log: path(Key::WireLog),
             rules,
@@ -208,7 +210,8 @@ impl Settings {
             .filter_map(|(name, declared)| Credential::open(name, declared, &self.variables).ok())
             .flat_map(|credential| credential.secrets().to_vec());
         let servers = self.mcp.values().flat_map(|server| server.secrets(&self.variables));
-        keys.chain(token).chain(credentials).chain(servers).collect()
+        let store = self.shared_store.iter().flat_map(|store| store.secrets(&self.values));
+        keys.chain(token).chain(store).chain(credentials).chain(servers).collect()
     }
 }
 

@@ -46,6 +46,7 @@ keys! {
     Cache = "cache",
     WorkspaceRoot = "workspace_root",
     Store = "store",
+    Lease = "lease",
     SigningKey = "signing_key",
     Token = "token",
     WireLog = "wire_log",

@@ -94,10 +94,12 @@ impl Host {
             let all: Vec<_> = faults.iter().map(|fault| fault.message.as_str()).collect();
             return Err(Error::new(first.code, all.join("\n")));
         }
-        Ok(format!(
-            "{}: {runs} runs, and all {records} records verify",
-            self.0.settings.namespace().display()
-        ))
+        let settings = &self.0.settings;
+        let place = match &settings.shared_store {
+            Some(shared) => shared.address.to_string(),
+            None => settings.namespace().display().to_string(),
+        };
+        Ok(format!("{place}: {runs} runs, and all {records} records verify"))
     }
 
     async fn try_lane(&self, lane: &Lane) -> Result<String, Error> {

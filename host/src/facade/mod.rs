@@ -92,9 +92,15 @@ impl Host {
     }
 
     pub(crate) async fn store(&self) -> Result<&Arc<dyn Store>, Error> {
-        let open = || {
-            let folder = self.0.settings.namespace();
-            blocking(move || Ok(Arc::new(SqliteStore::open(&folder)?) as Arc<dyn Store>))
+        let settings = &self.0.settings;
+        let open = || async {
+            match &settings.shared_store {
+                Some(shared) => shared.open(&settings.profile, &self.key().await?.public()).await,
+                None => {
+                    let folder = settings.namespace();
+                    blocking(move || Ok(Arc::new(SqliteStore::open(&folder)?) as Arc<dyn Store>)).await
+                }
+            }
         };
         self.0.store.get_or_try_init(open).await
     }

@@ -145,10 +145,10 @@ impl Host {
         let Kit { tools, gateway, accesses, servers } = outfit.kit;
         let (store, info, mask) = (self.store().await?.clone(), model.info(), self.mask().clone());
         let (host, level, egress) = (self.clone(), ledger.run.setup.sandbox_level, gateway.clone());
-        let ids = (row.id, row.thread);
+        let (ids, deadline) = ((row.id, row.thread), outfit.scribe.lease().deadline.clone());
         let open_sandbox = move || {
             let egress = egress.clone().map(|gateway| gateway as Arc<dyn Egress>);
-            host.open_sandbox(&site, level, env.clone(), Some(ids), egress)
+            host.open_sandbox(&site, level, env.clone(), Some(ids), egress, deadline.clone())
         };
         let crew = Crew {
             worker,

@@ -116,6 +116,7 @@ impl Host {
             env,
             None,
             gateway.clone().map(|gateway| gateway as Arc<dyn Egress>),
+            None,
         );
         let run = async {
             // A stop that comes after the start ends this use, and the second check sees one that came before.

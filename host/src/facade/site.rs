@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use turnhost_checkpoints::{IdKind, SandboxRow, random};
+use turnhost_checkpoints::{Deadline, IdKind, SandboxRow, random};
 use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, SandboxLevel, ThreadId, record::Millis};
 
 use super::{Host, Turn, invalid};
@@ -193,6 +193,7 @@ impl Host {
         env: Environment,
         run: Option<(RunId, ThreadId)>,
         egress: Option<Arc<dyn Egress>>,
+        deadline: Option<Arc<Deadline>>,
     ) -> Sandbox {
         let settings = &self.0.settings;
         let mut metadata = vec![("TURNHOST_SANDBOX_ID", site.id.to_string())];
@@ -211,6 +212,7 @@ impl Host {
             allowances: settings.allowances.clone(),
             egress,
             preexisting: !site.owned,
+            deadline,
         })
     }
 }

@@ -89,7 +89,13 @@ impl Driver {
 
     /// Drives the run until it stops or is handed back. After an error it has not stopped, and can be resumed.
     pub(crate) async fn drive(mut self) -> Result<Outcome, Error> {
-        match self.until_stopped().await {
+        let expired = self.scribe.lease().expired();
+        let stopped = tokio::select! {
+            biased;
+            lost = expired => Err(lost),
+            stopped = self.until_stopped() => stopped,
+        };
+        match stopped {
             Ok(Some(last)) => Ok(self.scribe.release(last)),
             Ok(None) => Ok(Outcome::new(RunStatus::Queued)),
             // Nothing may go on that the journal cannot account for.
@@ -210,7 +216,10 @@ impl Driver {
             Action::EndWorker => return Ok(Some(end_worker(self.link.take()).await)),
             Action::CallModel(call) => self.crew.model.begin(call),
             Action::DropModel => self.crew.model.abandon(),
-            Action::Execute(permit) => self.crew.tools.execute(permit),
+            // The host may have stood still since it stored the intent.
+            Action::Execute(permit) => {
+                self.scribe.lease().check().map(|()| self.crew.tools.execute(permit))?
+            }
             Action::Interrupt => self.crew.tools.interrupt(),
             Action::Recall { places, frame } => {
                 self.scribe.persist(false).await?;

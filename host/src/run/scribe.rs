@@ -37,6 +37,10 @@ impl Scribe {
         Self { key: Some(key), kept, ..self }
     }
 
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
     pub(crate) fn record(&mut self, entry: Entry) {
         if let Record::Resumed { setup, .. } = &entry.record {
             let opened = Some((entry.seq, format!("{}:{}", setup.worker, setup.isolation)));

@@ -24,6 +24,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use turnhost_checkpoints::Deadline;
 use turnhost_contracts::{Error, ErrorCode, SandboxLevel};
 
 #[cfg(target_os = "linux")]
@@ -73,6 +74,8 @@ pub(crate) struct Spec {
     pub egress: Option<Arc<dyn Egress>>,
     /// Whether the workspace is the user's own folder, and not one that turnhost made.
     pub preexisting: bool,
+    /// When every process of this use must die, even if the host stands still.
+    pub deadline: Option<Arc<Deadline>>,
 }
 
 /// The way out to the network.
@@ -152,6 +155,7 @@ async fn try_level(level: SandboxLevel) -> Result<SandboxLevel, Error> {
         allowances: Allowances::default(),
         egress: None,
         preexisting: false,
+        deadline: None,
     });
     // The command proves both halves: it can write inside, and its write outside does not arrive.
     let argv = ["/bin/sh", "-c", "true > inside; true > ../outside"].map(String::from);

@@ -1,7 +1,8 @@
 //! Linux's own sandbox, with no daemon and no root. This file is the host's side of it.
 //!
 //! Each use of a sandbox has one supervisor process. It confines itself once, so a command is a plain spawn
-//! from it, and it kills everything beneath it as soon as its socket to the host closes.
+//! from it, and it kills everything beneath it as soon as its socket to the host closes, or the host's
+//! lease runs out.
 
 mod access;
 mod bpf;
@@ -149,6 +150,8 @@ impl Supervisor {
             host: std::process::id(),
         };
         control.write_all(&protocol::encode(&plan)?).await?;
+        let timer: Vec<_> = spec.deadline.iter().map(|deadline| deadline.descriptor()).collect();
+        control.async_io(Interest::WRITABLE, || protocol::send_descriptors(&control, &timer)).await?;
         let mut passed =
             control.async_io(Interest::READABLE, || protocol::receive_descriptors(&control)).await?;
         protocol::read_async::<Ready>(&mut control).await?.map_err(io::Error::other)?;

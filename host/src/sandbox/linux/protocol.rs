@@ -1,6 +1,6 @@
 //! What the host and a supervisor say to each other.
 //!
-//! On the control socket, the host sends a [`Plan`] and gets the proxy's listener and [`Ready`]. For each
+//! On the control socket, the host sends a [`Plan`] and its lease's timer, and gets the proxy's listener and [`Ready`]. For each
 //! command it then passes a new socket with the command's streams, sends a [`Request`] on that, and gets an
 //! `Ending`. Closing a command's socket kills the command, and closing the control socket kills everything.
 

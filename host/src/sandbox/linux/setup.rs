@@ -29,13 +29,15 @@ pub(super) fn run() -> io::Result<()> {
     let mut control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let stop_requests = io::stdout().as_fd().try_clone_to_owned()?;
     let plan: Plan = protocol::read(&control)?;
+    let lease_timer = protocol::receive_descriptors(&control)?.pop();
+    let stops: Vec<_> = [stop_requests].into_iter().chain(lease_timer).collect();
     let confined = confine(&plan);
     let listener = confined.iter().flatten().map(AsFd::as_fd);
     protocol::send_descriptors(&control, &listener.collect::<Vec<_>>())?;
     let ready: Ready = confined.map(drop).map_err(|error| error.to_string());
     control.write_all(&protocol::encode(&ready)?)?;
     ready.map_err(io::Error::other)?;
-    Supervisor::new(plan.workspace, plan.limits).serve(&control, &stop_requests, &child_exits);
+    Supervisor::new(plan.workspace, plan.limits).serve(&control, &stops, &child_exits);
     Ok(())
 }
 

@@ -1,10 +1,10 @@
 //! A confined supervisor at work: it starts commands, reports their ends, and leaves nothing behind.
 
 use std::{
-    io::{self, Write},
+    io::{self, Read, Write},
     mem,
     os::{
-        fd::{AsFd, FromRawFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     path::PathBuf,
@@ -48,9 +48,9 @@ impl Supervisor {
         Self { workspace, limits, commands: Vec::new(), next_watch: None, unreported: None }
     }
 
-    /// Serves until the host goes or someone asks for a stop. Returns only when no process is left.
-    pub(super) fn serve(mut self, control: &UnixStream, stop_requests: &OwnedFd, child_exits: &OwnedFd) {
-        while let Ok(true) = self.turn(control, stop_requests, child_exits) {}
+    /// Serves until the host goes or one of `stops` is readable. Returns only when no process is left.
+    pub(super) fn serve(mut self, control: &UnixStream, stops: &[OwnedFd], child_exits: &OwnedFd) {
+        while let Ok(true) = self.turn(control, stops, child_exits) {}
         let mut pause = Duration::from_micros(250);
         // Their callers learn of the stop when their sockets close, after the last process has died.
         let _interrupted = mem::take(&mut self.commands);
@@ -62,22 +62,16 @@ impl Supervisor {
     }
 
     /// Waits for something to happen and deals with it. Says whether to go on.
-    fn turn(
-        &mut self,
-        control: &UnixStream,
-        stop_requests: &OwnedFd,
-        child_exits: &OwnedFd,
-    ) -> io::Result<bool> {
+    fn turn(&mut self, control: &UnixStream, stops: &[OwnedFd], child_exits: &OwnedFd) -> io::Result<bool> {
         let channels = self.commands.iter().filter(|command| command.killed.is_none());
-        let sources = [stop_requests.as_fd(), control.as_fd(), child_exits.as_fd()].into_iter();
+        let sources = stops.iter().map(AsFd::as_fd).chain([control.as_fd(), child_exits.as_fd()]);
         let sources = sources.chain(channels.map(|command| command.channel.as_fd()));
-        let mut polled: Vec<_> =
-            sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
-        let wait = self.next_watch.map(|at| at.saturating_duration_since(Instant::now()));
-        let wait = wait.and_then(|wait| Timespec::try_from(wait).ok());
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, wait.as_ref()))?;
-        let ready: Vec<bool> = polled.iter().map(|source| !source.revents().is_empty()).collect();
-        let [false, has_request, has_exit, abandoned @ ..] = &ready[..] else { return Ok(false) };
+        let ready =
+            wait_for(sources, self.next_watch.map(|at| at.saturating_duration_since(Instant::now())))?;
+        let (stopped, ready) = ready.split_at(stops.len());
+        let (false, [has_request, has_exit, abandoned @ ..]) = (stopped.contains(&true), ready) else {
+            return Ok(false);
+        };
 
         let channels = self.commands.iter_mut().filter(|command| command.killed.is_none());
         for (command, _) in channels.zip(abandoned).filter(|(_, abandoned)| **abandoned) {
@@ -90,7 +84,7 @@ impl Supervisor {
             }
         }
         if *has_request {
-            self.start(protocol::receive_descriptors(control)?);
+            self.start(protocol::receive_descriptors(control)?, stops);
         }
         if self.next_watch.is_some_and(|at| at <= Instant::now()) {
             self.watch();
@@ -98,11 +92,14 @@ impl Supervisor {
         Ok(true)
     }
 
-    fn start(&mut self, descriptors: Vec<OwnedFd>) {
+    fn start(&mut self, descriptors: Vec<OwnedFd>, stops: &[OwnedFd]) {
         let mut descriptors = descriptors.into_iter();
         let Some(channel) = descriptors.next().map(UnixStream::from) else { return };
         // The host may have given the command up already.
-        let Ok(Request { argv, variables }) = protocol::read(&channel) else { return };
+        let Ok(Request { argv, variables }) = protocol::read(UnlessStopped { channel: &channel, stops })
+        else {
+            return;
+        };
         let Some((program, arguments)) = argv.split_first() else { return };
         let mut stream = || descriptors.next().map_or_else(Stdio::null, Stdio::from);
         let mut command = Command::new(program);
@@ -156,6 +153,33 @@ impl Supervisor {
             self.unreported = passed.filter(|_| self.commands.is_empty());
         }
     }
+}
+
+/// Reads a request, and gives up at a stop: a host that stands still in mid-request must not hold that off.
+struct UnlessStopped<'a> {
+    channel: &'a UnixStream,
+    stops: &'a [OwnedFd],
+}
+
+impl Read for UnlessStopped<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let sources = self.stops.iter().map(AsFd::as_fd).chain([self.channel.as_fd()]);
+        match wait_for(sources, None)?.iter().position(|ready| *ready) {
+            Some(first) if first == self.stops.len() => self.channel.read(buffer),
+            _ => Ok(0),
+        }
+    }
+}
+
+/// Says which of `sources` are readable, once any is or `limit` is over.
+fn wait_for<'a>(
+    sources: impl Iterator<Item = BorrowedFd<'a>>,
+    limit: Option<Duration>,
+) -> io::Result<Vec<bool>> {
+    let mut polled: Vec<_> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+    let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, limit.as_ref()))?;
+    Ok(polled.iter().map(|source| !source.revents().is_empty()).collect())
 }
 
 fn report(mut channel: &UnixStream, ending: &Ending) {

@@ -114,6 +114,7 @@ fn spec(level: SandboxLevel, top: &Path) -> Spec {
         allowances: Allowances::default(),
         egress: None,
         preexisting: false,
+        deadline: None,
     }
 }
 

@@ -1,0 +1,54 @@
+//! The statements on the inbox.
+
+use deadpool_postgres::Object;
+use turnhost_contracts::{RunId, RunStatus};
+
+use super::{
+    database::{Fault, Result},
+    runs::NUMBER,
+    sql::{execute, first, get, parse, query},
+};
+use crate::{Mail, MailId, Posted, guard, unguard};
+
+fn mail(row: &tokio_postgres::Row) -> Result<Mail> {
+    unguard(get(row, "body")?).ok_or(Fault::Malformed)
+}
+
+/// `nonce` tells a repeated attempt from more input with the same words.
+pub(super) async fn post(mut db: Object, run: RunId, new: &Mail, nonce: i64) -> Result<Posted> {
+    let (db, key) = (db.transaction().await?, new.key().unwrap_or_else(|| format!("input/{nonce}")));
+    // The lock orders this against the commit that stops the run, and against other mail.
+    let lock = "SELECT number, status FROM runs WHERE id = $1 FOR NO KEY UPDATE";
+    let Some(row) = first(&db, lock, &[&run.to_string()]).await? else { return Ok(Posted::Finished) };
+    let number: i64 = get(&row, "number")?;
+    if let Some(earlier) =
+        first(&db, "SELECT body FROM inbox WHERE run = $1 AND key = $2", &[&number, &key]).await?
+    {
+        return if new.key().is_some() { mail(&earlier).map(Posted::Preceded) } else { Ok(Posted::Accepted) };
+    }
+    if RunStatus::from_name(get(&row, "status")?).ok_or(Fault::Malformed)?.is_finished() {
+        return Ok(Posted::Finished);
+    }
+    let add = "WITH added AS (INSERT INTO inbox (run, key, body) VALUES ($1, $2, $3))
+               UPDATE runs SET unread = unread + 1, awaits = greatest(awaits - $4::boolean::integer, 0),
+                               due = CASE WHEN $4 AND awaits = 1 THEN least(created, now_ms()) ELSE due END
+               WHERE number = $1
+               RETURNING pg_notify(current_schema(), CASE WHEN holder IS NULL THEN 'work' ELSE 'mail' END)";
+    execute(&db, add, &[&number, &key, &guard(new), &matches!(new, Mail::Decision { .. })]).await?;
+    db.commit().await?;
+    Ok(Posted::Accepted)
+}
+
+pub(super) async fn unread(db: &Object, run: RunId) -> Result<Vec<(MailId, Mail)>> {
+    let unread = format!("SELECT id, body FROM inbox WHERE run = {NUMBER} AND unread ORDER BY id");
+    query(db, &unread, &[&run.to_string()])
+        .await?
+        .iter()
+        .map(|row| Ok((get(row, "id")?, mail(row)?)))
+        .collect()
+}
+
+pub(super) async fn held_with_mail(db: &Object, holder: i64) -> Result<Vec<RunId>> {
+    let held = query(db, "SELECT id FROM runs WHERE holder = $1 AND unread > 0", &[&holder]).await?;
+    held.iter().map(|row| parse(row, "id")).collect()
+}

@@ -1,6 +1,7 @@
 //! What the suites share.
 
 mod checkers;
+pub mod postgres;
 mod process;
 pub mod provider;
 mod puppet;

@@ -1,0 +1,141 @@
+//! A real PostgreSQL server of a test's own, on the loopback, with a password and a certificate.
+
+use std::{
+    fs,
+    net::TcpListener,
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::{Arc, Mutex, Weak},
+};
+
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tempfile::TempDir;
+
+use super::wait_until;
+
+/// It holds characters that a URL must escape.
+pub const PASSWORD: &str = "open@sesame/42";
+pub const PASSWORD_IN_URL: &str = "open%40sesame%2F42";
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+
+pub struct Postgres {
+    folder: TempDir,
+    pub port: u16,
+    process: Option<Child>,
+}
+
+impl Postgres {
+    /// One server for all tests that are running and leave it up. Each needs a database or a schema of its own.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Postgres>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap();
+        let server = shared.upgrade().unwrap_or_else(|| Arc::new(Self::new()));
+        *shared = Arc::downgrade(&server);
+        server
+    }
+
+    pub fn new() -> Self {
+        // Below the ports that the kernel hands out, so that no connection takes it during a restart.
+        let ports = std::iter::repeat_with(|| 20_000 + (getrandom::u32().unwrap() % 10_000) as u16);
+        let port = ports.into_iter().find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+        let folder = tempfile::Builder::new().prefix("turnhost-postgres").tempdir().unwrap();
+        let mut server = Self { folder, port, process: None };
+        let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+        for (name, text) in [("password", PASSWORD), ("cert.pem", &certificate), ("key.pem", &key)] {
+            fs::write(server.path(name), text).unwrap();
+            fs::set_permissions(server.path(name), PermissionsExt::from_mode(0o600)).unwrap();
+        }
+        for name in ["", "password", "cert.pem", "key.pem"].into_iter().filter(|_| geteuid().is_root()) {
+            chown(server.path(name), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let flags = "-D data -U turnhost --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync";
+        let made = server.program("initdb").args(flags.split(' ')).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+        server.start();
+        server
+    }
+
+    pub fn start(&mut self) {
+        let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let flags = "-D data -h 127.0.0.1 -c unix_socket_directories= -c max_connections=300 -c ssl=on \
+                     -c ssl_cert_file=../cert.pem -c ssl_key_file=../key.pem";
+        let mut process = self.program("postgres").args(flags.split(' ')).stderr(log).spawn().unwrap();
+        wait_until("PostgreSQL is up", || {
+            assert!(
+                process.try_wait().unwrap().is_none(),
+                "{}",
+                fs::read_to_string(self.path("log")).unwrap()
+            );
+            self.program("pg_isready").args(["-q", "-d", "postgres"]).status().unwrap().success()
+        });
+        self.process = Some(process);
+    }
+
+    /// Stops it with no checkpoint, so that it must recover from its log.
+    pub fn crash(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = kill_process(Pid::from_child(&process), Signal::QUIT);
+            let _ = process.wait();
+        }
+    }
+
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://turnhost:{PASSWORD_IN_URL}@localhost:{}/{database}", self.port)
+    }
+
+    /// Makes a database, and gives its name.
+    pub fn database(&self) -> String {
+        let name = format!("d{}", getrandom::u64().unwrap());
+        self.sql("postgres", &format!("CREATE DATABASE {name}"));
+        name
+    }
+
+    pub fn certificate(&self) -> PathBuf {
+        self.path("cert.pem")
+    }
+
+    /// Runs `statement` in the default profile's schema, and gives its rows as lines.
+    #[track_caller]
+    pub fn sql(&self, database: &str, statement: &str) -> String {
+        let mut psql = self.program("psql");
+        psql.env("PGOPTIONS", "-c search_path=turnhost_sandboxed")
+            .args(["-XAtq", "-d", database, "-c", statement]);
+        let output = psql.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn program(&self, name: &str) -> Command {
+        let folder =
+            std::env::var_os("TEST_POSTGRES_BIN").expect("tests/postgres/setup prints TEST_POSTGRES_BIN");
+        let mut command = Command::new(PathBuf::from(folder).join(name));
+        command.env_clear().current_dir(self.folder.path()).stdin(Stdio::null());
+        command.envs([
+            ("PGHOST", "127.0.0.1"),
+            ("PGUSER", "turnhost"),
+            ("PGPASSWORD", PASSWORD),
+            ("PGSSLMODE", "disable"),
+        ]);
+        command.env("PGPORT", self.port.to_string());
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}

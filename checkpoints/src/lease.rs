@@ -77,8 +77,8 @@ where
 
 fn lost(run: RunId) -> Error {
     let message = format!(
-        "this host has lost its hold on run {run}, because it was cut off from the store or stood still. \
-         Another host may have taken over; see `turnhost show {run}`, or go on with `turnhost resume {run}`"
+        "this host has lost its lease on run {run}, because it was cut off from the store or stood still. \
+         Another host may have taken over; see `turnhost show {run}`"
     );
     Error::new(ErrorCode::LeaseLost, message)
 }

@@ -66,7 +66,7 @@ named_enum! {
         StoreDamaged = "store_damaged",
         /// A newer turnhost wrote this data.
         FormatTooNew = "format_too_new",
-        /// Another host has taken the run over.
+        /// This host's lease on the run has ended, and another may have taken it over.
         LeaseLost = "lease_lost",
         /// A receipt does not match its signature.
         ReceiptInvalid = "receipt_invalid",

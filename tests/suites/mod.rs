@@ -1,6 +1,7 @@
 mod api;
 mod approvals;
 mod bench;
+mod cluster;
 mod confinement;
 mod crashes;
 mod environment;

@@ -165,7 +165,7 @@ fn a_host_that_stands_still_has_its_tools_killed_and_writes_nothing_more() {
 
         let journal = world.journal(&run).stdout;
         live.signal(Signal::CONT);
-        assert_has(&live.finish().exits(1).stderr, "lost its hold");
+        assert_eq!(live.finish().exits(1).stopped()["error"]["code"], "lease_lost");
         assert_eq!((world.journal(&run).stdout, world.read("log")), (journal, "began\n".into()));
     }
 }
@@ -189,7 +189,7 @@ fn a_short_outage_costs_nothing_and_a_long_one_ends_the_tools() {
     let run = live.id();
     world.wait_for_file("log");
     server.crash();
-    assert_has(&live.finish().exits(1).stderr, "lost its hold");
+    assert_eq!(live.finish().exits(1).stopped()["error"]["code"], "lease_lost");
     assert_eq!(world.processes(), [0; 0]);
     world.cli(&["runs"]).refused(&["Check that the server is up"]);
     server.start();

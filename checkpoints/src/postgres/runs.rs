@@ -63,12 +63,9 @@ pub(super) async fn list(db: &Object, filter: &RunFilter) -> Result<Vec<RunRow>>
                 "number < CASE WHEN $1::text IS NULL THEN {} ELSE {NUMBER} END ORDER BY number DESC LIMIT $2",
                 i64::MAX
             );
-            match status {
-                None => select(db, &page, &[&before, &limit]).await,
-                Some(status) => {
-                    select(db, &format!("status = $3 AND {page}"), &[&before, &limit, &status.as_str()]).await
-                }
-            }
+            // A statement for each status, since one plan cannot suit both a rare status and a common one.
+            let status = status.map(|status| format!("status = '{}' AND ", status.as_str()));
+            select(db, &(status.unwrap_or_default() + &page), &[&before, &limit]).await
         }
     }
 }

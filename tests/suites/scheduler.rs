@@ -113,7 +113,7 @@ async fn a_run_is_taken_over_when_its_host_dies() {
 #[tokio::test(flavor = "multi_thread")]
 async fn draining_lets_tools_finish_and_hands_the_run_to_the_next_host() {
     let world = World::new().script([calls([gated()]), calls([write("after", "x")]), say("Done.")]);
-    let scene = Scene::new(world, 2).await;
+    let mut scene = Scene::new(world, 2).await;
     let run = scene.submit().await;
     wait_until("the command runs", || !scene.world.read("log").is_empty());
     let mut drained = Box::pin(scene.scheduler.drain());
@@ -124,6 +124,7 @@ async fn draining_lets_tools_finish_and_hands_the_run_to_the_next_host() {
     assert_eq!([scene.status(&run).await, scene.status(&late).await], [RunStatus::Queued; 2]);
     assert_eq!((scene.scheduler.live(), scene.world.read("after")), (0, String::new()));
 
+    let observed = scene.driven.recv().await.unwrap();
     let next = Scene::new(scene.world, 2).await;
     for run in [run, late] {
         let id = run.id().to_string();
@@ -131,6 +132,11 @@ async fn draining_lets_tools_finish_and_hands_the_run_to_the_next_host() {
         assert_eq!(next.world.journal(&id).statuses(), ["ok", "ok"]);
     }
     assert_eq!(next.world.read("log").lines().count(), 2);
+    let last = futures_util::StreamExt::collect::<Vec<_>>(observed.events()).await.pop().unwrap().unwrap();
+    assert!(
+        matches!(last.kind, EventKind::ToolCompleted { .. }),
+        "the first host saw the next one's {last:?}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -19,15 +19,15 @@ pub(super) struct Claim {
     pub(super) ticket: i64,
 }
 
-/// The statement that frees the runs of hosts whose leases have expired.
+/// The statement that frees the runs of hosts whose leases have expired, and lifts the pause that their
+/// claims put on them.
 pub(super) fn reap() -> String {
     format!(
         "WITH dead AS MATERIALIZED (
              SELECT id FROM holders WHERE expires <= now_ms() FOR UPDATE SKIP LOCKED
          ), freed AS (
              UPDATE runs SET holder = NULL,
-                 due = CASE WHEN status = 'running' AND tries <= {CRASHES_FORGIVEN}
-                            THEN least(created, now_ms()) ELSE due END
+                 due = CASE WHEN tries BETWEEN 1 AND {CRASHES_FORGIVEN} THEN least(created, now_ms()) ELSE due END
              WHERE holder = ANY (ARRAY(SELECT id FROM dead))
          )
          DELETE FROM holders WHERE id IN (SELECT id FROM dead)"

@@ -31,10 +31,10 @@ pub(super) fn deserted(db: &Connection, locks: &Path) -> Result<Vec<i64>> {
     Ok(seats)
 }
 
-/// Frees the runs of a dead host.
+/// Frees the runs of a dead host, and lifts the pause that its claims put on them.
 pub(super) fn vacate(db: &Connection, seat: i64) -> Result<()> {
     db.prepare_cached(
-        "UPDATE runs SET holder = NULL, due = iif(status = 'running' AND tries <= ?, created, due)
+        "UPDATE runs SET holder = NULL, due = iif(tries BETWEEN 1 AND ?, created, due)
          WHERE holder = ?",
     )?
     .execute(params![CRASHES_FORGIVEN, seat])

@@ -31,6 +31,7 @@ pub struct Run {
     thread: ThreadId,
     /// The place of the last event before this start or resume.
     after: u64,
+    until: Until,
     /// There is none if the run had stopped already, or if another host drives it.
     driver: Option<JoinHandle<Result<Outcome, Error>>>,
 }
@@ -42,12 +43,18 @@ impl Run {
         after: u64,
         driver: Option<JoinHandle<Result<Outcome, Error>>>,
     ) -> Self {
-        Self { host: host.clone(), id: row.id, thread: row.thread, after, driver }
+        let until = if driver.is_some() { Until::EndOfDrive } else { Until::NextStop };
+        Self { host: host.clone(), id: row.id, thread: row.thread, after, until, driver }
     }
 
     /// A handle on the same start or resume, which learns of the stop from the events.
     pub(super) fn onlooker(&self) -> Self {
         Self { host: self.host.clone(), driver: None, ..*self }
+    }
+
+    /// An onlooker that follows the run through the queue and to other hosts.
+    pub(super) fn follower(&self) -> Self {
+        Self { until: Until::NextStop, ..self.onlooker() }
     }
 
     pub(super) fn is_driven_here(&self) -> bool {
@@ -65,8 +72,10 @@ impl Run {
     }
 
     /// The events from this start or resume up to and including `run.stopped`, with deltas from now on.
+    ///
+    /// They end sooner if the host that drives the run cannot go on.
     pub fn events(&self) -> Events {
-        Reader::open(&self.host, self.id, self.after, Until::NextStop)
+        Reader::open(&self.host, self.id, self.after, self.until)
     }
 
     /// Says that nobody attends the run any more, so that it parks for approvals after all.
@@ -127,6 +136,8 @@ impl Host {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Until {
     Present,
+    /// The next stop, or the last record of this host's driver if that comes first.
+    EndOfDrive,
     NextStop,
     Idle,
 }
@@ -150,13 +161,14 @@ impl Reader {
         let (host, ready) = (host.clone(), VecDeque::new());
         let mut reader = Self { host, run, until, cursor, stored: 0, ready, live: None, early: None };
         reader.subscribe();
-        let events = futures_util::stream::try_unfold(Some(reader), |reader| async {
+        let events = futures_util::stream::try_unfold(Some(reader), move |reader| async move {
             let Some(mut reader) = reader else { return Ok(None) };
-            Ok(reader.next().await?.map(|event| {
-                let is_last =
-                    reader.until == Until::NextStop && matches!(event.kind, EventKind::RunStopped { .. });
-                (event, (!is_last).then_some(reader))
-            }))
+            let Some(event) = reader.next().await? else { return Ok(None) };
+            Ok(match (&event.kind, until) {
+                (EventKind::RunResumed(_), Until::EndOfDrive) if event.seq != Some(cursor + 1) => None,
+                (EventKind::RunStopped { .. }, Until::EndOfDrive | Until::NextStop) => Some((event, None)),
+                _ => Some((event, Some(reader))),
+            })
         });
         Events(events.fuse().boxed())
     }
@@ -197,16 +209,16 @@ impl Reader {
 
     /// Looks for news in the store, and says whether there is any or may yet be.
     async fn poll_store(&mut self) -> Result<bool, Error> {
+        let (store, waits) = (self.host.store().await?, matches!(self.until, Until::NextStop | Until::Idle));
         // Ask this first: a driver writes its last record before it lets go.
-        let is_driven = self.until != Until::Present && self.host.store().await?.is_held(self.run).await?;
+        let was_driven = waits && store.is_held(self.run).await?;
         let row = self.host.row(self.run).await?;
         self.stored = row.head;
-        let is_queued = self.until != Until::Present && row.status == RunStatus::Queued;
-        // A host may have taken the run from the queue since the first question.
-        let may_grow = is_queued
-            || row.status == RunStatus::Running
-                && (is_driven
-                    || self.until != Until::Present && self.host.store().await?.is_held(self.run).await?);
+        let is_queued = row.status == RunStatus::Queued;
+        // And again, since a host may have taken the run from the queue meanwhile.
+        let may_grow = waits
+            && (is_queued
+                || row.status == RunStatus::Running && (was_driven || store.is_held(self.run).await?));
         if self.cursor >= row.head && may_grow {
             tokio::time::sleep(if is_queued { QUEUED_POLL } else { POLL }).await;
             self.subscribe();

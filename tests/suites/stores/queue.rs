@@ -52,16 +52,22 @@ pub async fn one_host_drives_and_an_ended_lease_writes_nothing(place: Place) {
 
 pub async fn the_runs_of_a_host_that_has_gone_are_due_at_once(place: Place) {
     let (gone, other) = (place.open().await, place.open().await);
-    let (kept, run) = (start(&*other).await, queue(&*other, LANE, 1).await);
-    let lease = gone.claim_due(LANE, 9).await.unwrap().remove(0);
-    change(&*gone, &lease, Transition::new(Running, 2)).await;
+    let (kept, lease) = (start(&*other).await, start(&*gone).await);
+    let mut lost = [lease.run, queue(&*other, LANE, 2).await, queue(&*other, LANE, 3).await];
+    // One has been resumed, and the other only claimed.
+    let claimed = gone.claim_due(LANE, 9).await.unwrap();
+    change(&*gone, &claimed[0], Transition::new(Running, 4)).await;
+    let _younger = queue(&*other, LANE, 5).await;
     drop(gone);
-    assert_eq!((other.is_held(run).await, other.is_held(kept.run).await), (Ok(false), Ok(true)));
+    assert_eq!((other.is_held(lease.run).await, other.is_held(kept.run).await), (Ok(false), Ok(true)));
 
     // A newcomer, which may get the very seat of the host that has gone, must not seem to hold its runs.
     let newcomer = place.open().await;
     let _own = start(&*newcomer).await;
-    assert_eq!(take(&*other, 9).await, [run]);
+    let mut taken = take(&*other, 3).await;
+    taken.sort();
+    lost.sort();
+    assert_eq!(taken, lost);
     assert_eq!(other.commit(&lease, Commit::default()).await.unwrap_err().code, ErrorCode::LeaseLost);
 }
 

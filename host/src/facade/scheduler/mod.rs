@@ -137,8 +137,8 @@ impl Scheduler {
 
     /// Shows `observer` each run that is live now, and from now on each that it starts or resumes.
     ///
-    /// The observer must not block. If a run is handed back or its lease is lost, its events may go on with
-    /// those of the next host, or end without `run.stopped`.
+    /// The observer must not block. If a run is handed back or its lease is lost, its events end without
+    /// `run.stopped`, so that no two hosts show the same event.
     pub fn observe(&self, observer: impl Fn(Run) + Send + Sync + 'static) {
         let observer: Observer = Arc::new(observer);
         let mut roster = self.core.roster();
@@ -165,10 +165,10 @@ impl Core {
 
     /// Keeps `slot` for as long as this host drives `run`, if it does. Returns a handle that only watches.
     fn adopt(self: &Arc<Self>, run: Run, slot: Slot) -> Run {
-        let onlooker = run.onlooker();
         if !run.is_driven_here() {
-            return onlooker;
+            return run;
         }
+        let onlooker = run.onlooker();
         let mut roster = self.roster();
         roster.drives += 1;
         let (drive, observers) = (roster.drives, roster.observers.clone());
@@ -181,7 +181,7 @@ impl Core {
             drop(slot);
         });
         observers.iter().for_each(|observer| observer(onlooker.onlooker()));
-        onlooker
+        onlooker.follower()
     }
 
     async fn see_through(&self, run: Run) {

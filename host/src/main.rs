@@ -1,8 +1,10 @@
 //! The `turnhost` binary. Its front ends are outside the library, so they can use only what an embedder can.
 
+mod acp;
 mod api;
 mod bench;
 mod cli;
+mod printable;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -1,3 +1,4 @@
+mod acp;
 mod api;
 mod approvals;
 mod bench;

@@ -138,6 +138,8 @@ pub enum Command {
     Bench(BenchCommand),
     /// Serve the HTTP API and the console, and drive the runs that are queued
     Serve(ServeArgs),
+    /// Serve an editor or a harness over the Agent Client Protocol, on stdin and stdout
+    Acp(Box<AcpArgs>),
     /// Remove idle sandboxes and finished threads
     Gc {
         /// Only those that have not been used for this long
@@ -167,6 +169,7 @@ impl Command {
             Self::Run(run) | Self::Fork { turn: run, .. } => &run.choices,
             Self::Serve(serve) => &serve.choices,
             Self::Doctor(choices) | Self::Config(choices) => choices,
+            Self::Acp(acp) => &acp.choices,
             Self::Bench(BenchCommand::Run(bench)) => return vec![("model", &bench.model)],
             _ => return Vec::new(),
         };
@@ -211,6 +214,18 @@ pub struct RunArgs {
     /// Work in this sandbox
     #[arg(long, value_name = "ID")]
     pub sandbox: Option<String>,
+    #[command(flatten)]
+    pub grants: GrantArgs,
+    #[command(flatten)]
+    pub budget: BudgetArgs,
+    /// Repeating the command with this key gives the same run
+    #[arg(long, value_name = "IDEMPOTENCY_KEY")]
+    pub key: Option<String>,
+}
+
+// What a turn's tools are given, and may do.
+#[derive(Args)]
+pub struct GrantArgs {
     /// Set a variable for commands
     #[arg(long, value_name = "K=V")]
     pub env: Vec<String>,
@@ -229,11 +244,16 @@ pub struct RunArgs {
     /// Grant a credential from config.toml
     #[arg(long, value_name = "NAME")]
     pub credential: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct AcpArgs {
+    #[command(flatten)]
+    choices: Choices,
+    #[command(flatten)]
+    pub grants: GrantArgs,
     #[command(flatten)]
     pub budget: BudgetArgs,
-    /// Repeating the command with this key gives the same run
-    #[arg(long, value_name = "IDEMPOTENCY_KEY")]
-    pub key: Option<String>,
 }
 
 #[derive(Args)]
@@ -266,7 +286,7 @@ pub struct ServeArgs {
 }
 
 /// Each limit is on the whole run, across parks and crashes.
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 pub struct BudgetArgs {
     /// Park after this many model replies in all [default: 500]
     #[arg(long, value_name = "N")]

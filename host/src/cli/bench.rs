@@ -4,13 +4,12 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio_util::sync::CancellationToken;
 use turnhost::{Error, Host};
 
 use super::{
     FAILED, REFUSED,
     args::duration,
-    drive::{CANCELLED, PARKED, watch_signals},
+    drive::{CANCELLED, PARKED, stop_at_signal},
     output::{Console, excerpt, table},
 };
 use crate::bench::{
@@ -126,10 +125,7 @@ async fn run(host: &Host, args: BenchArgs, console: &Console) -> Result<u8, Erro
         keep,
     };
 
-    let (mut signalled, stop) = (watch_signals()?, CancellationToken::new());
-    let on_signal = stop.clone();
-    tokio::spawn(async move { signalled.wait_for(|signalled| *signalled).await.map(|_| on_signal.cancel()) });
-
+    let stop = stop_at_signal()?;
     let mut bar = ProgressBar::hidden();
     let finished = bench::run(host, &options, &stop, |progress| match progress {
         Progress::Planned { done, total } => {

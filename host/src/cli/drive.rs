@@ -4,12 +4,13 @@ use std::{future::Future, time::Duration};
 
 use futures_util::StreamExt;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode, EventKind, Host, Outcome, Resume, Run, RunStatus, Turn};
 
 use super::{
     FAILED,
     approval::Approvals,
-    args::{BudgetArgs, ResumeArgs, RunArgs},
+    args::{BudgetArgs, GrantArgs, ResumeArgs, RunArgs},
     input,
     output::Console,
     progress::Progress,
@@ -58,14 +59,23 @@ pub async fn fork(
     see_through(host, start, console).await
 }
 
+pub fn with_flags(
+    turn: Turn,
+    grants: &GrantArgs,
+    budget: BudgetArgs,
+    console: &Console,
+) -> Result<Turn, Error> {
+    let mut turn = with_budget!(turn, budget, console);
+    turn = input::pairs(&grants.env)?.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));
+    turn = grants.allow.iter().fold(turn, Turn::allow);
+    turn = grants.ask.iter().fold(turn, Turn::ask);
+    turn = grants.deny.iter().fold(turn, Turn::deny);
+    turn = grants.allow_host.iter().fold(turn, Turn::allow_host);
+    Ok(grants.credential.iter().fold(turn, Turn::credential))
+}
+
 async fn turn(host: &Host, args: RunArgs, console: &Console) -> Result<Turn, Error> {
-    let mut turn = with_budget!(Turn::new(input::text(args.prompt)?), args.budget, console);
-    turn = input::pairs(&args.env)?.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));
-    turn = args.allow.into_iter().fold(turn, Turn::allow);
-    turn = args.ask.into_iter().fold(turn, Turn::ask);
-    turn = args.deny.into_iter().fold(turn, Turn::deny);
-    turn = args.allow_host.into_iter().fold(turn, Turn::allow_host);
-    turn = args.credential.into_iter().fold(turn, Turn::credential);
+    let mut turn = with_flags(Turn::new(input::text(args.prompt)?), &args.grants, args.budget, console)?;
     turn = args.system.into_iter().fold(turn, Turn::system);
     turn = args.workspace.into_iter().fold(turn, Turn::workspace);
     turn = args.key.into_iter().fold(turn, Turn::key);
@@ -186,8 +196,16 @@ fn print_reply(reply: &str, progress: &Progress<'_>, console: &Console) -> Resul
     }
 }
 
+/// Fires at the first SIGINT or SIGTERM.
+pub fn stop_at_signal() -> Result<CancellationToken, Error> {
+    let (mut signalled, stop) = (watch_signals()?, CancellationToken::new());
+    let on_signal = stop.clone();
+    tokio::spawn(async move { signalled.wait_for(|signalled| *signalled).await.map(|_| on_signal.cancel()) });
+    Ok(stop)
+}
+
 /// Turns true at the first SIGINT or SIGTERM. A later one ends the process, and the run can then be resumed.
-pub fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
+fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
     let (sender, receiver) = watch::channel(false);
     let mut signal = signals()
         .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}")))?;

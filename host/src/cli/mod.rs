@@ -1,5 +1,6 @@
 //! The command line.
 
+mod acp;
 mod approval;
 mod args;
 mod bench;
@@ -76,10 +77,16 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
         return serve::serve(&host, configure(&cli), args, console).map(|()| 0);
     }
     // This thread writes to the terminal and may block there. Runs go on, on the runtime's own thread.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    // A benchmark has many at once, and their waiting for one thread would count as the host's time.
+    let cores = matches!(cli.command, Command::Bench(_)).then(std::thread::available_parallelism);
+    let threads = cores.and_then(Result::ok).map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let runtime =
         runtime.map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))?;
-    let code = runtime.block_on(dispatch(&host, cli.command, console));
+    let code = match &cli.command {
+        Command::Acp(args) => runtime.block_on(acp::serve(&host, configure(&cli), args, console)),
+        _ => runtime.block_on(dispatch(&host, cli.command, console)),
+    };
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     code
 }
@@ -136,7 +143,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
             let key = host.public_key().await?;
             console.report(&serde_json::json!({ "public_key": key }), || key.clone())
         }
-        Command::Completions { .. } | Command::Verify { .. } | Command::Serve(_) => Ok(()),
+        Command::Completions { .. } | Command::Verify { .. } | Command::Serve(_) | Command::Acp(_) => Ok(()),
     }
     .map(|()| 0)
 }

@@ -1,13 +1,15 @@
 //! Stdout and stderr. A result that cannot be delivered is a failure; progress is best effort.
 
 use std::{
-    borrow::Cow,
     fs::File,
     io::{self, IsTerminal, Write},
 };
 
 use serde::Serialize;
 use turnhost::{Error, ErrorCode};
+
+use crate::printable::escape;
+pub use crate::printable::{excerpt, printable};
 
 pub struct Console {
     pub json: bool,
@@ -104,30 +106,6 @@ impl Console {
     pub fn stderr_is_terminal(&self) -> bool {
         self.stderr.as_ref().is_ok_and(File::is_terminal)
     }
-}
-
-/// Spells out every character that a terminal would obey, or that would hide or reorder text.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    escape(text, |c| c.escape_default().collect())
-}
-
-fn escape(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str> {
-    let is_unsafe = |c: char| {
-        c.is_control() && !matches!(c, '\n' | '\t')
-            || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-            || matches!(c, '\u{feff}' | '\u{e0000}'..='\u{e007f}')
-    };
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    text.chars().map(|c| if is_unsafe(c) { spell(c) } else { c.to_string() }).collect()
-}
-
-/// The start of `text` on one line.
-pub fn excerpt(text: &str, chars_max: usize) -> String {
-    let mut chars = text.trim().chars().map(|c| if c.is_whitespace() { ' ' } else { c });
-    let start: String = chars.by_ref().take(chars_max).collect();
-    if chars.next().is_some() { start + "…" } else { start }
 }
 
 /// Lines with their columns aligned.

@@ -70,7 +70,7 @@ pub async fn gc(host: &Host, age: Duration, dry_run: bool, console: &Console) ->
 }
 
 /// Stdin, read on a thread that nothing waits for, since a terminal's may never end.
-fn stdin() -> impl AsyncRead + Send + Unpin + 'static {
+pub fn stdin() -> impl AsyncRead + Send + Unpin + 'static {
     let (mut ours, theirs) = tokio::io::duplex(STDIN_CHUNK_BYTES);
     let runtime = tokio::runtime::Handle::current();
     std::thread::spawn(move || {
@@ -91,7 +91,7 @@ fn stdin() -> impl AsyncRead + Send + Unpin + 'static {
 }
 
 /// A standard stream that is written at once, so that no error can hide in a buffer.
-struct Stream(io::Result<File>);
+pub struct Stream(pub io::Result<File>);
 
 impl AsyncWrite for Stream {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {

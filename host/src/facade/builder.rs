@@ -12,7 +12,7 @@ use crate::{
     config::{Settings, Sources, nearest},
     launch::{self, Launcher, Progress, Tap},
     model::Model,
-    tool::{AnyTool, Tool, Toolbox, Typed, builtin},
+    tool::{AnyTool, Tool, Toolbox, Typed, builtin, mcp::McpSettings},
 };
 
 /// The variables that say where this machine's programs are. They are no settings, so every host has them.
@@ -20,13 +20,14 @@ const MACHINE_VARIABLES: [&str; 3] = ["PATH", "HOME", "LANG"];
 
 /// Puts a [`Host`] together. Begin with [`Host::from_env`] or [`Host::builder`].
 #[must_use]
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct HostBuilder {
     set: Vec<(String, String)>,
     variables: BTreeMap<String, String>,
     discover: bool,
     file: Option<String>,
     tools: Vec<Arc<dyn AnyTool>>,
+    servers: Vec<(String, serde_json::Value)>,
     disabled: Disabled,
     model: Option<Arc<dyn Model>>,
     progress: Option<Progress>,
@@ -36,7 +37,7 @@ pub struct HostBuilder {
 }
 
 /// Built-in tools that are turned off.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Disabled {
     all: bool,
     names: Vec<String>,
@@ -96,6 +97,13 @@ impl HostBuilder {
         self
     }
 
+    /// Adds an MCP server, in place of any of that name in `config.toml`. `table` has the keys of an
+    /// `[mcp.NAME]` table, such as `command` and `args`.
+    pub fn mcp_server(mut self, name: impl Into<String>, table: serde_json::Value) -> Self {
+        self.servers.push((name.into(), table));
+        self
+    }
+
     /// Turns one built-in tool off.
     pub fn without_tool(mut self, name: impl Into<String>) -> Self {
         self.disabled.names.push(name.into());
@@ -134,8 +142,12 @@ impl HostBuilder {
             return Err(refused(format!("the value of {name} is not UTF-8; use one that is")));
         }
         let Self { set, discover, file, disabled, .. } = self;
-        let settings =
+        let mut settings =
             Settings::load(Sources { set, variables: self.variables.into_iter().collect(), discover, file })?;
+        for (name, table) in self.servers {
+            let server = McpSettings::from_table(&name, table)?;
+            settings.mcp.insert(name, server);
+        }
 
         if let Some(name) = disabled.names.iter().find(|name| !builtin::NAMES.contains(&name.as_str())) {
             return Err(refused(format!(

@@ -43,11 +43,13 @@ pub struct RunQuery {
     status: Option<RunStatus>,
     before: Option<RunId>,
     limit: u32,
+    thread: Option<ThreadId>,
+    key: Option<String>,
 }
 
 impl Default for RunQuery {
     fn default() -> Self {
-        Self { status: None, before: None, limit: 50 }
+        Self { status: None, before: None, limit: 50, thread: None, key: None }
     }
 }
 
@@ -55,6 +57,16 @@ impl RunQuery {
     /// Only runs with this status.
     pub fn status(self, status: RunStatus) -> Self {
         Self { status: Some(status), ..self }
+    }
+
+    /// Only the runs of this thread.
+    pub fn thread(self, thread: ThreadId) -> Self {
+        Self { thread: Some(thread), ..self }
+    }
+
+    /// Only the run that was started with this idempotency key.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
     }
 
     /// Only runs that started before this one, which is usually the last of the previous page.
@@ -78,9 +90,8 @@ impl Host {
 
     /// Describes a page of runs. One whose journal is damaged is left out, with a logged warning.
     pub async fn runs(&self, query: RunQuery) -> Result<Vec<RunSummary>, Error> {
-        let RunQuery { status, before, limit } = query;
         let mut summaries = Vec::new();
-        for row in self.store().await?.runs(RunFilter::Page { status, before, limit }).await? {
+        for row in self.select(query).await? {
             let is_running = row.status == RunStatus::Running;
             match if is_running { self.show(row.id).await } else { self.summarise(row, false).await } {
                 Err(error) if error.code == ErrorCode::StoreDamaged => {
@@ -90,6 +101,19 @@ impl Host {
             }
         }
         Ok(summaries)
+    }
+
+    async fn select(&self, query: RunQuery) -> Result<Vec<RunRow>, Error> {
+        let (store, RunQuery { status, before, limit, thread, key }) = (self.store().await?, query);
+        let Some(few) = key.map(RunFilter::Key).or(thread.map(RunFilter::Thread)) else {
+            return store.runs(RunFilter::Page { status, before, limit }).await;
+        };
+        let rows = store.runs(few).await?;
+        let start = before.and_then(|run| rows.iter().position(|row| row.id == run)).map_or(0, |at| at + 1);
+        let matches = |row: &RunRow| {
+            status.is_none_or(|it| it == row.status) && thread.is_none_or(|it| it == row.thread)
+        };
+        Ok(rows.into_iter().skip(start).filter(matches).take(limit as usize).collect())
     }
 
     /// The one run whose id starts with `prefix`.

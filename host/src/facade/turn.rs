@@ -116,6 +116,11 @@ impl Turn {
         Self { prompt: prompt.into(), ..Self::default() }
     }
 
+    /// Replaces the prompt, so that one turn's options can serve for many.
+    pub fn prompt(self, prompt: impl Into<String>) -> Self {
+        Self { prompt: prompt.into(), ..self }
+    }
+
     pub(super) fn has_prompt(&self) -> bool {
         !self.prompt.trim().is_empty() || !self.images.is_empty()
     }

@@ -36,6 +36,11 @@ pub(crate) struct McpSettings {
 }
 
 impl McpSettings {
+    pub(crate) fn from_table(name: &str, table: serde_json::Value) -> Result<Self, Error> {
+        let settings = Self::deserialize(table).map_err(|error| invalid(name, &error.to_string()))?;
+        settings.check(name).map(|()| settings)
+    }
+
     /// Checks everything but the variables' values.
     pub(crate) fn check(&self, name: &str) -> Result<(), Error> {
         self.problem(name).map_err(|problem| invalid(name, &problem))

@@ -1,0 +1,59 @@
+//! A prompt's content blocks as a turn's text and images.
+
+use agent_client_protocol::v1::schema::{ContentBlock, EmbeddedResourceResource};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use turnhost::{Error, Image, Turn};
+use url::Url;
+
+use super::invalid;
+
+pub(super) fn fill(mut turn: Turn, blocks: Vec<ContentBlock>) -> Result<Turn, Error> {
+    // A mention stays in its sentence, and what the client has attached for it comes after the user's words.
+    let (mut text, mut attached) = (String::new(), String::new());
+    for block in blocks {
+        match block {
+            ContentBlock::Text(block) => append(&mut text, &block.text),
+            ContentBlock::Image(block) => turn = turn.image(image(&block.data)?),
+            ContentBlock::ResourceLink(link) => append(&mut text, &place(&link.uri)),
+            ContentBlock::Resource(block) => match block.resource {
+                EmbeddedResourceResource::TextResourceContents(resource) => {
+                    let place = place(&resource.uri);
+                    append(&mut text, &place);
+                    attached += &format!("\n\n<attachment from={place:?}>\n{}\n</attachment>", resource.text);
+                }
+                EmbeddedResourceResource::BlobResourceContents(resource) => {
+                    turn = turn.image(image(&resource.blob)?)
+                }
+                _ => return Err(unsupported()),
+            },
+            _ => return Err(unsupported()),
+        }
+    }
+    Ok(turn.prompt(text + &attached))
+}
+
+/// Keeps blocks from running together.
+fn append(text: &mut String, more: &str) {
+    if !(text.is_empty() || text.ends_with(char::is_whitespace) || more.starts_with(char::is_whitespace)) {
+        text.push('\n');
+    }
+    text.push_str(more);
+}
+
+/// A file's path, which tools take, or else the address as it is.
+fn place(uri: &str) -> String {
+    let whole_file = Url::parse(uri).ok().filter(|url| url.scheme() == "file" && url.fragment().is_none());
+    whole_file
+        .and_then(|url| url.to_file_path().ok())
+        .map_or_else(|| uri.to_owned(), |path| path.display().to_string())
+}
+
+fn image(base64: &str) -> Result<Image, Error> {
+    Image::from_bytes(
+        &STANDARD.decode(base64).map_err(|error| invalid(format!("an attachment is not base64: {error}")))?,
+    )
+}
+
+fn unsupported() -> Error {
+    invalid("a prompt can hold text, images, links and text files; leave the rest out")
+}

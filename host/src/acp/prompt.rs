@@ -1,0 +1,86 @@
+//! Answers one prompt: starts a run, relays its events and questions, and says why it stopped.
+
+use std::sync::Arc;
+
+use agent_client_protocol::v1::schema::{PromptResponse, StopReason};
+use turnhost::{Error, ErrorCode, Outcome, ParkReason, Run, RunStatus, Turn};
+
+use super::{
+    Peer,
+    permission::{Choice, Permissions},
+    session::{Claim, Session},
+    updates::{Updates, aside},
+};
+
+pub(super) struct Prompt {
+    pub(super) session: Arc<Session>,
+    pub(super) claim: Claim,
+    pub(super) peer: Peer,
+    pub(super) turn: Turn,
+}
+
+impl Prompt {
+    /// The session is free again when this returns, so the client may prompt as soon as it has the answer.
+    pub(super) async fn answer(mut self) -> Result<PromptResponse, Error> {
+        let turn = std::mem::take(&mut self.turn);
+        let outcome = self.run(turn).await;
+        // The protocol wants this reason after a cancel, whatever else happened meanwhile.
+        if self.claim.cancel.is_cancelled() {
+            return Ok(PromptResponse::new(StopReason::Cancelled));
+        }
+        let Outcome { status, reason, error, .. } = outcome?;
+        let cause = match (status, reason) {
+            (RunStatus::Completed, _) => return Ok(PromptResponse::new(StopReason::EndTurn)),
+            (RunStatus::Cancelled, _) => return Ok(PromptResponse::new(StopReason::Cancelled)),
+            (_, Some(ParkReason::Budget)) => "its budget is spent",
+            (_, Some(ParkReason::NoProgress)) => "the model's calls were getting nowhere",
+            _ => {
+                return Err(
+                    error.unwrap_or_else(|| Error::new(ErrorCode::Internal, format!("the run is {status}")))
+                );
+            }
+        };
+        self.peer.tell([aside(&format!("This turn was ended because {cause}. Send a message to go on."))]);
+        Ok(PromptResponse::new(StopReason::MaxTurnRequests))
+    }
+
+    async fn run(&self, turn: Turn) -> Result<Outcome, Error> {
+        let run = self.session.start(turn).await?;
+        let id = run.id();
+        let outcome = match self.relay(&run).await {
+            Ok(()) => run.wait().await,
+            Err(error) => Err(error),
+        };
+        // A client cannot resume a run, and an unfinished one would refuse its next prompt.
+        if !outcome.as_ref().is_ok_and(|outcome| outcome.status.is_finished())
+            && let Err(error) = self.session.host.cancel(id).await
+        {
+            tracing::warn!("run {id} is left unfinished: {error}");
+        }
+        outcome
+    }
+
+    async fn relay(&self, run: &Run) -> Result<(), Error> {
+        let (host, mut events) = (&self.session.host, run.events());
+        let mut updates = Updates::new(&self.session.workspace);
+        let (mut permissions, mut is_cancelled) = (Permissions::new(host, run.id(), &self.peer), false);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.claim.cancel.cancelled(), if !is_cancelled => {
+                    is_cancelled = true;
+                    host.cancel(run.id()).await?;
+                }
+                event = events.next() => {
+                    let Some(event) = event.transpose()? else { return Ok(()) };
+                    self.peer.tell(updates.live(&event.kind));
+                    permissions.observe(&event.kind);
+                }
+                choice = permissions.choice(), if !is_cancelled => match choice {
+                    Choice::CancelTurn => self.claim.cancel.cancel(),
+                    choice => permissions.decide(choice).await?,
+                },
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The sessions that a client has open, and its requests about them.
+
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use agent_client_protocol::{
+    Client,
+    v1::{
+        ConnectionTo,
+        schema::{
+            LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
+            PromptRequest, SessionId, SetSessionConfigOptionRequest, SetSessionConfigOptionResponse,
+        },
+    },
+};
+use tokio_util::sync::CancellationToken;
+use turnhost::{Error, ErrorCode, Host, HostBuilder, Turn};
+
+use super::{
+    Peer, content, invalid, mcp,
+    prompt::Prompt,
+    session::{MODEL_OPTION, Session},
+    updates::Updates,
+};
+
+pub struct Server {
+    host: Host,
+    /// Makes that host again, for a session that brings MCP servers of its own.
+    builder: HostBuilder,
+    /// The options of every turn.
+    template: Turn,
+    pub(super) stop: CancellationToken,
+    sessions: Mutex<HashMap<SessionId, Arc<Session>>>,
+}
+
+impl Server {
+    pub fn new(host: Host, builder: HostBuilder, template: Turn, stop: CancellationToken) -> Self {
+        Self { host, builder, template, stop, sessions: Mutex::default() }
+    }
+
+    pub(super) async fn open(&self, request: NewSessionRequest) -> Result<NewSessionResponse, Error> {
+        let host = self.host_for(&request.cwd, request.mcp_servers)?;
+        let sandbox = host.create_sandbox(Some(&request.cwd), &[]).await?;
+        let (id, session) = (SessionId::new(sandbox.to_string()), Session::new(host, sandbox, request.cwd));
+        let response = NewSessionResponse::new(id.clone()).config_options(session.options());
+        self.sessions().insert(id, Arc::new(session));
+        Ok(response)
+    }
+
+    /// Replays the conversation to the client, as the protocol demands, before it answers.
+    pub(super) async fn load(
+        &self,
+        request: LoadSessionRequest,
+        connection: ConnectionTo<Client>,
+    ) -> Result<LoadSessionResponse, Error> {
+        let id = request.session_id;
+        let _idle = self.session(&id).ok().map(|open| open.claim(&self.stop)).transpose()?;
+        let host = self.host_for(&request.cwd, request.mcp_servers)?;
+        let session = Session::new(host, id.0.parse().map_err(|_| unknown(&id))?, request.cwd);
+        let runs = session.runs(u32::MAX).await?;
+        // One that has had no prompt is only a sandbox.
+        if runs.is_empty() {
+            let found = self.host.find_sandbox(&id.0).await;
+            found.map_err(|error| if error.code == ErrorCode::NotFound { unknown(&id) } else { error })?;
+        }
+
+        let peer = Peer { connection, session: id.clone() };
+        for summary in runs.iter().rev() {
+            let (mut events, mut updates) =
+                (self.host.events(summary.run, 0), Updates::new(&summary.info.workspace));
+            while let Some(event) = events.next().await.transpose()? {
+                peer.tell(updates.replayed(&event.kind));
+            }
+        }
+        // With no model set, a thread goes on with its own.
+        if let Some(last) = runs.first().filter(|_| session.host.model_info(None).is_err()) {
+            let _ = session.choose_model(&last.info.model);
+        }
+        let response = LoadSessionResponse::new().config_options(session.options());
+        self.sessions().insert(id, Arc::new(session));
+        Ok(response)
+    }
+
+    pub(super) fn set_option(
+        &self,
+        request: &SetSessionConfigOptionRequest,
+    ) -> Result<SetSessionConfigOptionResponse, Error> {
+        let session = self.session(&request.session_id)?;
+        let name = request.value.as_value_id().filter(|_| &*request.config_id.0 == MODEL_OPTION);
+        session.choose_model(
+            &name.ok_or_else(|| invalid("the only option is `model`, which takes PROVIDER/MODEL"))?.0,
+        )?;
+        Ok(SetSessionConfigOptionResponse::new(session.options()))
+    }
+
+    /// Takes the session for a prompt at once, so that a cancel which comes right behind it finds it.
+    pub(super) fn accept(
+        &self,
+        request: PromptRequest,
+        connection: ConnectionTo<Client>,
+    ) -> Result<Prompt, Error> {
+        let session = self.session(&request.session_id)?;
+        let turn = content::fill(self.template.clone().attended(), request.prompt)?;
+        let (claim, peer) = (session.claim(&self.stop)?, Peer { connection, session: request.session_id });
+        Ok(Prompt { session, claim, peer, turn })
+    }
+
+    pub(super) fn cancel(&self, id: &SessionId) {
+        self.session(id).iter().for_each(|session| session.cancel());
+    }
+
+    /// Cancels every turn, and waits until their tools are dead.
+    pub(super) async fn wind_down(&self) {
+        self.stop.cancel();
+        let sessions: Vec<_> = self.sessions().values().cloned().collect();
+        for session in sessions {
+            session.idle().await;
+        }
+    }
+
+    fn host_for(&self, folder: &Path, servers: Vec<McpServer>) -> Result<Host, Error> {
+        if !folder.is_absolute() {
+            return Err(invalid(format!("cwd is {folder:?}; give an absolute path")));
+        }
+        if servers.is_empty() {
+            Ok(self.host.clone())
+        } else {
+            mcp::add(self.builder.clone(), servers)?.build()
+        }
+    }
+
+    fn session(&self, id: &SessionId) -> Result<Arc<Session>, Error> {
+        self.sessions().get(id).cloned().ok_or_else(|| {
+            let message =
+                format!("the session {:.64?} is not open; call session/new or session/load first", id.0);
+            Error::new(ErrorCode::NotFound, message)
+        })
+    }
+
+    fn sessions(&self) -> MutexGuard<'_, HashMap<SessionId, Arc<Session>>> {
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn unknown(id: &SessionId) -> Error {
+    let message = format!(
+        "this profile has no session {:.64?}; `turnhost gc` may have removed it. Begin a new one",
+        id.0
+    );
+    Error::new(ErrorCode::NotFound, message)
+}

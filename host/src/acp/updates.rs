@@ -1,0 +1,152 @@
+//! A run's events as session updates.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use agent_client_protocol::v1::schema::{
+    self, ContentChunk, Diff, SessionUpdate, ToolCallContent, ToolCallLocation, ToolCallStatus,
+    ToolCallUpdate, ToolCallUpdateFields, ToolKind,
+};
+use serde_json::{Value, json};
+use turnhost::{CallId, EventKind, Role, ToolCall, ToolStatus};
+
+use crate::printable::{excerpt, printable};
+
+const TITLE_CHARS_MAX: usize = 200;
+
+pub(super) struct Updates {
+    workspace: PathBuf,
+    /// As much of the reply that is arriving as the client has.
+    streamed: String,
+    /// What each open `write` or `edit` changes.
+    changes: HashMap<CallId, Diff>,
+}
+
+impl Updates {
+    pub(super) fn new(workspace: &Path) -> Self {
+        Self { workspace: workspace.to_owned(), streamed: String::new(), changes: HashMap::new() }
+    }
+
+    /// For a session that is being loaded. Then the client lacks the prompts too.
+    pub(super) fn replayed(&mut self, event: &EventKind) -> Vec<SessionUpdate> {
+        match event {
+            EventKind::MessageAdded { role: Role::User, text, .. } => {
+                vec![SessionUpdate::UserMessageChunk(chunk(text))]
+            }
+            _ => self.live(event),
+        }
+    }
+
+    pub(super) fn live(&mut self, event: &EventKind) -> Vec<SessionUpdate> {
+        match event {
+            EventKind::InputReceived { text, .. } => vec![SessionUpdate::UserMessageChunk(chunk(text))],
+            EventKind::ModelReasoning { text, .. } => vec![SessionUpdate::AgentThoughtChunk(chunk(text))],
+            EventKind::ModelDelta { text, .. } => {
+                self.streamed.push_str(text);
+                vec![SessionUpdate::AgentMessageChunk(chunk(text))]
+            }
+            EventKind::ModelRetry { .. } | EventKind::ModelDiscarded { .. } => {
+                self.start_over().into_iter().collect()
+            }
+            EventKind::ModelCompleted { text, calls, .. } => {
+                let mut updates = self.finish_reply(text);
+                updates.extend(calls.iter().map(|call| self.announce(call)));
+                updates
+            }
+            EventKind::ToolStarted { call, .. } => {
+                vec![update(*call, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
+            }
+            EventKind::ToolCompleted { call, status, output, .. } => {
+                vec![self.settle(*call, *status, output)]
+            }
+            EventKind::Warning { message, .. } => {
+                tracing::warn!("{}", printable(message));
+                Vec::new()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Deltas can be missed, and the protocol cannot take any back. So the stored reply has the last word.
+    fn finish_reply(&mut self, text: &str) -> Vec<SessionUpdate> {
+        let (restart, rest) = match text.strip_prefix(&self.streamed) {
+            Some(rest) => (None, rest),
+            None if text.trim() == self.streamed.trim() => (None, ""),
+            None => (self.start_over(), text),
+        };
+        self.streamed.clear();
+        restart
+            .into_iter()
+            .chain((!rest.is_empty()).then(|| SessionUpdate::AgentMessageChunk(chunk(rest))))
+            .collect()
+    }
+
+    fn start_over(&mut self) -> Option<SessionUpdate> {
+        (!std::mem::take(&mut self.streamed).is_empty())
+            .then(|| aside("That reply broke off, and starts over."))
+    }
+
+    fn announce(&mut self, call: &ToolCall) -> SessionUpdate {
+        let mut announced = schema::ToolCall::new(call.call.to_string(), "");
+        announced.update(describe(&call.tool, &call.arguments));
+        let text = |name| call.arguments.get(name).and_then(Value::as_str);
+        if let Some(path) = text("path").filter(|_| matches!(announced.kind, ToolKind::Read | ToolKind::Edit))
+        {
+            let path = self.workspace.join(path);
+            if let Some(new) = text("new").or(text("content")) {
+                self.changes
+                    .insert(call.call, Diff::new(&path, new).old_text(text("old").map(str::to_owned)));
+            }
+            announced.locations.push(ToolCallLocation::new(path));
+        }
+        SessionUpdate::ToolCall(announced)
+    }
+
+    fn settle(&mut self, call: CallId, status: ToolStatus, output: &str) -> SessionUpdate {
+        let is_ok = status == ToolStatus::Ok;
+        let change = self.changes.remove(&call).filter(|_| is_ok);
+        let fields = ToolCallUpdateFields::new()
+            .status(if is_ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed })
+            .content(vec![change.map_or_else(|| fenced("", output), ToolCallContent::from)])
+            .raw_output(json!({ "status": status, "output": output }));
+        update(call, fields)
+    }
+}
+
+/// What a client needs to show a call.
+pub(super) fn describe(tool: &str, arguments: &Value) -> ToolCallUpdateFields {
+    let (kind, subject) = match tool {
+        "read" => (ToolKind::Read, "path"),
+        "write" | "edit" => (ToolKind::Edit, "path"),
+        "search" => (ToolKind::Search, "pattern"),
+        "shell" => (ToolKind::Execute, "command"),
+        "http" => (ToolKind::Fetch, "url"),
+        _ => (ToolKind::Other, ""),
+    };
+    let title =
+        excerpt(&format!("{tool} {}", arguments[subject].as_str().unwrap_or_default()), TITLE_CHARS_MAX);
+    let fields = ToolCallUpdateFields::new().title(printable(&title).into_owned());
+    fields.name(tool.to_owned()).kind(kind).raw_input(arguments.clone())
+}
+
+/// Clients show text as Markdown. In a fence longer than any that it holds, it stays text.
+pub(super) fn fenced(language: &str, text: &str) -> ToolCallContent {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n')).into()
+}
+
+/// Words of the host's own, among the model's.
+pub(super) fn aside(text: &str) -> SessionUpdate {
+    SessionUpdate::AgentMessageChunk(chunk(&format!("\n\n(turnhost: {text})\n\n")))
+}
+
+fn chunk(text: &str) -> ContentChunk {
+    ContentChunk::new(text.into())
+}
+
+fn update(call: CallId, fields: ToolCallUpdateFields) -> SessionUpdate {
+    SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(call.to_string(), fields))
+}

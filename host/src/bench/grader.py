@@ -38,7 +38,9 @@ def main() -> None:
         try:
             json.dump({"scores": run(request)}, answer)
         except BaseException as error:
-            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "grader"]
+            frames = [
+                frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "grader"
+            ]
             place = f" (line {frames[-1].lineno})" if frames else ""
             json.dump({"failure": ascii(error)[:2000] + place}, answer)
     # A thread that the grader left running would hold up an ordinary exit.

@@ -9,8 +9,8 @@ import os
 import sys
 from typing import Any
 
-from acp import PROTOCOL_VERSION, spawn_agent_process, text_block
-from acp.schema import AllowedOutcome, RequestPermissionResponse
+from acp import PROTOCOL_VERSION, spawn_agent_process
+from acp.schema import AllowedOutcome, RequestPermissionResponse, TextContentBlock
 
 
 class Editor:
@@ -42,9 +42,11 @@ async def main() -> None:
     async with start(editor) as (agent, _):
         await agent.initialize(protocol_version=PROTOCOL_VERSION)
         session = (await agent.new_session(cwd=os.getcwd(), mcp_servers=[])).session_id
-        first = await agent.prompt(session_id=session, prompt=[text_block("First.")])
+        first = await agent.prompt(session_id=session, prompt=[TextContentBlock(text="First.")])
         editor.tool_runs.clear()
-        second = asyncio.create_task(agent.prompt(session_id=session, prompt=[text_block("Second.")]))
+        second = asyncio.create_task(
+            agent.prompt(session_id=session, prompt=[TextContentBlock(text="Second.")])
+        )
         await editor.tool_runs.wait()
         await agent.cancel(session_id=session)
         stops = [first.stop_reason, (await second).stop_reason]

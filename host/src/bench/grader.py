@@ -14,7 +14,7 @@ PR_SET_DUMPABLE = 4
 def run(request: dict[str, Any]) -> dict[str, str]:
     """Gives each score as text, because JSON cannot spell one that is not finite."""
     grader = sys.modules["grader"] = types.ModuleType("grader")
-    exec(compile(request["source"], "grader", "exec", dont_inherit=True), vars(grader))
+    exec(compile(request["source"], "grader", "exec"), vars(grader))  # noqa: S102 - the sandbox confines it
     if not hasattr(grader, "grade"):
         raise NameError("the Python block defines no grade(transcript, workspace_path)")
     scores = grader.grade(request["transcript"], request["workspace"])
@@ -37,7 +37,7 @@ def main() -> None:
             os.dup2(nowhere, stream)
         try:
             json.dump({"scores": run(request)}, answer)
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001 - whatever it raises is its answer, SystemExit too
             frames = [
                 frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "grader"
             ]

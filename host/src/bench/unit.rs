@@ -17,7 +17,7 @@ pub fn dollars(cost: f64) -> String {
 }
 
 pub fn time(ms: f64) -> String {
-    if ms < 10_000.0 { format!("{ms:.0} ms") } else { format!("{:.1} s", ms / 1000.0) }
+    if ms < 1000.0 { format!("{ms:.0} ms") } else { format!("{:.1} s", ms / 1000.0) }
 }
 
 /// The same unit for a difference. One that rounds to nothing has no sign.

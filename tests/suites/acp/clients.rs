@@ -29,7 +29,7 @@ fn the_official_client_drives_a_permission_request_a_cancel_and_a_load() {
 }
 
 #[test]
-#[ignore = "needs TEST_CHECKERS_PYTHON, which tests/run sets"]
+#[ignore = "needs TEST_CHECKERS_PYTHON and TEST_HARBOR_PYTHONPATH, which tests/run sets"]
 fn the_runner_that_harbor_puts_in_a_container_chooses_the_model_and_gets_the_work_done() {
     let world =
         World::new().env("TURNHOST_PROFILE", "contained").env("ACP_RUNNER_REQUESTED_MODEL", "script/demo");
@@ -40,6 +40,10 @@ fn the_runner_that_harbor_puts_in_a_container_chooses_the_model_and_gets_the_wor
     let run = "import runpy, sysconfig\n\
         runpy.run_path(sysconfig.get_path('purelib') + '/harbor/agents/installed/acp_runner.py', run_name='__main__')";
     let mut runner = world.checkers_python();
+    runner.env(
+        "PYTHONPATH",
+        std::env::var("TEST_HARBOR_PYTHONPATH").expect("tests/checkers/setup prints this"),
+    );
     runner.args(["-c", run, "--instruction=Go.", "--logs-dir=logs", "--launcher"]).arg(launcher);
     let ran = Live::start(runner).finish();
     let summary: Value = serde_json::from_str(&world.read("logs/acp-summary.json")).expect(&ran.stderr);

@@ -118,7 +118,7 @@ fn pair(pair: &Pair, colour: usize) -> Markup {
     }));
     html! {
         figure {
-            figcaption { (pair.lane) span.muted { " less " } (pair.baseline) }
+            figcaption { (pair.lane) span.muted { " minus " } (pair.baseline) }
             p {
                 @match pair.verdict {
                     Verdict::Improvement => strong { (pair.lane) " scores higher." },

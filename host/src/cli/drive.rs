@@ -205,7 +205,7 @@ pub fn stop_at_signal() -> Result<CancellationToken, Error> {
 }
 
 /// Turns true at the first SIGINT or SIGTERM. A later one ends the process, and the run can then be resumed.
-fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
+pub fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
     let (sender, receiver) = watch::channel(false);
     let mut signal = signals()
         .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}")))?;

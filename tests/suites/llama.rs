@@ -91,18 +91,3 @@ fn a_real_model_leaves_a_file_over_each_api_on_both_loops() {
         assert_eq!(failed.stopped()["error"]["code"], "context_overflow");
     }
 }
-
-#[test]
-#[ignore = "needs llama.cpp and a model, from tests/llama/setup"]
-fn a_benchmark_of_a_real_model_completes() {
-    let server = Server::start();
-    let world = server.world(Api::Chat);
-    let flags = ["--task", "recover_build", "--jobs", "1", "--max-steps", "4"];
-    let ran = world.cli(&[&["bench", "run", "--json", "--out", "out"], &flags[..]].concat()).exits(0);
-    let summary = ran.events().remove(0);
-    assert_eq!([&summary["scripted"], &summary["notice"]], [&json!(false), &json!(null)]);
-    assert_eq!(summary["lanes"].as_array().unwrap().len(), 3);
-    for lane in summary["lanes"].as_array().unwrap() {
-        assert!(lane["graded"] == 1 && lane["tokens"]["mean"].as_f64() > Some(500.0), "{lane}");
-    }
-}

@@ -1,4 +1,31 @@
 //! turnhost runs an agent loop as untrusted code.
+//!
+//! A [`Host`] owns model calls, credentials, tools, approvals and all content. The loop is a sandboxed worker
+//! that can only ask. Each [`Turn`] becomes a [`Run`], which survives crashes and repeats no side effect.
+//!
+//! ```
+//! use turnhost::{Host, RunStatus, Turn};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), turnhost::Error> {
+//! # let home = tempfile::tempdir().unwrap();
+//! let host = Host::builder().set("home", home.path()).set("worker", "rust").set("model", "script/demo").build()?;
+//!
+//! // The run parks at its first edit, and then holds no process.
+//! let run = host.start(Turn::new("Write a program and make it work").ask("edit")).await?;
+//! let id = run.id();
+//! let parked = run.wait().await?;
+//! assert_eq!(parked.status, RunStatus::Parked);
+//!
+//! // Any later process could do this.
+//! host.approve(id, parked.pending[0].call).await?;
+//! assert_eq!(host.resume(id).await?.wait().await?.status, RunStatus::Completed);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`Host::from_env`] leaves the loop, the model and the profile to the operator's variables. Implement [`Tool`] or
+//! [`Model`] to add your own.
 
 mod check;
 mod config;

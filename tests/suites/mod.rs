@@ -26,5 +26,6 @@ mod scheduler;
 mod settings;
 mod storage;
 mod stores;
+mod structure;
 mod turns;
 mod untrusted;

@@ -160,7 +160,7 @@ fn exec_passes_bytes_and_exit_codes_on_unchanged() {
 fn output_that_cannot_be_delivered_overrides_the_exit_code() {
     let world = World::new();
     let id = world.create_sandbox(&[]);
-    let broken: [(fn() -> File, &str); 2] = [
+    let broken: [(fn() -> File, _); 2] = [
         (|| File::open("/dev/null").unwrap(), "Bad file descriptor"),
         (|| File::options().write(true).open("/dev/full").unwrap(), "No space left"),
     ];

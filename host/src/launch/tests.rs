@@ -187,7 +187,9 @@ async fn a_javascript_worker_has_the_same_pipe_in_both_runtimes() {
         say(null);"#;
     fs::write(folder.path().join("loop.js"), bundle).unwrap();
     fs::write(folder.path().join("worker.toml"), "javascript = 'loop.js'").unwrap();
-    let launcher = launcher(&folder);
+    // The suites' cache spares this test an installation of its own.
+    let cache = std::env::var_os("TEST_CACHE").map_or(folder.path().join("cache"), Into::into);
+    let launcher = Launcher::new(cache, Vec::new(), Variables::default(), Arc::new(|_| {}), None);
     for isolation in [Isolation::Wasm, Isolation::Process] {
         let mut link =
             launch(&launcher, &Lane::resolve(folder.path().to_str().unwrap(), Some(isolation)).unwrap())

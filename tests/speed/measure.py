@@ -51,7 +51,9 @@ class Site(tempfile.TemporaryDirectory):
     def run(self, command, code=0):
         before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         with tempfile.TemporaryFile() as log:
-            done = subprocess.run(command, cwd=self.workspace, env=self.variables, stdout=log, stderr=log)
+            done = subprocess.run(
+                command, cwd=self.workspace, env=self.variables, stdout=log, stderr=log, check=False
+            )
             wall = time.perf_counter() - started
             log.seek(0)
             self.output = log.read().decode()

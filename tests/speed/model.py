@@ -72,14 +72,18 @@ class Model:
     def __init__(self):
         listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         # With its protocol named, asyncio turns off the delay of small writes.
-        self.listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, listener.detach())
+        self.listener = socket.socket(
+            socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, listener.detach()
+        )
         self.counts = multiprocessing.RawArray("q", 2)
         self.process = multiprocessing.get_context("fork").Process(target=self.serve, daemon=True)
         self.process.start()
 
     def serve(self):
         loop = asyncio.new_event_loop()
-        loop.run_until_complete(loop.create_server(lambda: Connection(self.counts), sock=self.listener, backlog=4096))
+        loop.run_until_complete(
+            loop.create_server(lambda: Connection(self.counts), sock=self.listener, backlog=4096)
+        )
         loop.run_forever()
 
     def url(self, work, steps, delay=0):

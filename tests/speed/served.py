@@ -21,7 +21,9 @@ class Server:
             self.port = spare.getsockname()[1]
         command = [TURNHOST, "serve", "--listen", f"127.0.0.1:{self.port}", "--max-runs", str(max_runs)]
         started = time.perf_counter()
-        self.process = subprocess.Popen(command, env={**site.variables, "TURNHOST_TOKEN": TOKEN}, stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen(
+            command, env={**site.variables, "TURNHOST_TOKEN": TOKEN}, stderr=subprocess.DEVNULL
+        )
         while self.process.poll() is None:
             try:
                 self.count("failed")
@@ -58,7 +60,9 @@ class Server:
 
     def submit(self, runs, **fields):
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda _: self.ask("/v1/runs", [{"prompt": "Go", **fields}] * (runs // 4)), range(4)))
+            list(
+                pool.map(lambda _: self.ask("/v1/runs", [{"prompt": "Go", **fields}] * (runs // 4)), range(4))
+            )
 
     def settle(self):
         while self.count("queued") or self.count("running"):
@@ -90,7 +94,9 @@ def live(model, runs=2000, steps=40):
         failed = max(runs - (model.finished - finished), server.count("failed"), server.count("parked"))
     heads = ["Runs that failed", "Memory a run", "Steps a second", "The model allows", "Two cores allow"]
     row = [str(failed), f"{memory / runs:.2f} MiB", f"{rate:,.0f}", f"{runs:,}", f"{cores_allow:,.0f}"]
-    table(f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s", heads, [row])
+    table(
+        f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s", heads, [row]
+    )
 
 
 def parked(model, runs=100_000):
@@ -121,4 +127,8 @@ def soak(model, steps=1_000_000):
             memory, descriptors, children = server.holds()
             counts = (model.requests - first, model.finished - finished, descriptors, children)
             rows.append([*(f"{count:,}" for count in counts), f"{memory:.1f} MiB"])
-    table("One `serve` on the default lane", ["Steps", "Runs finished", "Descriptors", "Children", "Memory"], rows)
+    table(
+        "One `serve` on the default lane",
+        ["Steps", "Runs finished", "Descriptors", "Children", "Memory"],
+        rows,
+    )

@@ -45,11 +45,19 @@ def steps(model):
     }
     runtimes = {name: ("files", command, "") for name, command in commands.items()}
     found = per_step(model, runtimes | {f"turnhost `{lane}`": ("files", RUN, lane) for lane in LANES})
-    figures = {name: (wall, cpu, bare.wall_ms, whole.stored_kib) for name, (wall, cpu, bare, whole) in found.items()}
+    figures = {
+        name: (wall, cpu, bare.wall_ms, whole.stored_kib) for name, (wall, cpu, bare, whole) in found.items()
+    }
     base = next(iter(figures.values()))
     forms = ["{:.2f} ms", "{:.2f} ms", "{:,.0f} ms", "{:,.0f} KiB"]
     rows = [
-        [name, *(f"{form.format(own)} ({theirs / own:.1f}×)" if own else "" for form, own, theirs in zip(forms, row, base, strict=True))]
+        [
+            name,
+            *(
+                f"{form.format(own)} ({theirs / own:.1f}×)" if own else ""
+                for form, own, theirs in zip(forms, row, base, strict=True)
+            ),
+        ]
         for name, row in figures.items()
     ]
     heads = ["Runtime", "Wall a step", "CPU a step", "No-tool run", "Stored"]
@@ -65,9 +73,16 @@ def bare_spawn_ms():
 
 def shell(model):
     found = per_step(model, {work: (work, RUN, "") for work in ("write", "shell")})
-    bare, extra = statistics.median(bare_spawn_ms() for _ in range(REPEATS)), found["shell"][0] - found["write"][0]
+    bare, extra = (
+        statistics.median(bare_spawn_ms() for _ in range(REPEATS)),
+        found["shell"][0] - found["write"][0],
+    )
     row = [f"{ms:.2f} ms" for ms in (found["write"][0], found["shell"][0], bare)] + [f"{extra / bare:.1f}×"]
-    table("Wall time on the default lane", ["`write` step", "`shell` step", "Bare spawn", "Extra, in spawns"], [row])
+    table(
+        "Wall time on the default lane",
+        ["`write` step", "`shell` step", "Bare spawn", "Extra, in spawns"],
+        [row],
+    )
 
 
 def growth(model):
@@ -79,7 +94,17 @@ def growth(model):
                 stored.append(site.run([*RUN, "--max-steps", str(count)], code=3).stored_kib)
                 site.run([TURNHOST, "runs"])
                 run = site.output.splitlines()[1].split()[0]
-                again = ([TURNHOST, "resume", run, "--max-steps", str(count + more + 1)] for more in range(REPEATS))
+                again = (
+                    [TURNHOST, "resume", run, "--max-steps", str(count + more + 1)] for more in range(REPEATS)
+                )
                 resume.append(median([site.run(command, code=3) for command in again]).wall_ms)
-        rows.append([f"`{lane}`", *(f"{a:,.0f}, {b:,.0f} {unit} ({b / a:.1f}×)" for (a, b), unit in ((stored, "KiB"), (resume, "ms")))])
+        rows.append(
+            [
+                f"`{lane}`",
+                *(
+                    f"{a:,.0f}, {b:,.0f} {unit} ({b / a:.1f}×)"
+                    for (a, b), unit in ((stored, "KiB"), (resume, "ms"))
+                ),
+            ]
+        )
     table("200 steps and 2,000", ["Lane", "Stored", "Resuming for one step"], rows)

@@ -78,7 +78,7 @@ impl Estimate {
 /// The 97.5th percentile of Student's t. Past the first few, Fisher's expansion is within 0.003.
 fn student(freedom: usize) -> f64 {
     let n = freedom as f64;
-    [12.706, 4.303, 3.182, 2.776].get(freedom - 1).copied().unwrap_or_else(|| {
+    [12.706, 4.303, 3.182, 2.776, 2.571].get(freedom - 1).copied().unwrap_or_else(|| {
         Z + (Z.powi(3) + Z) / (4.0 * n)
             + (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / (96.0 * n.powi(2))
             + (3.0 * Z.powi(7) + 19.0 * Z.powi(5) + 17.0 * Z.powi(3) - 15.0 * Z) / (384.0 * n.powi(3))
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn intervals_match_the_published_tables() {
-        for (freedom, expected) in [(2, 4.303), (5, 2.571), (11, 2.201), (30, 2.042), (1000, 1.962)] {
+        for (freedom, expected) in [(2, 4.303), (6, 2.447), (11, 2.201), (30, 2.042), (1000, 1.962)] {
             assert!((student(freedom) - expected).abs() < 0.003, "{freedom}");
         }
         let show = |estimate| Estimate::show(estimate, |value| format!("{value:.3}"));

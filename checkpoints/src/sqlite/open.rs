@@ -42,7 +42,7 @@ pub(super) fn open(path: &Path) -> Result<Connection, Error> {
         (_, (APPLICATION_ID, version)) if version > STORE_VERSION => {
             Err(too_new(format!("the store {}", path.display()), version, STORE_VERSION))
         }
-        _ => Err(damaged(format!("{} is not a turnhost store", path.display()))),
+        _ => Err(damaged(format!("{} is damaged, or is not a turnhost store", path.display()))),
     }
 }
 

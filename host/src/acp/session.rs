@@ -10,7 +10,7 @@ use agent_client_protocol::v1::schema::{
 };
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
-use turnhost::{Error, ErrorCode, Host, Run, RunQuery, RunSummary, SandboxId, Turn};
+use turnhost::{Error, ErrorCode, Host, Run, RunQuery, RunStatus, RunSummary, SandboxId, Turn};
 
 pub(super) const MODEL_OPTION: &str = "model";
 
@@ -78,7 +78,7 @@ impl Session {
             return self.host.start(turn.sandbox(self.sandbox).key(self.key())).await;
         };
         // The client was killed, and took its agent with it. The protocol has no way to resume that turn.
-        if last.interrupted {
+        if last.interrupted || matches!(last.outcome.status, RunStatus::Parked | RunStatus::Queued) {
             self.host.cancel(last.run).await?;
         }
         self.host.start(turn.thread(last.info.thread).workspace(&self.workspace)).await

@@ -1,6 +1,7 @@
 //! What a caller may ask for: anything that tightens the operator's settings, and nothing that loosens them.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -32,6 +33,8 @@ pub struct Ceiling {
     credentials: Vec<String>,
     workspace_root: PathBuf,
     guards_commands: bool,
+    /// Whether a rule tells one command from another by its text.
+    judges_commands: bool,
 }
 
 impl Ceiling {
@@ -44,14 +47,19 @@ impl Ceiling {
             cost: setting(host, "max_cost").and_then(|text| text.parse().ok()),
             time: setting(host, "timeout").and_then(|text| duration(&text)),
         };
+        // In doubt, there is one.
+        let any_shell_rule = |test: fn(&Rule) -> bool| {
+            let is_one = |rule: Rule| test(&rule) && rule.tool.split('*').all(|part| "shell".contains(part));
+            all("rules").any(|rule| serde_json::from_str(&rule).ok().is_none_or(is_one))
+        };
         Self {
             budget,
             model: setting(host, "model"),
             lanes: no_looser(host.lanes()),
             credentials: all("credentials").collect(),
             workspace_root: setting(host, "workspace_root").unwrap_or_default().into(),
-            guards_commands: all("rules")
-                .any(|rule| serde_json::from_str(&rule).ok().is_none_or(guards_shell)),
+            guards_commands: any_shell_rule(|rule| rule.action != Permission::Allow),
+            judges_commands: any_shell_rule(|rule| rule.pattern.is_some()),
         }
     }
 
@@ -83,6 +91,7 @@ impl Ceiling {
             _ if name == DEMO || Some(name) == own => return Ok(name.to_owned()),
             _ if provider(name) == "script" => format!("a request can name no script but {DEMO}"),
             Some(own) if own != provider(name) => format!("this server uses only the provider {own}"),
+            _ if self.budget.cost.is_some() => "this server limits cost at its own model's prices".to_owned(),
             _ => return Ok(name.to_owned()),
         };
         Err(Problem::forbidden(format!("{problem}; leave `model` out, or name another")))
@@ -120,6 +129,16 @@ impl Ceiling {
         })
     }
 
+    /// Variables such as `BASH_ENV` and `PATH` decide what a command's text means, and no list of them is whole.
+    pub fn variables(&self, env: &BTreeMap<String, String>) -> Result<(), Problem> {
+        if self.judges_commands && !env.is_empty() {
+            return Err(Problem::forbidden(
+                "this server has rules about commands, which a variable could bypass; leave `env` out",
+            ));
+        }
+        Ok(())
+    }
+
     /// A command that is run directly is no tool call, so no rule would see it.
     pub fn command(&self) -> Result<(), Problem> {
         if self.guards_commands {
@@ -145,9 +164,4 @@ fn no_looser(mut lanes: Vec<LaneInfo>) -> Vec<LaneInfo> {
     });
     lanes.sort_by_key(|lane| !lane.selected);
     lanes
-}
-
-/// In doubt, it does.
-fn guards_shell(rule: Rule) -> bool {
-    rule.action != Permission::Allow && rule.tool.split('*').all(|part| "shell".contains(part))
 }

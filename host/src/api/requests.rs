@@ -123,6 +123,7 @@ impl NewRun {
         }
         let mut turn = within_ceiling!(Turn::new(self.prompt).history(self.history), self, ceiling)?;
         turn = self.system.into_iter().fold(turn, Turn::system);
+        ceiling.variables(&self.env)?;
         turn = self.env.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));
         turn = self.ask.into_iter().fold(turn, Turn::ask);
         turn = self.deny.into_iter().fold(turn, Turn::deny);

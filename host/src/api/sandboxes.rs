@@ -38,6 +38,7 @@ pub async fn create_sandbox(
     Object(body): Object<NewSandbox>,
 ) -> Result<impl IntoResponse, Problem> {
     let workspace = body.workspace.map(|path| api.ceiling.workspace(&path)).transpose()?;
+    api.ceiling.variables(&body.env)?;
     let id = api.host.create_sandbox(workspace.as_deref(), &pairs(&body.env)).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/sandboxes/{id}"))], describe(&api, id).await?))
 }

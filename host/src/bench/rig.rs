@@ -128,15 +128,17 @@ impl Rig<'_> {
         if let (Some(reason), Some(error)) = (outage, &mut outcome.error)
             && error.code == ErrorCode::BudgetSpent
         {
-            *error =
-                Error::new(ErrorCode::ProviderUnavailable, format!("time ran out between retries: {reason}"));
+            *error = Error::new(
+                ErrorCode::ProviderUnavailable,
+                format!("time ran out while the provider was failing: {reason}"),
+            );
         }
         Ok(Ended { run: id, thread, outcome })
     }
 
     /// Follows a run until it stops, and says why the provider was failing then, if it was.
     async fn watch(&self, run: &turnhost::Run) -> Result<Option<String>, Error> {
-        let (mut events, mut outage) = (run.events(), None);
+        let (mut events, mut outage) = (run.events(), Some("the model never began to answer".to_owned()));
         // A run that has its answer is paid for, so it may finish.
         let (mut has_answer, mut is_cancelled) = (false, false);
         loop {
@@ -158,6 +160,7 @@ impl Rig<'_> {
                 EventKind::ModelDiscarded { usage, .. } | EventKind::ContextCompacted { usage, .. } => {
                     self.spending.add(usage)
                 }
+                EventKind::ModelDelta { .. } | EventKind::ModelReasoning { .. } => outage = None,
                 EventKind::ModelRetry { reason, .. } => outage = Some(reason),
                 EventKind::ApprovalRequested { call, .. } => {
                     let answer = Answer::new(Decision::Deny).call(call).by("bench");

@@ -78,3 +78,27 @@ fn what_tightens_them_takes_effect_beside_the_operators_rules() {
     assert_eq!((&run["workspace"], &run["model"], &*file(&run, "a")), (&json!(folder), &json!(model), ""));
     assert_eq!(provider.last().tools, ["edit", "read", "shell", "write"]);
 }
+
+#[test]
+fn variables_and_models_cannot_get_around_patterns_and_prices() {
+    let settings = "max_cost = 1\nrules = [{ tool = 'shell', pattern = 'touch *', action = 'deny' }]\n\
+                    providers.compat.prices = { input = 0.1, output = 0.1 }";
+    let provider = Provider::replying([]);
+    let world = World::new().provider(&provider, Api::Chat).config(settings);
+    let (server, env) = (world.serve(&[]), json!({ "env": { "BASH_ENV": "$(touch made)" } }));
+    assert_has(&server.try_start(env.clone()).problem(403, "forbidden"), "`env`");
+    server.post("/v1/sandboxes", env).problem(403, "forbidden");
+    assert_has(&server.try_start(json!({ "model": "compat/dear" })).problem(403, "forbidden"), "prices");
+}
+
+#[test]
+fn a_full_server_refuses_a_resume_that_no_host_could_take() {
+    let gate = Gate::default();
+    let provider = Provider::replying([Reply::calls([write("a", "1")]), Reply::say("Done.").after(&gate)]);
+    let world = World::new().provider(&provider, Api::Chat);
+    let parked = format!("/v1/runs/{}/resume", world.run(&["--max-steps", "1"]).exits(3).id());
+    let server = world.serve(&["--max-runs", "1"]);
+    server.start(json!({}));
+    let answer = server.post(&parked, json!({ "max_steps": 5, "max_cost": 1 }));
+    assert_has(&answer.problem(400, "invalid_input"), "price");
+}

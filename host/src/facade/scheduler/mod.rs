@@ -10,9 +10,12 @@ use std::{
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use turnhost_checkpoints::Request;
-use turnhost_contracts::{Error, ErrorCode, RunId, RunStatus};
+use turnhost_contracts::{Error, ErrorCode, RunId, RunStatus, record::Budget};
 
-use super::{Host, Resume, Run, Turn, internal, invalid, record::other_lane, resume::held, start::Admission};
+use super::{
+    Host, Resume, Run, Turn, internal, invalid, outfit::check_price, record::other_lane, resume::held,
+    start::Admission,
+};
 use crate::launch::Lane;
 
 const RUNS_MAX: usize = 1_000_000;
@@ -101,12 +104,16 @@ impl Scheduler {
     /// `options` would have changed something.
     pub async fn resume(&self, run: RunId, options: Resume) -> Result<(), Error> {
         let (core, host) = (&self.core, &self.core.host);
-        options.limits.over(host.0.settings.budget)?;
+        let asked = options.limits.over(Budget { cost_usd: None, ..host.0.settings.budget })?;
         let summary = host.show(run).await?;
         if summary.outcome.status.is_finished() {
             return Ok(());
         }
         let (info, changes) = (summary.info, options.changes_anything());
+        // Options that no host could take must not reach the queue, where they would stay.
+        if asked.cost_usd.is_some() {
+            check_price(&asked, &host.model_info(Some(&info.model))?)?;
+        }
         let own = Lane { worker: info.worker, isolation: info.isolation, visibility: info.visibility };
         let lane = other_lane(own, options.worker.as_deref(), options.isolation)?.to_string();
 

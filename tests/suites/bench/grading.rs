@@ -139,6 +139,11 @@ fn a_provider_that_fails_is_an_error_even_when_it_uses_up_the_time() {
     let world = World::new().task("a", "timeout_seconds: 3", MADE_DONE).script([outage]);
     world.bench(&[]).exits(1);
     world.has_error("a", "overloaded");
+
+    let silence = json!({ "text": "Late.", "delay_ms": 600_000 });
+    let world = World::new().task("a", "timeout_seconds: 1", MADE_DONE).script([silence]);
+    world.bench(&[]).exits(1);
+    world.has_error("a", "never began to answer");
 }
 
 #[test]

@@ -11,7 +11,11 @@ const own = tools.map(({ run, ...tool }) =>
 const registry = createRegistry();
 registry.install(defineExtension({ name: "files", tools: own }));
 const storage = await openNodeSqliteStorage(`${process.env.STORE_DIR}/store.db`);
-const harness = await Harness.open(storage, { models: modelsOf(ai, openAICompletionsApi()), registry }, context);
+const harness = await Harness.open(
+  storage,
+  { models: modelsOf(ai, openAICompletionsApi()), registry },
+  context,
+);
 const root = await harness.root(context, { agent: { model: { provider: "mock", modelId: "mock" } } });
 await (await root.submit({ type: "input", content: "Go" }, context)).wait(context);
 await harness.close(context);

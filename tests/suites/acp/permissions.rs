@@ -19,7 +19,10 @@ fn each_answer_covers_its_own_call_and_always_covers_the_rest() {
     }
     editor.stops("end_turn");
     assert_eq!(world.read("log"), "a\nd\ne\nf\n");
-    assert_eq!(editor.results("status"), ["ok", "denied", "denied", "ok", "ok", "ok"]);
+    // A denial is settled at once, also while an earlier call runs.
+    let mut statuses = editor.results("status");
+    statuses.sort_unstable();
+    assert_eq!(statuses, ["denied", "denied", "ok", "ok", "ok", "ok"]);
 }
 
 #[test]

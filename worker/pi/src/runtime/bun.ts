@@ -20,6 +20,14 @@ globalThis.turnhost = {
 // Stdout is the pipe.
 console.log = console.info = console.debug = console.error;
 
+// Bun would otherwise go on to the next read, and block there before it exits.
+for (const fault of ["uncaughtException", "unhandledRejection"]) {
+  process.on(fault, (error) => {
+    console.error(error);
+    process.exit(1);
+  });
+}
+
 /** Blocks for a frame only once every promise has run, as under QuickJS. */
 function receive(): void {
   const frame = decode((into) => readSync(0, into));

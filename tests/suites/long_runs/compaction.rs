@@ -43,6 +43,7 @@ fn check_requests(provider: &Provider) -> usize {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn both_loops_compact_over_each_api_and_keep_the_task_and_the_history() {
     for (worker, api) in LOOPS.into_iter().flat_map(|worker| Api::ALL.map(|api| (worker, api))) {
         let provider = model(8000, 16, bulky);
@@ -75,6 +76,7 @@ fn the_providers_count_decides_when_text_is_denser_than_it_looks() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn a_window_that_is_smaller_than_the_settings_say_is_found_out() {
     for (worker, api) in LOOPS.into_iter().flat_map(|worker| Api::ALL.map(|api| (worker, api))) {
         let provider = model(6000, 14, bulky);
@@ -88,6 +90,7 @@ fn a_window_that_is_smaller_than_the_settings_say_is_found_out() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn a_provider_that_always_overflows_is_asked_a_bounded_number_of_times() {
     for (worker, summarises) in LOOPS.into_iter().flat_map(|worker| [(worker, true), (worker, false)]) {
         let provider = Provider::answering(move |request| match request.is_summary() && summarises {
@@ -102,6 +105,7 @@ fn a_provider_that_always_overflows_is_asked_a_bounded_number_of_times() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn many_large_results_in_one_step_never_go_over_the_window() {
     for worker in LOOPS {
         let large = |n| shell(&format!("seq {n}00000 {n}04000"));
@@ -113,6 +117,7 @@ fn many_large_results_in_one_step_never_go_over_the_window() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn what_can_never_fit_fails_with_the_reason_and_costs_nothing() {
     for worker in LOOPS {
         let provider = Provider::replying([]);
@@ -129,6 +134,7 @@ fn what_can_never_fit_fails_with_the_reason_and_costs_nothing() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn a_crash_during_a_summary_loses_neither_the_task_nor_later_input() {
     for worker in LOOPS {
         let (mut steps, mut summaries) = (0..14, 0..);
@@ -154,6 +160,7 @@ fn a_crash_during_a_summary_loses_neither_the_task_nor_later_input() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn a_history_that_is_longer_than_the_window_is_compacted_first() {
     for worker in LOOPS {
         let provider = model(8000, 0, bulky);

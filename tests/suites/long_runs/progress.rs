@@ -19,6 +19,7 @@ fn notices(request: &Request) -> usize {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn a_model_that_gets_nowhere_has_a_notice_and_then_parks() {
     let cases: [fn(usize) -> Vec<Value>; 6] = [
         |_| vec![shell("false")],

@@ -8,6 +8,7 @@ fn world(provider: &Provider, worker: &str) -> World {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn input_during_a_call_follows_its_result_in_the_next_request() {
     for worker in LOOPS {
         let waiting = shell("until [ -e go ]; do sleep 0.01; done");
@@ -27,6 +28,7 @@ fn input_during_a_call_follows_its_result_in_the_next_request() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn input_for_a_parked_run_comes_with_its_next_request() {
     for worker in LOOPS {
         let provider = Provider::replying([Reply::calls([shell("true")]), Reply::say("Done.")]);
@@ -43,6 +45,7 @@ fn input_for_a_parked_run_comes_with_its_next_request() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn a_run_does_not_complete_with_input_unread() {
     for worker in LOOPS {
         let gate = Gate::default();
@@ -76,6 +79,7 @@ fn input_that_races_the_end_is_either_read_or_refused() {
 }
 
 #[test]
+#[ignore = "needs npm and its registry"]
 fn input_survives_a_crash_and_is_delivered_once() {
     for worker in LOOPS {
         let provider = Provider::replying([Reply::say("Lost").then_stall(), Reply::say("Done.")]);

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from measure import TURNHOST, Site, median, table
+from single import RUN, per_step
 
 TOKEN = "the-token-of-the-speed-benchmarks"
 
@@ -22,7 +23,7 @@ class Server:
         command = [TURNHOST, "serve", "--listen", f"127.0.0.1:{self.port}", "--max-runs", str(max_runs)]
         started = time.perf_counter()
         self.process = subprocess.Popen(
-            command, env={**site.variables, "TURNHOST_TOKEN": TOKEN}, stderr=subprocess.DEVNULL
+            command, env={**site.variables, "TURNHOST_TOKEN": TOKEN}, stdout=subprocess.DEVNULL
         )
         while self.process.poll() is None:
             try:
@@ -54,9 +55,9 @@ class Server:
                 raise SystemExit(f"{path}: {text}")
         return json.loads(text)
 
-    def count(self, status):
+    def count(self, status, limit=1):
         """How many runs the first page with this status has."""
-        return len(self.ask(f"/v1/runs?status={status}", [None])["runs"])
+        return len(self.ask(f"/v1/runs?status={status}&limit={limit}", [None])["runs"])
 
     def submit(self, runs, **fields):
         with ThreadPoolExecutor(4) as pool:
@@ -77,26 +78,33 @@ class Server:
 
 
 def live(model, runs=2000, steps=40):
-    with Site(model.url("files", 20)) as site, Server(site, 64) as server:
-        before, started = model.requests, time.perf_counter()
-        server.submit(400)
-        server.settle()
-        cores_allow = (model.requests - before) / (time.perf_counter() - started)
+    step_cpu_s = per_step(model, {"alone": ("files", RUN, "")})["alone"][1] / 1000
     with Site(model.url("files", steps, delay=1)) as site, Server(site, runs) as server:
-        idle, finished = server.holds()[0], model.finished
+        idle, finished, submitted = server.holds()[0], model.finished, time.perf_counter()
         server.submit(runs)
         # The figures are from the time when all runs are live.
-        before, started = model.requests, time.perf_counter()
+        before, model_cpu_s, started = model.requests, model.cpu_s, time.perf_counter()
+        if model.finished != finished:
+            raise SystemExit("a run finished before the last had started; give them more steps")
         while model.finished == finished:
             time.sleep(0.1)
-        rate, memory = (model.requests - before) / (time.perf_counter() - started), server.holds()[0] - idle
+        seconds, memory = time.perf_counter() - started, server.holds()[0] - idle
+        rate = (model.requests - before) / seconds
+        cores = len(os.sched_getaffinity(0)) - (model.cpu_s - model_cpu_s) / seconds
+        while model.finished - finished < runs and server.count("running"):
+            time.sleep(1)
         server.settle()
-        failed = max(runs - (model.finished - finished), server.count("failed"), server.count("parked"))
-    heads = ["Runs that failed", "Memory a run", "Steps a second", "The model allows", "Two cores allow"]
-    row = [str(failed), f"{memory / runs:.2f} MiB", f"{rate:,.0f}", f"{runs:,}", f"{cores_allow:,.0f}"]
-    table(
-        f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s", heads, [row]
-    )
+        unfinished = server.count("failed", 200) + server.count("parked", 200)
+    figures = {
+        "Runs that failed": str(max(runs - (model.finished - finished), unfinished)),
+        "Starting them all": f"{started - submitted:.1f} s",
+        "Memory a run": f"{memory / runs:.2f} MiB",
+        "Steps a second": f"{rate:,.0f} ({rate / min(runs, cores / step_cpu_s):.0%})",
+        "The model allows": f"{runs:,}",
+        "The cores allow": f"{cores / step_cpu_s:,.0f} ({cores:.2f} cores, {step_cpu_s * 1000:.2f} ms a step)",
+    }
+    title = f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s"
+    table(title, figures, [figures.values()])
 
 
 def parked(model, runs=100_000):

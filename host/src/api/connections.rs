@@ -28,14 +28,14 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG_MAX)
 }
 
-/// Serves until `closing`, and then gives the answers that are under way a moment to finish.
+/// Serves on the current `LocalSet` until `closing`, and then gives the answers that are under way a moment to finish.
 pub async fn accept(mut listener: TcpListener, router: Router, closing: CancellationToken) {
     let mut open = JoinSet::new();
     loop {
         tokio::select! {
             // Unlike the listener's own method, this one waits out errors such as a lack of descriptors.
             (stream, _) = Listener::accept(&mut listener) => {
-                open.spawn(converse(stream, router.clone(), closing.clone()));
+                open.spawn_local(converse(stream, router.clone(), closing.clone()));
             }
             Some(_) = open.join_next() => {}
             () = closing.cancelled() => break,

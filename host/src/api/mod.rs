@@ -20,7 +20,7 @@ mod token;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::{net::TcpListener, sync::Semaphore, task::LocalSet};
 use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode, Host, Scheduler};
 
@@ -94,8 +94,11 @@ impl Server {
             api.scheduler.drain().await;
             api.closing.cancel();
         };
-        let accept = tokio::spawn(connections::accept(listener, routes::all(&api), api.closing.clone()));
-        _ = tokio::join!(drain, accept);
+        // Requests are answered on this thread. On the runtime's own, each of their steps would wait behind every
+        // run that is ready, which on a busy host adds up to seconds.
+        let (front, accept) =
+            (LocalSet::new(), connections::accept(listener, routes::all(&api), api.closing.clone()));
+        tokio::join!(drain, front.run_until(accept));
         api.telemetry.flush().await;
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use turnhost_contracts::{
-    Error, RunId,
+    Error, ErrorCode, RunId,
     record::{Content, Millis, Record},
 };
 
@@ -109,9 +109,10 @@ impl Chain {
         }
         let body = match serde_json::from_str::<Body<Record>>(&row.body) {
             Ok(body) if body.v == RECORD_VERSION && body.seq == seq => body,
-            _ => {
+            parsed => {
                 return Err(match serde_json::from_str(&row.body) {
                     Ok(Versioned { v }) if v > RECORD_VERSION => too_new(name(), v, RECORD_VERSION),
+                    Ok(_) if parsed.is_err() => not_understood(name()),
                     _ => fault("is not a record"),
                 });
             }
@@ -120,7 +121,7 @@ impl Chain {
             return Err(fault("has content that does not match its digest"));
         }
         let content = row.content.as_deref().map(serde_json::from_str).transpose();
-        let content = content.map_err(|_| fault("has content that cannot be read"))?;
+        let content = content.map_err(|_| not_understood(name()))?;
         (self.seq, self.hash) = (seq, row.hash);
         Ok(Entry { seq, at: body.at, record: body.record, content })
     }
@@ -128,6 +129,14 @@ impl Chain {
     fn digest(&self, seq: u64, content: &str) -> Hash {
         Hash::of(&self.secret.salt(seq), content)
     }
+}
+
+/// What matches its digest is as its writer meant it, so that writer knew more than this one does.
+fn not_understood(record: String) -> Error {
+    let message = format!(
+        "{record} is whole, and was written by a newer turnhost. It was left untouched; upgrade turnhost"
+    );
+    Error::new(ErrorCode::FormatTooNew, message)
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> String {

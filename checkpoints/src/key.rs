@@ -74,6 +74,8 @@ fn create(path: &Path) -> io::Result<()> {
     draft.as_file().sync_all()?;
     match draft.persist_noclobber(path) {
         Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
+        // Else a loss of power could take the key and leave what it has signed.
+        _ if cfg!(unix) => fs::File::open(folder)?.sync_all(),
         _ => Ok(()),
     }
 }

@@ -126,6 +126,9 @@ pub enum EventKind {
         #[serde(flatten)]
         outcome: Box<Outcome>,
     },
+    /// What a newer host's event of a new type is parsed as. No host sends it.
+    #[serde(other, rename = "unknown")]
+    Unknown,
 }
 
 /// What a run works with.
@@ -160,6 +163,7 @@ pub struct RunInfo {
     pub credentials: Vec<String>,
 }
 
+#[doc(hidden)]
 impl From<&Setup> for RunInfo {
     fn from(setup: &Setup) -> Self {
         Self {
@@ -276,5 +280,18 @@ impl EventKind {
                 Self::RunStopped { thread: stop.thread, outcome: Box::new(stop.outcome(content)) }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_of_a_new_type_is_parsed_with_its_place() {
+        let line =
+            r#"{"type": "run.paused", "why": [1], "run": "00000000-0000-4000-8000-000000000000", "seq": 7}"#;
+        let event: Event = serde_json::from_str(line).unwrap();
+        assert_eq!((event.kind, event.seq), (EventKind::Unknown, Some(7)));
     }
 }

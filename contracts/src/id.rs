@@ -16,6 +16,7 @@ macro_rules! uuid_id {
 
         impl $name {
             /// Makes an id from random bytes. Ids are random so that a short prefix tells them apart.
+            #[doc(hidden)]
             pub fn from_random(bytes: [u8; 16]) -> Self {
                 Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
             }

@@ -41,6 +41,7 @@ mod lane;
 pub mod limits;
 mod message;
 mod outcome;
+#[doc(hidden)]
 pub mod record;
 mod rule;
 mod usage;

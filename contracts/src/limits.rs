@@ -49,6 +49,7 @@ pub const ENV_BYTES_MAX: usize = 256 * KIB;
 pub const STEPS_DEFAULT: u32 = 500;
 
 /// Refuses `size` bytes of `what` when that is more than `limit`.
+#[doc(hidden)]
 pub fn check_bytes(what: &str, size: usize, limit: usize) -> Result<(), Error> {
     if size <= limit {
         return Ok(());

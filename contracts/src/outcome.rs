@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CallId, Error, ToolCall, Usage};
+use crate::{CallId, Error, Usage};
 
 named_enum! {
     /// Where a run stands.
@@ -86,8 +86,8 @@ pub struct PendingCall {
 
 impl PendingCall {
     /// The question of this kind about `call`.
-    pub fn new(call: &ToolCall, kind: ApprovalKind) -> Self {
-        Self { call: call.call, tool: call.tool.clone(), arguments: call.arguments.clone(), kind }
+    pub fn new(call: CallId, tool: impl Into<String>, arguments: Value, kind: ApprovalKind) -> Self {
+        Self { call, tool: tool.into(), arguments, kind }
     }
 }
 

@@ -36,6 +36,7 @@ mod fuzz;
 mod http_client;
 mod launch;
 mod model;
+mod nearest;
 mod network;
 mod policy;
 mod run;

@@ -4,7 +4,9 @@ mod acp;
 mod api;
 mod bench;
 mod cli;
+mod parse;
 mod printable;
+mod questions;
 
 fn main() -> std::process::ExitCode {
     cli::main()

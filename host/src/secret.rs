@@ -25,6 +25,19 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Whether `name` is well formed for a variable.
+pub(crate) fn is_variable(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Whether a setting names the variable of a secret. The commonest slip is to write the secret itself there,
+/// and messages would then print it. A name is made of words, and a key has a long stretch with digits.
+pub(crate) fn names_a_secret(setting: &str) -> bool {
+    let is_key = |word: &str| word.len() >= 20 && word.contains(|c: char| c.is_ascii_digit());
+    is_variable(setting) && !setting.split('_').any(is_key)
+}
+
 /// The environment variables that a host was given. They may hold secrets, so they do not print.
 #[derive(Clone, Default)]
 pub(crate) struct Variables(Arc<BTreeMap<String, String>>);

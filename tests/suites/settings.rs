@@ -75,13 +75,18 @@ fn the_file_may_have_a_bom_crlf_and_comments_and_a_wrong_one_is_refused_with_its
         ("timeout = 'soon'", "10m"),
         ("isolation = ", "line 5"),
         ("api_key = 'sk-hidden'", "TURNHOST_API_KEY"),
+        ("providers.groq.api_key_env = 'sk-hidden'", "name of a variable"),
+        ("providers.groq.api_key_env = 'gsk_hidden4Zq81LmN0pXy27Rt'", "name of a variable"),
+        ("mcp.a = { command = 'a', env_from = ['ghp_hidden4Zq81LmN0pXy27Rt'] }", "not be the secret"),
+        ("mcp.a = { command = 'a', token = 'hidden' }", "unknown key"),
+        ("env.PYTHON_VERSION = 3.10", "in quotes"),
         ("[profiles.sandboxed]", "exists already"),
         ("profiles.a.extends = 'a'", "extends itself"),
         ("rules = [{ tool = 'shell', action = 'denny' }]", "deny"),
     ];
     for (line, hint) in cases {
         let ran = World::new().config(&format!("{good}{line}\r\n")).run(&[]);
-        assert!(!ran.stderr.contains("sk-hidden"));
+        assert!(!ran.stderr.contains("hidden"));
         ran.refused(&["config.toml, line 5", hint]);
     }
 }
@@ -148,4 +153,12 @@ fn doctor_tries_the_sandbox_and_each_installed_lane() {
     let findings = world.env("TURNHOST_CACHE", cache).cli(&["doctor", "--json"]).exits(0).events();
     let passed: Vec<_> = findings.iter().filter(|f| f["ok"] == true).map(|f| text(&f["check"])).collect();
     assert_eq!(passed, ["store", "signing key", "sandbox", "lane rust:process", "lane rust:none"]);
+}
+
+#[test]
+fn a_usage_error_is_json_too_when_that_is_asked_for() {
+    let ran = World::new().run(&["--max-steps", "many"]).exits(2);
+    let error = &json_lines(&ran.stderr)[0]["error"];
+    assert_eq!(error["code"], "invalid_input");
+    assert_has(text(&error["message"]), "--max-steps");
 }

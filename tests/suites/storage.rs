@@ -229,3 +229,21 @@ fn damage_outside_the_journal_never_changes_what_a_run_does() {
         assert!(world.files_with("x\n").iter().all(|path| !path.ends_with("log")), "{change}");
     }
 }
+
+#[test]
+fn one_damaged_run_or_sandbox_hides_no_other() {
+    let world = World::new().script([say("Done.")]);
+    let runs = [(); 3].map(|()| world.cli(&["run", "--json", "Go"]).exits(0));
+    sql(&world, "UPDATE journal SET body = '{}' WHERE place >> 32 = 3");
+    let listed = world.cli(&["runs", "--json", "--limit", "2"]).exits(0).events();
+    assert_eq!(listed.iter().map(|run| text(&run["run"])).collect::<Vec<_>>(), [runs[1].id(), runs[0].id()]);
+
+    let [damaged, stopped, kept] = runs.map(|ran| ran.all("run.started")[0].clone());
+    sql(&world, &format!("UPDATE sandboxes SET body = '' WHERE id = '{}'", text(&damaged["sandbox"])));
+    world.cli(&["sandbox", "stop", text(&stopped["sandbox"])]).exits(0);
+    // The damaged one may have been sharing it.
+    assert!(fs::exists(text(&stopped["workspace"])).unwrap());
+    let listed = world.cli(&["sandbox", "list", "--json"]).exits(0);
+    assert_has(&listed.stderr, text(&damaged["sandbox"]));
+    assert_eq!(listed.events().iter().map(|row| &row["sandbox"]).collect::<Vec<_>>(), [&kept["sandbox"]]);
+}

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use crate::support::*;
 
 /// The library's modules, from the top down. Each may use only those after it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "check",
     "export",
     "facade",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 13] = [
     "sandbox",
     "http_client",
     "secret",
+    "nearest",
 ];
 
 /// The files with this extension beneath a path of the repository, with their text.

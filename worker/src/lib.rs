@@ -3,11 +3,12 @@
 //! A loop is a pure state machine that implements [`Loop`]. [`run`] connects one to a byte pipe.
 
 mod blind;
-#[cfg(target_arch = "wasm32")]
+#[cfg(any(target_arch = "wasm32", doc))]
 pub mod guest;
+#[doc(hidden)]
 pub mod pi;
 mod pipe;
 
 pub use blind::BlindLoop;
-pub use pipe::{Loop, run, serve};
+pub use pipe::{Loop, run};
 pub use turnhost_wire as wire;

@@ -4,8 +4,6 @@ use std::io::{self, Read, Write};
 
 use turnhost_wire::{Codec, Deframer, Hello, HostFrame, WorkerFrame};
 
-use crate::BlindLoop;
-
 /// An agent loop: frames in, frames out, and no I/O of its own.
 pub trait Loop {
     /// How the loop introduces itself.
@@ -13,11 +11,6 @@ pub trait Loop {
 
     /// Takes the host's next frame, and returns the frames to send. The loop is over once it sends `finish`.
     fn handle(&mut self, frame: HostFrame) -> Vec<WorkerFrame>;
-}
-
-/// Runs the blind loop on a pipe.
-pub fn serve(input: impl Read, output: impl Write) -> io::Result<()> {
-    run(BlindLoop::default(), Codec::Bincode, input, output)
 }
 
 /// Runs `agent` until it finishes or the host closes the pipe.

@@ -45,7 +45,7 @@ impl Ceiling {
             steps: setting(host, "max_steps").and_then(|text| text.parse().ok()),
             tokens: setting(host, "max_tokens").and_then(|text| text.parse().ok()),
             cost: setting(host, "max_cost").and_then(|text| text.parse().ok()),
-            time: setting(host, "timeout").and_then(|text| duration(&text)),
+            time: setting(host, "timeout").and_then(|text| crate::parse::duration(&text)),
         };
         // In doubt, there is one.
         let any_shell_rule = |test: fn(&Rule) -> bool| {
@@ -148,11 +148,6 @@ impl Ceiling {
         }
         Ok(())
     }
-}
-
-/// A time such as `10m`. A bare number is seconds.
-pub fn duration(text: &str) -> Option<Duration> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok()
 }
 
 /// The operator's lane, and those that are isolated, installed, and see no more than it does.

@@ -80,8 +80,8 @@ pub async fn decide_call(
     api.host.decide(run, verdict.reason.into_iter().fold(answer, Answer::reason)).await?;
     // Resumed before the answer, so that a client which polls never finds it parked with nothing to decide.
     // The scheduler finds decided runs by itself too, so a failure here only delays this one.
-    if is_decided(&api.host.show(run).await?) && api.scheduler.resume(run, Resume::default()).await.is_err() {
-        api.scheduler.nudge();
+    if is_decided(&api.host.show(run).await?) {
+        _ = api.scheduler.resume(run, Resume::default()).await;
     }
     Ok(Json(api.host.show(run).await?))
 }

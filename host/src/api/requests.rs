@@ -4,14 +4,11 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
-use turnhost::{Error, ErrorCode, Image, Message, Resume, Turn};
+use turnhost::{Error, ErrorCode, Image, Resume, Turn};
 use utoipa::ToSchema;
 
-use super::{
-    Api,
-    ceiling::{Budget, duration},
-    problem::Problem,
-};
+use super::{Api, ceiling::Budget, problem::Problem};
+use crate::parse;
 
 /// Every rule is stored with the run and consulted for each call.
 const RULES_MAX: usize = 256;
@@ -31,7 +28,7 @@ pub struct NewRun {
     /// Begin a new thread with these messages, such as `{"role": "user", "text": "Hello"}`.
     #[serde(default)]
     #[schema(value_type = Vec<Object>)]
-    history: Vec<Message>,
+    history: Vec<serde_json::Value>,
     /// Replaces the system prompt.
     system: Option<String>,
     /// Work in this sandbox.
@@ -93,7 +90,7 @@ impl Time {
     pub fn duration(self) -> Result<std::time::Duration, Problem> {
         let time = match self {
             Self::Seconds(seconds) => Some(std::time::Duration::from_secs(seconds.into())),
-            Self::Text(text) => duration(text.trim()),
+            Self::Text(text) => parse::duration(&text),
         };
         time.filter(|time| !time.is_zero())
             .ok_or_else(|| Problem::invalid("`timeout` is not a time above 0; give one such as 90s or 10m"))
@@ -121,7 +118,9 @@ impl NewRun {
                 format!("`ask` and `deny` are over their limit of {RULES_MAX} tools; use `*` in a name");
             return Err(Error::new(ErrorCode::LimitExceeded, message).into());
         }
-        let mut turn = within_ceiling!(Turn::new(self.prompt).history(self.history), self, ceiling)?;
+        let history = parse::history(self.history)
+            .map_err(|problem| Problem::invalid(format!("`history`: {problem}")))?;
+        let mut turn = within_ceiling!(Turn::new(self.prompt).history(history), self, ceiling)?;
         turn = self.system.into_iter().fold(turn, Turn::system);
         ceiling.variables(&self.env)?;
         turn = self.env.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));

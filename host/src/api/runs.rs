@@ -121,7 +121,7 @@ pub struct Export {
 
 /// Export a run
 ///
-/// The bytes are those that `turnhost export` prints.
+/// It is the document that `turnhost export` prints.
 #[utoipa::path(
     get, path = "/v1/runs/{run}/export", tag = "runs", params(Export),
     responses((status = 200, description = "A JSON document, or a signed receipt as JSON lines",

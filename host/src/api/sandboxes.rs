@@ -9,10 +9,10 @@ use axum::{
     response::IntoResponse,
 };
 use serde::{Deserialize, Serialize};
-use turnhost::{Error, ErrorCode, SandboxId, SandboxInfo};
+use turnhost::SandboxInfo;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Api, Shared, body::Object, problem::Problem, runs::page_size, schema};
+use super::{Shared, body::Object, problem::Problem, runs::page_size, schema};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +40,11 @@ pub async fn create_sandbox(
     let workspace = body.workspace.map(|path| api.ceiling.workspace(&path)).transpose()?;
     api.ceiling.variables(&body.env)?;
     let id = api.host.create_sandbox(workspace.as_deref(), &pairs(&body.env)).await?;
-    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/v1/sandboxes/{id}"))], describe(&api, id).await?))
+    Ok((
+        StatusCode::CREATED,
+        [(header::LOCATION, format!("/v1/sandboxes/{id}"))],
+        Json(api.host.sandbox(id).await?),
+    ))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -91,7 +95,7 @@ pub async fn list_sandboxes(
     responses((status = 200, description = "The sandbox", body = schema::Sandbox)),
 )]
 pub async fn show_sandbox(api: Shared, Path(sandbox): Path<String>) -> Result<Json<SandboxInfo>, Problem> {
-    describe(&api, api.host.find_sandbox(&sandbox).await?).await
+    Ok(Json(api.host.sandbox(api.host.find_sandbox(&sandbox).await?).await?))
 }
 
 /// End a sandbox's processes and remove it
@@ -108,11 +112,6 @@ pub async fn show_sandbox(api: Shared, Path(sandbox): Path<String>) -> Result<Js
 pub async fn stop_sandbox(api: Shared, Path(sandbox): Path<String>) -> Result<StatusCode, Problem> {
     api.host.stop_sandbox(api.host.find_sandbox(&sandbox).await?).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-async fn describe(api: &Api, id: SandboxId) -> Result<Json<SandboxInfo>, Problem> {
-    let found = api.host.sandboxes().await?.into_iter().find(|info| info.sandbox == id);
-    Ok(Json(found.ok_or_else(|| Error::new(ErrorCode::NotFound, format!("sandbox {id} has been stopped")))?))
 }
 
 pub fn pairs(env: &BTreeMap<String, String>) -> Vec<(&str, &str)> {

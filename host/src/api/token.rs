@@ -59,7 +59,10 @@ impl Token {
 fn create(home: &Path, path: &Path) -> io::Result<bool> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(io::Error::other)?;
-    fs::create_dir_all(home)?;
+    let mut folders = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+    folders.recursive(true).create(home)?;
     let mut draft = tempfile::NamedTempFile::new_in(home)?;
     writeln!(draft, "{}", hex::encode(bytes))?;
     draft.as_file().sync_all()?;

@@ -13,7 +13,7 @@ use super::{
     Options,
     grader::Python,
     invalid,
-    judge::{self, Verdict},
+    judge::{self, Judgement},
     rig::{Ended, Failure, Rig, Room},
     stats::mean,
     suite::Entry,
@@ -84,7 +84,7 @@ impl Attempt<'_> {
             if let Some(script) = &script {
                 turn = turn.model(format!("script/{}", script.path().display()));
             }
-            let outcome = &turns.push_mut(self.rig.drive(turn).await?).outcome;
+            let outcome = &turns.push_mut(self.rig.drive(turn, index == 0).await?).outcome;
             match outcome.error.clone() {
                 _ if outcome.status == RunStatus::Completed => {}
                 Some(error) if AGENTS_OWN.contains(&error.code) => {
@@ -159,7 +159,7 @@ impl Attempt<'_> {
             (Some(rubric), Some(model)) => {
                 let outcome = judge::ask(self.rig, model, rubric, transcript).await?;
                 trial.judge_usage = Some(outcome.usage);
-                let Verdict { total, criteria, notes } = Verdict::of(outcome)?;
+                let Judgement { total, criteria, notes } = Judgement::of(outcome)?;
                 (trial.judge_score, trial.judge_notes) = (Some(total), notes);
                 trial.criteria.extend(label("llm_judge", criteria));
                 Some(total * rubric.weight + trial.automated_score.unwrap_or(0.0) * (1.0 - rubric.weight))

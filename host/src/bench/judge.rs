@@ -25,7 +25,7 @@ const INSTRUCTIONS: &str = "You grade an agent's work against a rubric. Judge by
     criteria from 0 to 1, and give a total from 0 to 1 that follows the rubric's weights. Reply with one JSON object \
     and nothing else: {\"scores\": {\"CRITERION\": NUMBER}, \"total\": NUMBER, \"notes\": \"a short justification\"}";
 
-pub(super) struct Verdict {
+pub(super) struct Judgement {
     pub(super) total: f64,
     pub(super) criteria: Criteria,
     pub(super) notes: Option<String>,
@@ -47,7 +47,7 @@ pub(super) async fn ask(
     );
     let turn = Turn::new(prompt).system(INSTRUCTIONS).model(model).worker("rust:none").deny("*");
     let turn = turn.max_steps(3).timeout(TIMEOUT);
-    rig.in_sandbox(None, false, async |room| Ok(rig.drive(turn.sandbox(room.id)).await?.outcome)).await
+    rig.in_sandbox(None, false, async |room| Ok(rig.drive(turn.sandbox(room.id), true).await?.outcome)).await
 }
 
 /// As JSON, so that nothing which the agent wrote can pass for a heading of ours.
@@ -66,7 +66,7 @@ fn retell(message: &Value) -> impl Iterator<Item = String> {
     })
 }
 
-impl Verdict {
+impl Judgement {
     /// A judge that fails or rambles is an error, and never a zero.
     pub(super) fn of(outcome: Outcome) -> Result<Self, Error> {
         let Some(reply) = outcome.reply else {
@@ -83,7 +83,7 @@ impl Verdict {
         })
     }
 
-    /// The last object that is a verdict, whatever prose or fences are around it.
+    /// The last object that is a judgement, whatever prose or fences are around it.
     fn find(reply: &str) -> Option<Self> {
         let (mut rest, mut last) = (reply, None);
         for _ in 0..OBJECTS_TRIED_MAX {
@@ -114,8 +114,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_verdict_is_found_in_prose_and_never_made_up() {
-        let total = |reply| Verdict::find(reply).map(|verdict| verdict.total);
+    fn a_judgement_is_found_in_prose_and_never_made_up() {
+        let total = |reply| Judgement::find(reply).map(|judgement| judgement.total);
         assert_eq!(
             total("So {it} goes:\n```json\n{\"scores\": {\"a\": {\"score\": 1}, \"b\": 0}}\n```"),
             Some(0.5)

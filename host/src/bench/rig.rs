@@ -55,7 +55,7 @@ impl Rig<'_> {
         let id = self.host.create_sandbox(workspace, &[]).await?;
         let done = async {
             self.results.mark_open(id)?;
-            let info = self.host.sandboxes().await?.into_iter().find(|info| info.sandbox == id);
+            let info = Some(self.host.sandbox(id).await?);
             // Only a profile that confines commands makes workspaces of its own.
             let info = info.filter(|info| info.owns_workspace || workspace.is_some()).ok_or_else(|| {
                 invalid(
@@ -86,7 +86,8 @@ impl Rig<'_> {
         for id in sandboxes.iter().map(|info| info.sandbox).filter(|id| open.contains(id)) {
             self.remove(id).await;
         }
-        open.into_iter().for_each(|id| self.results.mark_closed(id));
+        let is_gone = |id: &SandboxId| sandboxes.iter().all(|info| info.sandbox != *id);
+        open.into_iter().filter(is_gone).for_each(|id| self.results.mark_closed(id));
         Ok(())
     }
 
@@ -105,14 +106,14 @@ impl Rig<'_> {
         self.stop.is_cancelled()
     }
 
-    /// Runs a turn to its end, with nobody to ask.
-    pub(super) async fn drive(&self, turn: Turn) -> Result<Ended, Failure> {
+    /// Runs a turn to its end, with nobody to ask. A later turn of a trial may have had no time to be answered.
+    pub(super) async fn drive(&self, turn: Turn, is_first: bool) -> Result<Ended, Failure> {
         if self.is_stopping() {
             return Err(Failure::Stopped);
         }
         let run = self.host.start(turn.attended()).await?;
         let (id, thread) = (run.id(), run.thread());
-        let stopped = match self.watch(&run).await {
+        let stopped = match self.watch(&run, is_first).await {
             Ok(outage) => run.wait().await.map(|outcome| (outcome, outage)),
             Err(error) => Err(error),
         };
@@ -137,8 +138,9 @@ impl Rig<'_> {
     }
 
     /// Follows a run until it stops, and says why the provider was failing then, if it was.
-    async fn watch(&self, run: &turnhost::Run) -> Result<Option<String>, Error> {
-        let (mut events, mut outage) = (run.events(), Some("the model never began to answer".to_owned()));
+    async fn watch(&self, run: &turnhost::Run, is_first: bool) -> Result<Option<String>, Error> {
+        let (mut events, mut outage) =
+            (run.events(), is_first.then(|| "the model never began to answer".to_owned()));
         // A run that has its answer is paid for, so it may finish.
         let (mut has_answer, mut is_cancelled) = (false, false);
         loop {

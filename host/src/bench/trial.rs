@@ -80,9 +80,9 @@ impl Trial {
     }
 
     /// The score, or why there is none, in a word.
-    pub fn verdict(&self) -> String {
+    pub fn label(&self) -> String {
         match (self.score, self.status) {
-            (Some(score), _) => format!("{score:.2}"),
+            (Some(score), _) => super::unit::score(score),
             (_, Status::Ungraded) => "ungraded".to_owned(),
             _ => "error".to_owned(),
         }

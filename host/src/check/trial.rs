@@ -8,7 +8,7 @@ use crate::{
     ThreadId, Turn,
 };
 
-/// The host ends a silent worker well before this. It bounds one that talks for ever.
+/// The host ends a silent worker well before this. It bounds one that talks and causes no event.
 const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The error says what happened instead.

@@ -6,9 +6,10 @@ use turnhost::{Error, Host, HostBuilder, Turn};
 
 use super::{
     args::AcpArgs,
-    drive::{stop_at_signal, with_flags},
-    output::{Console, descriptor},
-    sandbox::{Stream, stdin},
+    drive::with_flags,
+    output::Console,
+    signals::stop_at_signal,
+    stdio::{Stream, descriptor, stdin},
 };
 use crate::acp::{self, Server};
 

@@ -1,15 +1,12 @@
 //! Asks for approvals in place, on a terminal.
 
-use std::{
-    collections::VecDeque,
-    io::{self, IsTerminal},
-};
+use std::io::{self, IsTerminal};
 
-use serde_json::Value;
 use tokio::sync::oneshot;
-use turnhost::{Answer, ApprovalKind, Decision, Event, EventKind, Host, PendingCall, Run, RunId, ToolCall};
+use turnhost::{Answer, ApprovalKind, Decision, Event, Host, PendingCall, Run, RunId};
 
 use super::output::Console;
+use crate::questions::{Questions, arguments};
 
 const CHOICES: &str = "[y]es, [n]o and any reason, [a]lways in this thread, or [p]ark: ";
 
@@ -18,7 +15,7 @@ pub struct Approvals<'a> {
     run: &'a Run,
     console: &'a Console,
     is_on: bool,
-    waiting: VecDeque<PendingCall>,
+    waiting: Questions,
     /// Whether the first of those has been shown.
     is_asking: bool,
     /// The line that is being read. It is `None` at the end of input.
@@ -34,32 +31,18 @@ impl<'a> Approvals<'a> {
         let is_on = Self::are_possible(console);
         // A resumed run does not repeat its questions.
         let summary = if is_on { host.show(run.id()).await.ok() } else { None };
-        let waiting = summary.map(|summary| summary.outcome.pending).unwrap_or_default().into();
+        let waiting = Questions::new(summary.map(|summary| summary.outcome.pending).unwrap_or_default());
         Self { host, run, console, is_on, waiting, is_asking: false, typed: None }
     }
 
     pub fn observe(&mut self, event: &Event) {
-        match &event.kind {
-            EventKind::ApprovalRequested { call, tool, arguments, kind, .. }
-                if self.is_on && self.waiting.iter().all(|known| known.call != *call) =>
-            {
-                self.waiting
-                    .push_back(PendingCall::new(&ToolCall::new(*call, tool, arguments.clone()), *kind));
-            }
-            EventKind::ApprovalDecided { call, .. } | EventKind::ToolCompleted { call, .. } => {
-                // Someone else has settled it.
-                if self.is_asking && self.waiting.front().is_some_and(|asked| asked.call == *call) {
-                    self.is_asking = false;
-                    self.console.draw("\n");
-                }
-                self.waiting.retain(|waiting| waiting.call != *call);
-            }
-            _ => {}
+        if self.is_on && self.waiting.observe(&event.kind) && std::mem::take(&mut self.is_asking) {
+            self.console.draw("\n");
         }
     }
 
     pub fn has_question(&self) -> bool {
-        !self.is_asking && !self.waiting.is_empty()
+        !self.is_asking && self.waiting.first().is_some()
     }
 
     pub fn is_asking(&self) -> bool {
@@ -67,7 +50,7 @@ impl<'a> Approvals<'a> {
     }
 
     pub async fn ask(&mut self) {
-        let Some(call) = self.waiting.front() else { return };
+        let Some(call) = self.waiting.first() else { return };
         // What was typed before a question was shown is no answer to it.
         discard_typed();
         self.typed.take_if(|reading| !reading.is_empty());
@@ -94,24 +77,21 @@ impl<'a> Approvals<'a> {
     pub async fn answer(&mut self, line: Option<String>) {
         let line = line.unwrap_or_else(|| "park".to_owned());
         let (word, reason) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
-        let Some(asked) = self.waiting.front().cloned() else { return };
+        let Some(asked) = self.waiting.first().cloned() else { return };
         let answer = match word.trim_end_matches([',', ':']).to_lowercase().as_str() {
             "y" | "yes" if reason.is_empty() => Answer::new(Decision::Approve).call(asked.call),
-            "a" | "always" if reason.is_empty() => {
-                (self.waiting.iter().filter(|call| (&call.tool, call.kind) == (&asked.tool, asked.kind)))
-                    .fold(Answer::new(Decision::Approve).always(), |answer, call| answer.call(call.call))
-            }
+            "a" | "always" if reason.is_empty() => self.waiting.always(&asked),
             "n" | "no" if reason.is_empty() => Answer::new(Decision::Deny).call(asked.call),
             "n" | "no" => Answer::new(Decision::Deny).call(asked.call).reason(reason.trim()),
             "p" | "park" => {
-                (self.is_on, self.is_asking, self.waiting) = (false, false, VecDeque::new());
+                (self.is_on, self.is_asking, self.waiting) = (false, false, Questions::default());
                 return self.run.leave();
             }
             _ => return self.console.draw(CHOICES),
         };
         self.is_asking = false;
         match self.host.decide(self.run.id(), answer).await {
-            Ok(decided) => self.waiting.retain(|call| !decided.contains(&call.call)),
+            Ok(decided) => self.waiting.forget(&decided),
             Err(error) => self.console.complain(&error),
         }
     }
@@ -126,17 +106,11 @@ pub async fn describe(host: &Host, run: RunId, call: &PendingCall) -> String {
         }
         _ => format!("{tool} ({id}) needs approval:"),
     };
-    let argument = |(name, value): (&String, &Value)| match value {
-        Value::String(text) => format!("{name}: {text}"),
-        other => format!("{name}: {other}"),
-    };
-    let arguments =
-        || call.arguments.as_object().into_iter().flatten().map(argument).collect::<Vec<_>>().join("\n");
     let diff = host.diff(run, call).await.ok().flatten().filter(|diff| !diff.trim().is_empty());
     // The margin shows which lines are the model's, whatever they say.
     format!(
         "{heading}\n  │ {}",
-        diff.unwrap_or_else(arguments).trim_end_matches('\n').replace('\n', "\n  │ ")
+        diff.unwrap_or_else(|| arguments(call)).trim_end_matches('\n').replace('\n', "\n  │ ")
     )
 }
 

@@ -350,11 +350,16 @@ pub enum SandboxCommand {
     },
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.trim().parse().map(Duration::from_secs);
-    seconds
-        .or_else(|_| humantime::parse_duration(text.trim()))
-        .map_err(|_| "give a time such as 90s, 10m or 7days".into())
+fn duration(text: &str) -> Result<Duration, String> {
+    crate::parse::duration(text).ok_or_else(|| "give a time such as 90s, 10m or 7days".into())
+}
+
+/// A limit on time, which cannot be nothing.
+pub fn time_limit(text: &str) -> Result<Duration, String> {
+    duration(text)
+        .ok()
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "give a time above 0, such as 90s".into())
 }
 
 fn status(text: &str) -> Result<RunStatus, String> {

@@ -7,10 +7,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use turnhost::{Error, Host};
 
 use super::{
-    FAILED, REFUSED,
-    args::duration,
-    drive::{CANCELLED, PARKED, stop_at_signal},
+    CANCELLED, FAILED, PARKED, REFUSED,
+    args::time_limit,
     output::{Console, excerpt, table},
+    signals::stop_at_signal,
 };
 use crate::bench::{
     self, Cap, Comparison, Estimate, Options, Pair, Progress, Status, Summary, Trial, Verdict,
@@ -73,7 +73,7 @@ pub struct BenchArgs {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_steps: Option<u32>,
     /// End a grader after this long
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time_limit)]
     grader_timeout: Duration,
     /// Keep each trial's sandbox and workspace
     #[arg(long)]
@@ -186,7 +186,7 @@ fn describe_trial(trial: &Trial) -> String {
         }
         _ => String::new(),
     };
-    format!("{} on {}: {}{remark}", excerpt(&trial.task, 80), trial.lane, trial.verdict())
+    format!("{} on {}: {}{remark}", excerpt(&trial.task, 80), trial.lane, trial.label())
 }
 
 fn describe_summary(summary: &Summary) -> String {

@@ -2,23 +2,19 @@
 
 use std::{future::Future, time::Duration};
 
-use futures_util::StreamExt;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode, EventKind, Host, Outcome, Resume, Run, RunStatus, Turn};
 
 use super::{
-    FAILED,
+    CANCELLED, FAILED, PARKED,
     approval::Approvals,
     args::{BudgetArgs, GrantArgs, ResumeArgs, RunArgs},
     input,
     output::Console,
     progress::Progress,
-    report::next_steps,
+    report::{next_steps, profile_flag},
+    signals::watch_signals,
 };
 
-pub const PARKED: u8 = 3;
-pub const CANCELLED: u8 = 4;
 const SPINNER_FRAME: Duration = Duration::from_millis(100);
 /// A run that is all but stored when a signal comes is worth waiting for, so that it can be cancelled.
 const START_GRACE: Duration = Duration::from_millis(500);
@@ -136,7 +132,16 @@ async fn see_through(
         tokio::select! {
             biased;
             event = events.next() => {
-                let Some(Ok(event)) = event else { break };
+                let event = match event {
+                    Some(Ok(event)) => event,
+                    // Nobody would see a question now, so the run must not wait for an answer.
+                    Some(Err(error)) => {
+                        delivered = delivered.and(Err(error));
+                        run.leave();
+                        break;
+                    }
+                    None => break,
+                };
                 stopped = matches!(event.kind, EventKind::RunStopped { .. });
                 approvals.observe(&event);
                 if console.json {
@@ -152,11 +157,12 @@ async fn see_through(
     progress.clear();
     drop(approvals);
 
+    let profile = profile_flag(host);
     let outcome = match run.wait().await {
         Ok(outcome) => outcome,
         Err(mut error) => {
             error.message +=
-                &format!(". The run is interrupted and not lost: go on with `turnhost resume {id}`");
+                &format!(". The run is interrupted and not lost: go on with `turnhost resume {id}{profile}`");
             let mut outcome = Outcome::new(RunStatus::Failed);
             outcome.error = Some(error);
             outcome
@@ -169,12 +175,13 @@ async fn see_through(
         fields.into_iter().flatten().for_each(|(name, value)| last[name] = value);
         delivered = delivered.and_then(|()| console.object(&last));
     } else if !console.json {
-        delivered = outcome.reply.iter().try_for_each(|reply| print_reply(reply, &progress, console));
+        delivered =
+            delivered.and(outcome.reply.iter().try_for_each(|reply| print_reply(reply, &progress, console)));
         progress.finish(&outcome);
         next_steps(host, id, &outcome).await.iter().for_each(|line| console.note(line));
     }
     let undelivered = |error: Error| {
-        format!("{error}. The run is {}; `turnhost show {id}` has its outcome", outcome.status)
+        format!("{error}. The run is {}; `turnhost show {id}{profile}` has its outcome", outcome.status)
     };
     delivered.map_err(|error| Error::new(ErrorCode::OutputFailed, undelivered(error)))?;
     Ok(match outcome.status {
@@ -194,46 +201,4 @@ fn print_reply(reply: &str, progress: &Progress<'_>, console: &Console) -> Resul
             console.write(format!("{reply}{}", if reply.ends_with('\n') { "" } else { "\n" }).as_bytes())
         }
     }
-}
-
-/// Fires at the first SIGINT or SIGTERM.
-pub fn stop_at_signal() -> Result<CancellationToken, Error> {
-    let (mut signalled, stop) = (watch_signals()?, CancellationToken::new());
-    let on_signal = stop.clone();
-    tokio::spawn(async move { signalled.wait_for(|signalled| *signalled).await.map(|_| on_signal.cancel()) });
-    Ok(stop)
-}
-
-/// Turns true at the first SIGINT or SIGTERM. A later one ends the process, and the run can then be resumed.
-pub fn watch_signals() -> Result<watch::Receiver<bool>, Error> {
-    let (sender, receiver) = watch::channel(false);
-    let mut signal = signals()
-        .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}")))?;
-    tokio::spawn(async move {
-        signal.next().await;
-        sender.send_replace(true);
-        // Some programs signal both a process and its group, which is one request and not two.
-        let _ =
-            tokio::time::timeout(Duration::from_secs(2), async { while signal.next().await.is_some() {} })
-                .await;
-        signal.next().await;
-        std::process::exit(CANCELLED.into());
-    });
-    Ok(receiver)
-}
-
-#[cfg(unix)]
-fn signals() -> std::io::Result<impl futures_util::Stream<Item = ()> + Unpin> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(futures_util::stream::poll_fn(move |context| match interrupt.poll_recv(context) {
-        std::task::Poll::Pending => terminate.poll_recv(context),
-        ready => ready,
-    }))
-}
-
-#[cfg(windows)]
-fn signals() -> std::io::Result<impl futures_util::Stream<Item = ()> + Unpin> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(futures_util::stream::poll_fn(move |context| interrupt.poll_recv(context)))
 }

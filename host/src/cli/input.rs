@@ -2,20 +2,20 @@
 
 use std::{
     fs::File,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{self, IsTerminal, Read},
     path::Path,
 };
 
-use serde::Deserialize;
 use serde_json::Value;
-use turnhost::{CallId, Error, ErrorCode, Image, Message};
+use turnhost::{Error, ErrorCode, Image, Message};
 
 use super::invalid;
+use crate::parse;
 
 /// More than the host takes of anything, so that it is the host which names the limit.
 const READ_BYTES_MAX: u64 = 16 * 1024 * 1024;
 const HISTORY_BYTES_MAX: u64 = 256 * 1024 * 1024;
+const RECEIPT_BYTES_MAX: u64 = 2 * 1024 * 1024 * 1024;
 
 /// The text itself, or stdin for `-` and for no text at all.
 pub fn text(argument: Option<String>) -> Result<String, Error> {
@@ -57,33 +57,23 @@ pub fn history(path: &Path) -> Result<Vec<Message>, Error> {
     } else {
         serde_json::Deserializer::from_str(&text).into_iter().collect()
     };
-    let wrong = |problem| {
-        invalid(format!(r#"{name}: {problem}. A message looks like {{"role": "user", "text": "Hello"}}"#))
-    };
-    let values = values.map_err(|error| wrong(error.to_string()))?.into_iter().zip(1..);
-    let messages = values.map(|(mut value, number)| {
-        adopt_call_id(&mut value);
-        value.get_mut("calls").and_then(Value::as_array_mut).into_iter().flatten().for_each(adopt_call_id);
-        serde_json::from_value(value).map_err(|error| wrong(format!("message {number}: {error}")))
-    });
-    messages.collect()
-}
-
-/// Turns another program's id for a call into one that suits every provider.
-fn adopt_call_id(holder: &mut Value) {
-    if let Some(Value::String(id)) = holder.get_mut("call").filter(|id| CallId::deserialize(&**id).is_err()) {
-        *id = CallId::from_random(BuildHasherDefault::<DefaultHasher>::new().hash_one(&id)).into();
-    }
+    let not_json = |error| format!(r#"{error}. A message looks like {{"role": "user", "text": "Hello"}}"#);
+    values.map_err(not_json).and_then(parse::history).map_err(|problem| invalid(format!("{name}: {problem}")))
 }
 
 /// The bytes of a file, or of stdin for `-`.
 pub fn receipt(path: &Path) -> Result<Vec<u8>, Error> {
-    let limit = u64::MAX - 1;
-    if path == "-" {
+    let (name, limit) = (path.display().to_string(), RECEIPT_BYTES_MAX);
+    let bytes = if path == "-" {
         read(Ok(io::stdin()), "stdin", limit)
     } else {
-        read(File::open(path), &path.display().to_string(), limit)
+        read(File::open(path), &name, limit)
+    }?;
+    if bytes.len() as u64 > limit {
+        let message = format!("{name} is over the limit of 2 GiB for a receipt; export it without content");
+        return Err(Error::new(ErrorCode::LimitExceeded, message));
     }
+    Ok(bytes)
 }
 
 /// Splits each `K=V`.

@@ -13,6 +13,8 @@ mod record;
 mod report;
 mod sandbox;
 mod serve;
+mod signals;
+mod stdio;
 mod worker;
 
 use std::process::ExitCode;
@@ -27,6 +29,8 @@ use self::{
 
 const FAILED: u8 = 1;
 const REFUSED: u8 = 2;
+const PARKED: u8 = 3;
+const CANCELLED: u8 = 4;
 /// `sandbox exec` passes its command's code on, so its own failures need one that commands avoid.
 const EXEC_FAILED: u8 = 125;
 
@@ -55,7 +59,11 @@ fn explain_usage(usage: &clap::Error) -> u8 {
             .inspect_err(|error| console.complain(error))
             .map_or(FAILED, |()| 0);
     }
-    console.note(text.trim_end());
+    if std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json") {
+        Console::new(true).complain(&invalid(text.trim().trim_start_matches("error: ")));
+    } else {
+        console.note(text.trim_end());
+    }
     let lenient = Cli::command().ignore_errors(true).try_get_matches().ok();
     let inner = lenient.as_ref().and_then(|matches| matches.subcommand_matches("sandbox")?.subcommand_name());
     if inner == Some("exec") { EXEC_FAILED } else { REFUSED }

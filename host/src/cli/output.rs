@@ -2,12 +2,13 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
 };
 
 use serde::Serialize;
 use turnhost::{Error, ErrorCode};
 
+use super::stdio::{descriptor, write_all};
 use crate::printable::escape;
 pub use crate::printable::{excerpt, printable};
 
@@ -15,33 +16,6 @@ pub struct Console {
     pub json: bool,
     stdout: io::Result<File>,
     stderr: io::Result<File>,
-}
-
-/// A standard stream's own descriptor. Rust's handles report success when it is not open for writing.
-#[cfg(unix)]
-pub fn descriptor(stream: impl std::os::fd::AsFd) -> io::Result<File> {
-    stream.as_fd().try_clone_to_owned().map(File::from)
-}
-
-#[cfg(windows)]
-pub fn descriptor(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
-    stream.as_handle().try_clone_to_owned().map(File::from)
-}
-
-/// Writes all of `bytes`, also to a descriptor that its other users have made non-blocking.
-pub fn write_all(mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match file.write(bytes) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(count) => bytes = &bytes[count..],
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                std::thread::sleep(std::time::Duration::from_millis(1))
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }
 
 impl Console {

@@ -136,8 +136,10 @@ pub async fn events(
         console.report(&event, || event_line(&event))?;
     }
     if follow && host.show(run).await?.interrupted {
-        let message =
-            format!("the run has not stopped, and its host is gone; go on with `turnhost resume {run}`");
+        let message = format!(
+            "the run has not stopped, and its host is gone; go on with `turnhost resume {run}{}`",
+            profile_flag(host)
+        );
         return Err(Error::new(turnhost::ErrorCode::LeaseLost, message));
     }
     Ok(())

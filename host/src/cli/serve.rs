@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use turnhost::{Error, ErrorCode, Host, HostBuilder};
 
-use super::{args::ServeArgs, drive::watch_signals, output::Console};
+use super::{args::ServeArgs, output::Console, signals::watch_signals};
 use crate::api::{Server, Token, TokenSource};
 
 /// `settings` only says where the home is. The host that serves must know the token, to keep it out of runs.
@@ -21,8 +21,14 @@ pub fn serve(
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))?;
     let served = runtime.block_on(async {
-        let server = Server::start(host, &token, args.listen, &args.hostname, args.max_runs.get()).await?;
-        let (mut signalled, url) = (watch_signals()?, server.url());
+        // Before any run is taken, so that each is handed back.
+        let mut signalled = watch_signals()?;
+        let server = tokio::select! {
+            biased;
+            server = Server::start(host, &token, args.listen, &args.hostname, args.max_runs.get()) => server?,
+            _ = signalled.wait_for(|signalled| *signalled) => return Ok(()),
+        };
+        let url = server.url();
         match source {
             TokenSource::Variable => {}
             TokenSource::File(path) => console.note(&format!("the token is in {}", path.display())),

@@ -12,9 +12,10 @@ use serde::{Deserialize, de};
 use toml::Spanned;
 use turnhost_contracts::{Error, Rule};
 
-use super::{Key, invalid, nearest};
+use super::{Key, invalid};
 use crate::{
-    model::ProviderSettings, network::CredentialSettings, sandbox::Allowances, tool::mcp::McpSettings,
+    model::ProviderSettings, nearest::nearest, network::CredentialSettings, sandbox::Allowances,
+    tool::mcp::McpSettings,
 };
 
 /// Defines a table with the keys that the file and its profiles share, and with some of its own.
@@ -36,7 +37,8 @@ macro_rules! table {
             timeout: Option<Spanned<Scalar>>,
             rules: Vec<Spanned<Rule>>,
             allow_hosts: Vec<Spanned<String>>,
-            env: BTreeMap<String, Spanned<Scalar>>,
+            // Not numbers, since TOML would turn 3.10 into 3.1.
+            env: BTreeMap<String, Spanned<String>>,
             sandbox: Allowances,
             $(pub(super) $field: $kind,)*
         }
@@ -72,7 +74,7 @@ table!(Tables {
     wire_log: Option<Spanned<Scalar>>,
     log: Option<Spanned<Scalar>>,
     profiles: BTreeMap<Spanned<String>, ProfileTable>,
-    providers: BTreeMap<String, ProviderSettings>,
+    providers: BTreeMap<Spanned<String>, ProviderSettings>,
     credentials: BTreeMap<Spanned<String>, CredentialSettings>,
     mcp: BTreeMap<Spanned<String>, McpSettings>,
 });
@@ -87,7 +89,7 @@ pub(super) struct Layer<'a> {
     pub(super) scalars: Vec<(Key, &'a Option<Spanned<Scalar>>)>,
     pub(super) rules: &'a [Spanned<Rule>],
     pub(super) allow_hosts: &'a [Spanned<String>],
-    pub(super) env: &'a BTreeMap<String, Spanned<Scalar>>,
+    pub(super) env: &'a BTreeMap<String, Spanned<String>>,
     pub(super) sandbox: &'a Allowances,
 }
 
@@ -179,10 +181,14 @@ impl File {
 fn explain(message: &str) -> String {
     let mut names = message.split('`').skip(1).step_by(2);
     match (message.split(' ').take(2).collect::<Vec<_>>().as_slice(), names.next()) {
-        (["unknown", "field"], Some(name @ ("api_key" | "token" | "home"))) => format!(
-            "{name} cannot be set in this file; set the variable TURNHOST_{}, or name a provider's variable with api_key_env",
-            name.to_uppercase()
-        ),
+        (["unknown", "field"], Some("api_key")) => {
+            "api_key cannot be set in this file; set the variable TURNHOST_API_KEY, or name a provider's variable with api_key_env".into()
+        }
+        (["unknown", "field"], Some(name @ ("token" | "home"))) if names.clone().any(|key| key == "worker") => {
+            format!("{name} cannot be set in this file; set the variable TURNHOST_{}", name.to_uppercase())
+        }
+        // The message would quote the value.
+        (["invalid", "type:"], _) if message.trim().ends_with("expected a string") => "expected a string; put the value in quotes".into(),
         (["unknown", "field"], Some(name)) => format!("unknown key {name:?}; {}", nearest(name, names)),
         (["unknown", "variant"], Some(name)) => format!("unknown value {name:?}; {}", nearest(name, names)),
         _ => message.trim().replace('\n', "; "),

@@ -3,12 +3,7 @@
 use turnhost_contracts::{Error, Isolation};
 
 use super::values::{Anchors, Key, Rank, Values};
-use crate::launch::Lane;
-
-/// Whether `worker` names a manifest, and not a built-in worker.
-pub(super) fn is_path(worker: &str) -> bool {
-    worker.contains(std::path::is_separator) || worker.ends_with(".toml")
-}
+use crate::launch::{Lane, is_path};
 
 pub(super) fn choose(
     values: &Values,

@@ -2,6 +2,7 @@
 
 mod file;
 mod lane;
+mod layers;
 mod listing;
 mod profile;
 mod store;
@@ -19,17 +20,17 @@ use turnhost_contracts::{
 pub(crate) use self::lane::isolate;
 pub use self::listing::Setting;
 use self::{
-    file::{File, Layer, ProfileTable},
+    file::{File, Layer},
+    layers::{allowances, environment, grants, hosts, rules},
     profile::Base,
     store::SharedStore,
     values::{Anchors, Key, Rank, Values},
 };
 use crate::{
     http_client::parse_url,
-    launch::Lane,
+    launch::{Lane, is_path},
     model::{ModelSettings, ProviderSettings},
-    network::{Credential, CredentialSettings, HostPattern},
-    policy::check_rule,
+    network::{Credential, CredentialSettings},
     sandbox::{Allowances, Environment},
     secret::{Secret, Variables},
     tool::mcp::McpSettings,
@@ -121,7 +122,7 @@ impl Settings {
 
         let lane = lane::choose(&values, values.choice(Key::Isolation, Isolation::ALL)?, &anchors);
         if let (Err(error), false) =
-            (&lane, values.get(Key::Worker).is_some_and(|value| lane::is_path(&value.text)))
+            (&lane, values.get(Key::Worker).is_some_and(|value| is_path(&value.text)))
         {
             return Err(error.clone());
         }
@@ -146,8 +147,8 @@ impl Settings {
             base,
             lane,
             sandbox_level: values.choice(Key::SandboxLevel, &[SandboxLevel::Full, SandboxLevel::Reduced])?,
-            model: values.get(Key::Model).map(|model| match model.text.strip_prefix("script/") {
-                Some(script) if script != "demo" => {
+            model: values.get(Key::Model).map(|model| match model.text.split_once('/') {
+                Some((provider, script)) if provider.eq_ignore_ascii_case("script") && script != "demo" => {
                     format!("script/{}", anchors.resolve(Path::new(script), model.rank).display())
                 }
                 _ => model.text.clone(),
@@ -169,7 +170,7 @@ impl Settings {
             base_url: values.text(Key::BaseUrl),
             api_key: values.get(Key::ApiKey).map(|value| Secret::new(&value.text)),
             context_tokens: values.count(Key::ContextTokens)?,
-            providers: file.tables.providers.clone(),
+            providers: file.named(&file.tables.providers, ProviderSettings::check)?,
             variables: variables.clone(),
             home,
             values,
@@ -238,76 +239,6 @@ fn budget(values: &Values) -> Result<Budget, Error> {
 fn parse_duration(text: &str) -> Option<std::time::Duration> {
     let time = text.parse().map(std::time::Duration::from_secs).or_else(|_| humantime::parse_duration(text));
     time.ok().filter(|time| time.as_millis() > 0)
-}
-
-fn rules(file: &File, layer: &Layer<'_>) -> Result<Vec<Rule>, Error> {
-    let checked = layer.rules.iter().map(|rule| {
-        check_rule(rule.get_ref())
-            .map(|()| rule.get_ref().clone())
-            .map_err(|error| file.error(rule.span(), error))
-    });
-    checked.collect()
-}
-
-fn hosts(file: &File, layers: &[Layer<'_>]) -> Result<Vec<String>, Error> {
-    let checked = layers.iter().flat_map(|layer| layer.allow_hosts).map(|host| {
-        match host.get_ref().parse::<HostPattern>() {
-            Ok(_) => Ok(host.get_ref().clone()),
-            Err(error) => Err(file.error(host.span(), error)),
-        }
-    });
-    checked.collect()
-}
-
-fn grants(
-    file: &File,
-    profiles: &[&ProfileTable],
-    declared: &BTreeMap<String, CredentialSettings>,
-) -> Result<Vec<String>, Error> {
-    let checked = profiles.iter().flat_map(|profile| &profile.credentials).map(|name| {
-        let unknown = || {
-            let hint = nearest(name.get_ref(), declared.keys().map(String::as_str));
-            file.error(name.span(), format!("there is no credential {:?}; {hint}", name.get_ref()))
-        };
-        declared.contains_key(name.get_ref()).then(|| name.get_ref().clone()).ok_or_else(unknown)
-    });
-    checked.collect()
-}
-
-fn environment(file: &File, layers: &[Layer<'_>]) -> Result<Environment, Error> {
-    let mut merged = Environment::default();
-    for (name, value) in layers.iter().rev().flat_map(|layer| layer.env) {
-        let entry = Environment::new([(name.clone(), value.get_ref().0.clone())]);
-        merged = entry
-            .and_then(|entry| Environment::merge(&[&merged, &entry]))
-            .map_err(|e| file.error(value.span(), e))?;
-    }
-    Ok(merged)
-}
-
-/// Paths add up over the layers, and the first layer that sets a limit wins.
-fn allowances(layers: &[Layer<'_>], anchors: &Anchors<'_>) -> Allowances {
-    let tables = || layers.iter().map(|layer| layer.sandbox);
-    let resolve = |path: &PathBuf| anchors.resolve(path, Rank::File);
-    Allowances {
-        readable: tables().flat_map(|table| &table.readable).map(resolve).collect(),
-        writable: tables().flat_map(|table| &table.writable).map(resolve).collect(),
-        max_processes: tables().find_map(|table| table.max_processes),
-        max_memory_mib: tables().find_map(|table| table.max_memory_mib),
-        max_file_mib: tables().find_map(|table| table.max_file_mib),
-    }
-}
-
-/// Suggests the one of `choices` that is most like `given`, and lists them all if they are few.
-pub(crate) fn nearest<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
-    let choices: Vec<_> = choices.into_iter().collect();
-    let distance =
-        |choice: &&&str| strsim::damerau_levenshtein(&choice.to_lowercase(), &given.to_lowercase());
-    match choices.iter().min_by_key(distance) {
-        Some(best) if choices.len() > 8 => format!("did you mean {best}?"),
-        Some(best) => format!("did you mean {best}? The choices are {}", choices.join(", ")),
-        None => "remove it".to_owned(),
-    }
 }
 
 fn invalid(message: String) -> Error {

@@ -4,9 +4,9 @@ use turnhost_contracts::{Error, Permission, Rule};
 
 use super::{
     file::{File, ProfileTable},
-    nearest,
     values::Value,
 };
+use crate::nearest::nearest;
 
 /// What a built-in profile decides.
 pub(crate) struct Base {

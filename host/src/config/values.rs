@@ -8,7 +8,8 @@ use std::{
 
 use turnhost_contracts::Error;
 
-use super::{invalid, nearest};
+use super::invalid;
+use crate::nearest::nearest;
 use crate::secret::Variables;
 
 const PREFIX: &str = "TURNHOST_";

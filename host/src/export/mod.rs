@@ -12,7 +12,7 @@ use turnhost_contracts::{
     record::{Content, Millis},
 };
 
-use crate::{Host, config::nearest};
+use crate::{Host, nearest::nearest};
 
 /// What [`Host::export`] can write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

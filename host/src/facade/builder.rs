@@ -9,9 +9,10 @@ use super::{
     checks::{Strangers, check_target},
 };
 use crate::{
-    config::{Settings, Sources, nearest},
+    config::{Settings, Sources},
     launch::{self, Launcher, Progress, Tap},
     model::Model,
+    nearest::nearest,
     tool::{AnyTool, Tool, Toolbox, Typed, builtin, mcp::McpSettings},
 };
 
@@ -20,7 +21,7 @@ const MACHINE_VARIABLES: [&str; 3] = ["PATH", "HOME", "LANG"];
 
 /// Puts a [`Host`] together. Begin with [`Host::from_env`] or [`Host::builder`].
 #[must_use]
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct HostBuilder {
     set: Vec<(String, String)>,
     variables: BTreeMap<String, String>,
@@ -51,7 +52,7 @@ impl Disabled {
 
 impl HostBuilder {
     pub(super) fn from_env() -> Self {
-        let mut builder = Self { discover: true, ..Self::default() };
+        let mut builder = Self { discover: true, ..Self::bare() };
         for (name, value) in std::env::vars_os() {
             match (name.to_string_lossy().into_owned(), value.into_string()) {
                 (name, Ok(value)) => drop(builder.variables.insert(name, value)),
@@ -65,7 +66,19 @@ impl HostBuilder {
     pub(super) fn bare() -> Self {
         let variables =
             MACHINE_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
-        Self { variables: variables.collect(), ..Self::default() }
+        Self {
+            set: Vec::new(),
+            variables: variables.collect(),
+            discover: false,
+            file: None,
+            tools: Vec::new(),
+            servers: Vec::new(),
+            disabled: Disabled::default(),
+            model: None,
+            progress: None,
+            tap: None,
+            not_text: None,
+        }
     }
 
     /// Sets the setting `key`, as a flag would: it beats the variables and the file.
@@ -116,7 +129,7 @@ impl HostBuilder {
         self
     }
 
-    /// Adds a model, which is used unless a setting or a turn names another.
+    /// Sets the model that is used unless a setting or a turn names another.
     pub fn model(self, model: impl Model) -> Self {
         self.shared_model(Arc::new(model))
     }
@@ -181,6 +194,7 @@ impl HostBuilder {
             tools,
             disabled,
             own_model: self.model,
+            clients: Default::default(),
             store: Default::default(),
             key: Default::default(),
             mask: Default::default(),

@@ -5,15 +5,16 @@ use std::{
     sync::Arc,
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use turnhost_contracts::{
-    Error, Message, Passage, Role, Rule,
+    Error, Image, Message, Passage, Role, Rule,
     limits::{MESSAGE_BYTES_MAX, PROMPT_BYTES_MAX, check_bytes},
     record::{Content, Source},
 };
 
 use super::{Host, Turn, internal, invalid};
 use crate::{
-    config::nearest,
+    nearest::{closest, nearest},
     policy::check_rule,
     tool::{Toolbox, builtin},
 };
@@ -41,6 +42,9 @@ impl Host {
         let (mut ids, mut due) = (HashSet::new(), Vec::new());
         for (index, (_, message)) in messages.iter_mut().enumerate() {
             let wrong = |problem: &str| invalid(format!("message {} of the history {problem}", index + 1));
+            if !message.images().iter().all(is_what_it_says) {
+                return Err(wrong("has an image that is not a file of its media type in standard base64"));
+            }
             // Through its stored form, so that what is stored is masked and is sure to be read back.
             let stored =
                 serde_json::to_string(&Content::Message(Arc::new(message.clone()))).map_err(internal)?;
@@ -73,16 +77,17 @@ impl Host {
     }
 }
 
+fn is_what_it_says(image: &Image) -> bool {
+    let parsed = STANDARD.decode(&image.base64).ok().and_then(|bytes| Image::from_bytes(&bytes).ok());
+    parsed.as_ref() == Some(image)
+}
+
 /// A misspelt name in a rule would silently leave a tool unguarded.
 pub(super) fn check_target(rule: &Rule, tools: &Toolbox, strangers: Strangers) -> Result<(), Error> {
     let Rule { tool, action, .. } = rule;
     let known: BTreeSet<_> = tools.specs().map(|spec| spec.name.as_str()).chain(builtin::NAMES).collect();
-    let is_near =
-        |name: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), &tool.trim().to_lowercase()) <= 1;
-    if !tool.contains('*')
-        && !known.contains(tool.as_str())
-        && (strangers == Strangers::Refused || known.iter().any(is_near))
-    {
+    let is_near = closest(tool, known.iter().copied()).is_some_and(|(edits, _)| edits <= 1);
+    if !tool.contains('*') && !known.contains(tool.as_str()) && (strangers == Strangers::Refused || is_near) {
         return Err(invalid(format!("there is no tool {tool:?} to {action}; {}", nearest(tool, known))));
     }
     let arguments =

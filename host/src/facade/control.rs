@@ -160,7 +160,9 @@ impl Host {
     /// The diff that a pending `write` or `edit` would make now. Other tools have none.
     pub async fn diff(&self, run: RunId, call: &PendingCall) -> Result<Option<String>, Error> {
         let workspace = self.show(run).await?.info.workspace;
-        let diff = builtin::preview(&workspace, &call.tool, &call.arguments);
+        let call = call.clone();
+        let diff =
+            super::blocking(move || Ok(builtin::preview(&workspace, &call.tool, &call.arguments))).await?;
         Ok(diff.map(|diff| self.mask().text(&diff).into_owned()))
     }
 

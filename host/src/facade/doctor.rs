@@ -1,13 +1,11 @@
 //! Tries each part of the host for real.
 
 use serde::Serialize;
-use turnhost_checkpoints::{RunFilter, read_journal};
+use turnhost_checkpoints::read_journal;
 use turnhost_contracts::{Error, ErrorCode, RunStatus, SandboxLevel};
 
 use super::{Host, HostBuilder, Turn, site::Site, start::Private};
 use crate::{launch::Lane, model};
-
-const SCAN_PAGE_RUNS: u32 = 1000;
 
 /// The result of trying one part of the host.
 #[derive(Clone, Debug, Serialize)]
@@ -76,10 +74,7 @@ impl Host {
         let mut faults: Vec<_> =
             store.sandboxes(None).await?.iter().filter_map(|row| Site::of(row).err()).collect();
         let (mut runs, mut records, mut before) = (0, 0, None);
-        loop {
-            let page = store.runs(RunFilter::Page { status: None, before, limit: SCAN_PAGE_RUNS }).await?;
-            let Some(last) = page.last() else { break };
-            before = Some(last.id);
+        while let Some(page) = self.scan(&mut before).await? {
             for row in &page {
                 let whole = async {
                     read_journal(&**store, row, 0, row.head, |_, _| {}).await?;

@@ -7,6 +7,7 @@ mod checks;
 mod control;
 mod doctor;
 mod events;
+mod idempotency;
 mod live;
 mod outfit;
 mod preamble;
@@ -42,7 +43,7 @@ pub use self::{
 use crate::{
     config::{Setting, Settings},
     launch::Launcher,
-    model::Model,
+    model::{Clients, Model},
     secret::Mask,
     tool::Toolbox,
 };
@@ -61,6 +62,7 @@ pub(crate) struct Shared {
     /// Built-in tools that the embedder turned off.
     disabled: builder::Disabled,
     own_model: Option<Arc<dyn Model>>,
+    clients: Arc<Clients>,
     store: OnceCell<Arc<dyn Store>>,
     key: OnceCell<SigningKey>,
     mask: OnceLock<Mask>,

@@ -10,9 +10,9 @@ use turnhost_wire::WorkerFrame;
 
 use super::{Host, Run, invalid, site::Site};
 use crate::{
-    config::nearest,
     launch::{Link, Prepared},
     model::{self, Model, ModelInfo},
+    nearest::nearest,
     network::{Credential, Gateway, HostPattern, Journal},
     run::{AccessRequest, Crew, Driver, Equipment, Feed, Ledger, Machine, ModelSlot, Scribe, ToolSlots},
     sandbox::{self, Egress, Environment},
@@ -61,7 +61,7 @@ impl Host {
     pub(super) fn open_model(&self, name: Option<&str>) -> Result<Arc<dyn Model>, Error> {
         match (name, &self.0.own_model) {
             (name, Some(own)) if name.is_none_or(|name| name == own.info().name) => Ok(own.clone()),
-            (Some(name), _) => model::open(name, &self.0.settings.for_models()),
+            (Some(name), _) => model::open(name, &self.0.settings.for_models(), &self.0.clients),
             (None, _) => Err(model::no_model_error()),
         }
     }
@@ -165,8 +165,9 @@ impl Host {
         self.0.live.register(row.id, &feed, &store);
         let driver = Driver::new(machine, scribe, store, feed, crew);
         let task = tokio::spawn(async move {
+            let network = gateway.map(|gateway| gateway.closing());
             let outcome = driver.drive().await;
-            gateway.iter().for_each(|gateway| gateway.close());
+            drop(network);
             if let Some(servers) = servers {
                 servers.stop().await;
             }

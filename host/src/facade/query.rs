@@ -13,6 +13,7 @@ use super::Host;
 use crate::run::recover;
 
 const TITLE_CHARS_MAX: usize = 200;
+const SCAN_PAGE_RUNS: u32 = 1000;
 
 /// What a run works with, and where it stands.
 #[derive(Clone, Debug, Serialize)]
@@ -89,18 +90,33 @@ impl Host {
     }
 
     /// Describes a page of runs. One whose journal is damaged is left out, with a logged warning.
-    pub async fn runs(&self, query: RunQuery) -> Result<Vec<RunSummary>, Error> {
+    pub async fn runs(&self, mut query: RunQuery) -> Result<Vec<RunSummary>, Error> {
         let mut summaries = Vec::new();
-        for row in self.select(query).await? {
-            let is_running = row.status == RunStatus::Running;
-            match if is_running { self.show(row.id).await } else { self.summarise(row, false).await } {
-                Err(error) if error.code == ErrorCode::StoreDamaged => {
-                    tracing::warn!("a run is left out: {error}")
+        // Each that is left out is made up for, since a short page says that there are no more.
+        while query.limit > 0 {
+            let rows = self.select(query.clone()).await?;
+            query.limit = 0;
+            for row in rows {
+                query.before = Some(row.id);
+                let is_running = row.status == RunStatus::Running;
+                match if is_running { self.show(row.id).await } else { self.summarise(row, false).await } {
+                    Err(error) if error.code == ErrorCode::StoreDamaged => {
+                        tracing::warn!("a run is left out: {error}");
+                        query.limit += 1;
+                    }
+                    summary => summaries.push(summary?),
                 }
-                summary => summaries.push(summary?),
             }
         }
         Ok(summaries)
+    }
+
+    /// The next page of all runs, newest first, and moves the cursor past it.
+    pub(super) async fn scan(&self, before: &mut Option<RunId>) -> Result<Option<Vec<RunRow>>, Error> {
+        let page =
+            self.select(RunQuery { before: *before, limit: SCAN_PAGE_RUNS, ..RunQuery::default() }).await?;
+        *before = page.last().map(|last| last.id);
+        Ok(before.map(|_| page))
     }
 
     async fn select(&self, query: RunQuery) -> Result<Vec<RunRow>, Error> {
@@ -109,7 +125,9 @@ impl Host {
             return store.runs(RunFilter::Page { status, before, limit }).await;
         };
         let rows = store.runs(few).await?;
-        let start = before.and_then(|run| rows.iter().position(|row| row.id == run)).map_or(0, |at| at + 1);
+        let place =
+            |run| rows.iter().position(|row| row.id == run).ok_or_else(|| self.not_found(IdKind::Run, &run));
+        let start = before.map(place).transpose()?.map_or(0, |at| at + 1);
         let matches = |row: &RunRow| {
             status.is_none_or(|it| it == row.status) && thread.is_none_or(|it| it == row.thread)
         };

@@ -2,7 +2,7 @@
 
 use turnhost_checkpoints::{ReceiptWriter, SandboxRow, Verified, read_journal};
 use turnhost_contracts::{
-    Error, Isolation, RunId,
+    Error, Isolation, RunId, RunInfo,
     record::{Record, Source},
 };
 
@@ -41,8 +41,7 @@ impl Host {
         isolation: Option<Isolation>,
     ) -> Result<Replayed, Error> {
         let info = self.show(run).await?.info;
-        let own = Lane { worker: info.worker, isolation: info.isolation, visibility: info.visibility };
-        let worker = self.0.launcher.prepare(&other_lane(own, worker, isolation)?).await?;
+        let worker = self.0.launcher.prepare(&other_lane(&info, worker, isolation)?).await?;
         replay(&**self.store().await?, &self.row(run).await?, &worker).await
     }
 
@@ -134,13 +133,15 @@ impl Host {
 
 /// The lane that a caller's choices make of a run's `own`.
 pub(super) fn other_lane(
-    own: Lane,
+    own: &RunInfo,
     worker: Option<&str>,
     isolation: Option<Isolation>,
 ) -> Result<Lane, Error> {
     match (worker, isolation) {
         (Some(worker), isolation) => Lane::resolve(worker, isolation),
         (None, Some(isolation)) => isolate(&own.worker, isolation),
-        (None, None) => Ok(own),
+        (None, None) => {
+            Ok(Lane { worker: own.worker.clone(), isolation: own.isolation, visibility: own.visibility })
+        }
     }
 }

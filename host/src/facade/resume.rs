@@ -57,9 +57,7 @@ impl Host {
 
         let mut setup = ledger.run.setup.clone();
         let fresh = options.worker.is_some() || options.isolation.is_some();
-        let own =
-            Lane { worker: setup.worker.clone(), isolation: setup.isolation, visibility: setup.visibility };
-        let lane = other_lane(own, options.worker.as_deref(), options.isolation)?;
+        let lane = other_lane(&(&setup).into(), options.worker.as_deref(), options.isolation)?;
         let model = self.open_model(Some(&setup.model))?;
         let info = model.info();
         setup.budget = options.limits.over(setup.budget)?;

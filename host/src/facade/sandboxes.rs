@@ -11,7 +11,7 @@ use std::{
 use futures_util::FutureExt;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
-use turnhost_checkpoints::{IdKind, RunFilter};
+use turnhost_checkpoints::{IdKind, SandboxRow};
 use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, SandboxLevel, ThreadId};
 
 use super::{
@@ -23,8 +23,6 @@ use crate::{
     run::now,
     sandbox::{self, Egress, Environment},
 };
-
-const SCAN_PAGE_RUNS: u32 = 1000;
 
 /// A sandbox.
 #[derive(Clone, Debug, Serialize)]
@@ -101,7 +99,11 @@ impl Host {
             async { true }.boxed()
         });
         let gateway = self.gateway(&settings.hosts, &settings.grants, log)?;
-        let level = self.sandbox_level(None).await?;
+        let level = match self.sandbox_level(None).await? {
+            // A host with no `shell` gets by without the kernel's help, and a command must not.
+            SandboxLevel::None if settings.base.confined => sandbox::probe(None).await?,
+            level => level,
+        };
         if level == SandboxLevel::Reduced && gateway.is_some() {
             let message = "commands have no network at the sandbox level `reduced`, and the settings grant hosts or \
                 credentials. Allow user namespaces to get the level `full` (docs/sandbox.md has an AppArmor \
@@ -124,8 +126,9 @@ impl Host {
             self.usable_site(sandbox, store.touch_sandbox(sandbox, now(), false).await?, None)?;
             open.exec(command, stdin, stdout, stderr).await
         };
+        let network = gateway.map(|gateway| gateway.closing());
         let code = run.await;
-        gateway.iter().for_each(|gateway| gateway.close());
+        drop(network);
         // A clean-up failure never replaces an outcome.
         if let Err(error) = open.stop().await.and(store.touch_sandbox(sandbox, now(), false).await) {
             tracing::warn!("cleaning up after the command failed: {error}");
@@ -133,32 +136,31 @@ impl Host {
         code
     }
 
-    /// This profile's sandboxes, newest first.
+    /// Describes one sandbox.
+    pub async fn sandbox(&self, sandbox: SandboxId) -> Result<SandboxInfo, Error> {
+        let row = self.store().await?.sandboxes(Some(sandbox)).await?.pop();
+        describe(row.ok_or_else(|| self.not_found(IdKind::Sandbox, &sandbox))?)
+    }
+
+    /// This profile's sandboxes, newest first. One whose record cannot be read is left out, with a logged warning.
     pub async fn sandboxes(&self) -> Result<Vec<SandboxInfo>, Error> {
-        let rows = self.store().await?.sandboxes(None).await?;
-        let describe = |row: turnhost_checkpoints::SandboxRow| {
-            let site = Site::of(&row)?;
-            Ok(SandboxInfo {
-                sandbox: row.id,
-                kind: row.kind,
-                owns_workspace: site.owned,
-                env: site.env.names(),
-                workspace: site.workspace,
-                held_by: row.holder,
-                created_ms: row.created,
-                used_ms: row.used,
-            })
-        };
-        rows.into_iter().map(describe).collect()
+        Ok(self.all_sandboxes().await?.into_iter().flatten().collect())
+    }
+
+    /// `None` stands for one whose record cannot be read.
+    async fn all_sandboxes(&self) -> Result<Vec<Option<SandboxInfo>>, Error> {
+        let rows = self.store().await?.sandboxes(None).await?.into_iter();
+        let warn = |error: &Error| tracing::warn!("a sandbox is left out: {error}");
+        Ok(rows.map(|row| describe(row).inspect_err(warn).ok()).collect())
     }
 
     /// Ends a sandbox's processes, confirms that, and removes it. Only a workspace that turnhost made is deleted.
     pub async fn stop_sandbox(&self, sandbox: SandboxId) -> Result<(), Error> {
-        self.remove_sandbox(sandbox, &self.sandboxes().await?).await
+        self.remove_sandbox(sandbox, &self.all_sandboxes().await?).await
     }
 
-    /// `others` are the sandboxes that stay, and whose workspaces must.
-    async fn remove_sandbox(&self, id: SandboxId, others: &[SandboxInfo]) -> Result<(), Error> {
+    /// `others` are the sandboxes that stay, and whose workspaces must. An unreadable one may have any workspace.
+    async fn remove_sandbox(&self, id: SandboxId, others: &[Option<SandboxInfo>]) -> Result<(), Error> {
         let store = self.store().await?;
         // Closed first and forgotten last, so that a stop which is cut short can be repeated.
         let row = store
@@ -170,8 +172,9 @@ impl Host {
         }
         let (site, private) = (Site::of(&row)?, self.private_folder(id));
         sandbox::stop_all(&private).await?;
-        let is_shared =
-            others.iter().any(|other| other.sandbox != id && other.workspace.starts_with(&site.workspace));
+        let shares =
+            |other: &SandboxInfo| other.sandbox != id && other.workspace.starts_with(&site.workspace);
+        let is_shared = others.iter().any(|other| other.as_ref().is_none_or(shares));
         let folders = [Some(private), (site.owned && !is_shared).then_some(site.workspace)];
         blocking(move || folders.iter().flatten().try_for_each(|folder| delete(folder))).await?;
         store.remove_sandbox(id).await
@@ -183,10 +186,7 @@ impl Host {
         let store = self.store().await?;
         let cutoff = (now() + 1).saturating_sub(age.as_millis().try_into().unwrap_or(u64::MAX));
         let (mut is_old, mut before) = (HashMap::new(), None);
-        loop {
-            let page = store.runs(RunFilter::Page { status: None, before, limit: SCAN_PAGE_RUNS }).await?;
-            let Some(last) = page.last() else { break };
-            before = Some(last.id);
+        while let Some(page) = self.scan(&mut before).await? {
             for run in page {
                 *is_old.entry(run.thread).or_insert(true) &= run.status.is_finished() && run.updated < cutoff;
             }
@@ -203,9 +203,10 @@ impl Host {
                 && info.used_ms < cutoff
                 && !sandbox::is_in_use(&self.private_folder(info.sandbox))
         };
-        let (idle, staying): (Vec<_>, Vec<_>) = self.sandboxes().await?.into_iter().partition(is_idle);
+        let (idle, staying): (Vec<_>, Vec<_>) =
+            self.all_sandboxes().await?.into_iter().partition(|info| info.as_ref().is_some_and(is_idle));
         let taken = HashSet::from([ErrorCode::SandboxBusy, ErrorCode::NotFound]);
-        for info in idle {
+        for info in idle.into_iter().flatten() {
             match if dry_run { Ok(()) } else { self.remove_sandbox(info.sandbox, &staying).await } {
                 Err(error) if taken.contains(&error.code) => {}
                 removed => collected.sandboxes.push(removed.map(|()| info.sandbox)?),
@@ -213,6 +214,20 @@ impl Host {
         }
         Ok(collected)
     }
+}
+
+fn describe(row: SandboxRow) -> Result<SandboxInfo, Error> {
+    let site = Site::of(&row)?;
+    Ok(SandboxInfo {
+        sandbox: row.id,
+        kind: row.kind,
+        owns_workspace: site.owned,
+        env: site.env.names(),
+        workspace: site.workspace,
+        held_by: row.holder,
+        created_ms: row.created,
+        used_ms: row.used,
+    })
 }
 
 fn owned(env: &[(&str, &str)]) -> Vec<(String, String)> {

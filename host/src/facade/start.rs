@@ -4,17 +4,15 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use turnhost_checkpoints::{
-    Chain, Created, Entry, Hash, IdKind, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret, guard,
-    random,
+    Chain, Created, Entry, IdKind, NewRun, Row, RunFilter, RunRow, RunSecret, guard, random,
 };
 use turnhost_contracts::{
     Error, ErrorCode, Message, RunId, RunStatus, SandboxLevel, ThreadId,
-    limits::check_bytes,
     record::{Budget, Content, Millis, Preamble, Record, Setup, Source},
 };
 
 use super::{
-    Host, Resume, Run, Turn, internal, invalid,
+    Host, Run, Turn, internal, invalid,
     outfit::{Kit, Outfit, check_network, check_price, reply_tokens},
     preamble::{SYSTEM_PROMPT, instructions},
     site::{Site, busy},
@@ -26,8 +24,6 @@ use crate::{
     run::{Ledger, Scribe, now, recover_before},
     sandbox::Environment,
 };
-
-const KEY_BYTES_MAX: usize = 256;
 
 /// What a run needs later and no export may hold.
 #[derive(Serialize, Deserialize)]
@@ -310,52 +306,6 @@ impl Host {
             });
         let rows = rows.collect();
         (chain, rows)
-    }
-
-    fn idempotency(&self, turn: &Turn, opening: &Opening) -> Result<Option<Idempotency>, Error> {
-        let Some(key) = turn.key.clone() else { return Ok(None) };
-        if key.trim().is_empty() {
-            return Err(invalid("the idempotency key is empty; give one, or leave it out"));
-        }
-        check_bytes("the idempotency key", key.len(), KEY_BYTES_MAX)?;
-        // The same words mean another request in another folder, or for another model.
-        let settings = &self.0.settings;
-        let folder = turn.workspace.as_deref().or((!settings.base.confined).then_some(".".as_ref()));
-        let folder = folder.and_then(|folder| folder.canonicalize().ok());
-        let request =
-            serde_json::to_string(&(turn, &opening.messages, &opening.labels, folder, &settings.model));
-        let request = request.map_err(|_| invalid("the workspace's path is not UTF-8; rename it"))?;
-        Ok(Some(Idempotency { key, fingerprint: hex::encode(Hash::of(&[], &request).0) }))
-    }
-
-    /// Answers a request whose idempotency key has been used.
-    async fn repeat(
-        &self,
-        earlier: &RunRow,
-        named: &Idempotency,
-        admission: Admission,
-        attended: bool,
-    ) -> Result<Run, Error> {
-        if earlier.idempotency.as_ref() != Some(named) {
-            let message = format!(
-                "the key {:?} started run {} with another request; use a new key",
-                named.key, earlier.id
-            );
-            return Err(Error::new(ErrorCode::Conflict, message));
-        }
-        if !matches!(earlier.status, RunStatus::Queued | RunStatus::Running) {
-            return Ok(Run::new(self, earlier, earlier.head.saturating_sub(1), None));
-        }
-        // A run that was queued again after it parked has that stop as its last record.
-        let after =
-            if earlier.status == RunStatus::Queued { earlier.head } else { earlier.opened.saturating_sub(1) };
-        if admission != Admission::Direct {
-            return Ok(Run::new(self, earlier, after, None));
-        }
-        match self.resume_with(earlier.id, Resume { attended, ..Resume::default() }).await {
-            Err(error) if error.code == ErrorCode::RunHeld => Ok(Run::new(self, earlier, after, None)),
-            resumed => resumed,
-        }
     }
 }
 

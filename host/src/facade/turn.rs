@@ -11,7 +11,7 @@ use super::invalid;
 
 /// A turn to start. A plain string converts into one.
 #[must_use]
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default)]
 pub struct Turn {
     pub(super) prompt: String,
     pub(super) images: Vec<Image>,
@@ -28,29 +28,34 @@ pub struct Turn {
     pub(super) credentials: Vec<String>,
     pub(super) limits: Limits,
     pub(super) key: Option<String>,
-    /// Two requests that differ only in this are the same request.
-    #[serde(skip)]
     pub(super) attended: bool,
 }
 
 /// How to resume a run. By default it goes on as it started.
 #[must_use]
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Resume {
     pub(super) worker: Option<String>,
     pub(super) isolation: Option<Isolation>,
     pub(super) limits: Limits,
-    #[serde(skip)]
     pub(super) attended: bool,
 }
 
 /// The parts of a budget that a caller has set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(super) struct Limits {
-    steps: Option<u32>,
-    tokens: Option<u64>,
-    cost_usd: Option<f64>,
-    time: Option<Duration>,
+    pub(super) steps: Option<u32>,
+    pub(super) tokens: Option<u64>,
+    pub(super) cost_usd: Option<f64>,
+    pub(super) time: Option<Duration>,
+}
+
+/// A [`Resume`] as the store keeps it for a queued run.
+#[derive(Deserialize, Serialize)]
+struct Queued {
+    worker: Option<String>,
+    isolation: Option<Isolation>,
+    limits: Limits,
 }
 
 impl Limits {
@@ -221,6 +226,20 @@ impl From<String> for Turn {
 }
 
 impl Resume {
+    pub(super) fn to_json(&self) -> String {
+        serde_json::json!(Queued {
+            worker: self.worker.clone(),
+            isolation: self.isolation,
+            limits: self.limits
+        })
+        .to_string()
+    }
+
+    pub(super) fn from_json(json: &str) -> Option<Self> {
+        let Queued { worker, isolation, limits } = serde_json::from_str(json).ok()?;
+        Some(Self { worker, isolation, limits, attended: false })
+    }
+
     pub(super) fn changes_anything(&self) -> bool {
         self.worker.is_some() || self.isolation.is_some() || self.limits != Limits::default()
     }

@@ -5,6 +5,7 @@ use std::{fmt, path::Path};
 use turnhost_contracts::{Error, ErrorCode, Isolation, Visibility};
 
 use super::manifest::Manifest;
+use crate::nearest::closest;
 
 pub(super) const PI: &str = "pi";
 pub(super) const RUST: &str = "rust";
@@ -97,13 +98,13 @@ fn split(lane: &str) -> Result<(&str, Option<Isolation>), Error> {
     }
 }
 
-fn is_path(name: &str) -> bool {
+/// Whether `name` is that of a manifest, and not of a built-in worker.
+pub(crate) fn is_path(name: &str) -> bool {
     name.contains(std::path::is_separator) || name.ends_with(".toml")
 }
 
 fn nearest<'a>(name: &str, choices: impl IntoIterator<Item = &'a str>) -> &'a str {
-    let name = name.trim().to_lowercase();
-    choices.into_iter().min_by_key(|choice| strsim::damerau_levenshtein(&name, choice)).unwrap_or_default()
+    closest(name, choices).unwrap_or_default().1
 }
 
 fn invalid(message: String) -> Error {

@@ -32,7 +32,7 @@ use self::{
     recipe::{Recipe, Runnable},
 };
 pub(crate) use self::{
-    lane::Lane,
+    lane::{Lane, is_path},
     link::Link,
     tap::{Tap, Traffic, wire_log},
 };

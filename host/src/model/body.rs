@@ -3,15 +3,19 @@
 //! A body is the fixed fields, then the conversation as the last array. The conversation is encoded in turns:
 //! one reply of the model, or everything between two replies.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use serde_json::Value;
-use turnhost_contracts::{Assistant, Image, Message, ThreadId, ToolSpec};
+use turnhost_contracts::{Assistant, Message, ThreadId, ToolSpec};
 
-use super::{ModelRequest, chat, endpoint::Endpoint, messages, responses, settings::Api};
-
-const TOOL_NAME_BYTES_MAX: usize = 64;
+use super::{
+    ModelRequest, chat,
+    encoding::{is_blank, without_nulls},
+    endpoint::Endpoint,
+    messages, responses,
+    settings::Api,
+};
 
 /// The last request's body, and what it was made from.
 struct Encoded {
@@ -135,58 +139,4 @@ fn reply(message: &Message) -> Option<&Assistant> {
 
 fn inputs(turn: &[Arc<Message>]) -> impl Iterator<Item = &Message> {
     turn.iter().map(Arc::as_ref).filter(|message| !matches!(message, Message::Assistant(_)))
-}
-
-/// Whether `text` is all white space, by the broadest of the providers' definitions.
-pub(super) fn is_blank(text: &str) -> bool {
-    text.chars().all(|c| c.is_whitespace() || c.is_control() || c == '\u{feff}')
-}
-
-/// The text and images to send for a message that is not the model's. The text is never blank.
-pub(super) fn content<'a>(endpoint: &Endpoint, message: &'a Message) -> (Cow<'a, str>, &'a [Image]) {
-    let text = match message {
-        _ if !is_blank(message.text()) => message.text(),
-        _ if !message.images().is_empty() => "(image)",
-        Message::Tool(_) => "(no output)",
-        _ => "(empty message)",
-    };
-    if endpoint.info.images || message.images().is_empty() {
-        return (text.into(), message.images());
-    }
-    (format!("{text}\n[An image was left out: this model does not take images.]").into(), &[])
-}
-
-pub(super) fn data_url(image: &Image) -> String {
-    format!("data:{};base64,{}", image.media_type, image.base64)
-}
-
-/// A model can call a tool by any name, and its provider then refuses that name in the history.
-pub(super) fn tool_name(name: &str) -> String {
-    let fit = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    if name.is_empty() {
-        "unnamed".to_owned()
-    } else {
-        name.chars().take(TOOL_NAME_BYTES_MAX).map(fit).collect()
-    }
-}
-
-/// A tool's schema, with the two keys that some providers demand even of a tool with no arguments.
-pub(super) fn schema(tool: &ToolSpec) -> Value {
-    let mut schema = tool.schema.as_object().cloned().unwrap_or_default();
-    schema.entry("type").or_insert_with(|| "object".into());
-    schema.entry("properties").or_insert_with(|| Value::Object(Default::default()));
-    schema.into()
-}
-
-/// Drops an object's null fields, which strict servers refuse.
-pub(super) fn without_nulls(mut object: Value) -> Value {
-    if let Some(fields) = object.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-    }
-    object
-}
-
-/// `items`, or nothing in place of an empty list, which strict servers refuse too.
-pub(super) fn non_empty(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
-    Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
 }

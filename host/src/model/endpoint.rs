@@ -150,12 +150,6 @@ fn key(
     }
     let usual = preset.and_then(|preset| preset.key_variable).filter(|_| table.base_url.is_none());
     let Some(variable) = table.api_key_env.as_deref().or(usual) else { return Ok(None) };
-    // The commonest slip is to write the key itself there, and the error below would print it.
-    if variable.is_empty() || !variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        return Err(invalid(format!(
-            "in [providers.{provider}], api_key_env must be the name of a variable"
-        )));
-    }
     match settings.variables.secret(variable) {
         Some(key) => Ok(Some((variable.to_owned(), key))),
         None => Err(invalid(format!("the provider {provider} needs a key; set {variable}"))),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use turnhost_contracts::{Assistant, ToolCall};
 
-use super::{body::is_blank, endpoint::Endpoint};
+use super::{encoding::is_blank, endpoint::Endpoint};
 
 /// One part, as provider data stores it. Text and calls are in the message itself.
 #[derive(Deserialize, Serialize)]

@@ -6,6 +6,7 @@ mod body;
 mod chat;
 mod contract;
 mod draft;
+mod encoding;
 mod endpoint;
 mod failure;
 mod layout;
@@ -24,14 +25,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use contract::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub(crate) use contract::{FailureKind, ProposedCall, RequestCache};
+pub(crate) use remote::Clients;
 pub(crate) use settings::{ModelSettings, ProviderSettings};
 use turnhost_contracts::{Error, ErrorCode};
 
 use self::{endpoint::Endpoint, presets::PRESETS, remote::Remote, script::Script};
-use crate::{http_client, secret::Secret};
+use crate::{http_client, nearest::closest, secret::Secret};
 
 /// Opens `PROVIDER/MODEL`, `script/PATH` or `script/demo`, without connecting to anything.
-pub(crate) fn open(name: &str, settings: &ModelSettings<'_>) -> Result<Arc<dyn Model>, Error> {
+pub(crate) fn open(
+    name: &str,
+    settings: &ModelSettings<'_>,
+    clients: &Arc<Clients>,
+) -> Result<Arc<dyn Model>, Error> {
     let name = name.trim();
     let Some((provider, model)) = name.split_once('/').filter(|(_, model)| !model.trim().is_empty()) else {
         return Err(invalid(format!(
@@ -44,18 +50,14 @@ pub(crate) fn open(name: &str, settings: &ModelSettings<'_>) -> Result<Arc<dyn M
     }
     let known = || provider_names(settings.providers);
     let Some(provider) = known().find(|known| known.eq_ignore_ascii_case(provider)) else {
-        let nearest = known()
-            .chain(["script"])
-            .map(|known| (strsim::damerau_levenshtein(known, &provider.to_lowercase()), known))
-            .min()
-            .filter(|(distance, _)| *distance <= 3);
+        let nearest = closest(provider, known().chain(["script"])).filter(|(edits, _)| *edits <= 3);
         let hint = nearest.map_or(".".to_owned(), |(_, nearest)| format!("; did you mean {nearest:?}?"));
         return Err(invalid(format!(
             "there is no provider {provider:?}{hint} {}",
             choices(settings.providers)
         )));
     };
-    Ok(Arc::new(Remote::new(Endpoint::resolve(provider, model.trim(), settings)?)))
+    Ok(Arc::new(Remote::new(Endpoint::resolve(provider, model.trim(), settings)?, clients.clone())))
 }
 
 /// What to say when no model is set.

@@ -1,11 +1,15 @@
 //! A model behind HTTP: sends one request, and reads its answer against the clock.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use reqwest::{Client, Response};
 use tokio::time::{Instant, timeout, timeout_at};
+use url::Url;
 
 use super::{
     Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, body,
@@ -23,28 +27,40 @@ const USAGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a closed stream waits for the end of its body, without which the connection cannot be used again.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// A host's clients, by scheme and by whether they go through a proxy. Its runs share their connections.
+#[derive(Default)]
+pub(crate) struct Clients([[OnceLock<Client>; 2]; 2]);
+
+impl Clients {
+    fn get(&self, url: &Url) -> Result<&Client, Failure> {
+        let slot = &self.0[usize::from(url.scheme() == "https")][usize::from(http_client::is_local(url))];
+        if let Some(client) = slot.get() {
+            return Ok(client);
+        }
+        let builder = http_client::builder(url).map_err(Failure::Setup)?;
+        let client = builder.build().map_err(|error| Failure::Setup(http_client::cause(error)))?;
+        Ok(slot.get_or_init(|| client))
+    }
+}
+
 pub(super) struct Remote {
     endpoint: Endpoint,
-    client: OnceLock<Client>,
+    clients: Arc<Clients>,
 }
 
 impl Remote {
-    pub(super) fn new(endpoint: Endpoint) -> Self {
-        Self { endpoint, client: OnceLock::new() }
-    }
-
-    fn client(&self) -> Result<&Client, Failure> {
-        if let Some(client) = self.client.get() {
-            return Ok(client);
-        }
-        let builder = http_client::builder(&self.endpoint.url).map_err(Failure::Setup)?;
-        let client = builder.build().map_err(|error| Failure::Setup(http_client::cause(error)))?;
-        Ok(self.client.get_or_init(|| client))
+    pub(super) fn new(endpoint: Endpoint, clients: Arc<Clients>) -> Self {
+        Self { endpoint, clients }
     }
 
     async fn attempt(&self, body: Bytes, on_delta: OnDelta<'_>) -> Result<ModelReply, Failure> {
         let endpoint = &self.endpoint;
-        let request = self.client()?.post(endpoint.url.clone()).headers(endpoint.headers.clone()).body(body);
+        let request = self
+            .clients
+            .get(&endpoint.url)?
+            .post(endpoint.url.clone())
+            .headers(endpoint.headers.clone())
+            .body(body);
         let mut deadline = Instant::now() + endpoint.first_token_timeout;
         let sent = timeout_at(deadline, request.send()).await.map_err(|_| Failure::NoFirstToken)?;
         let mut response = sent.map_err(Failure::Transport)?;

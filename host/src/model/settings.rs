@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
+use turnhost_contracts::Error;
 
-use super::Prices;
+use super::{Prices, invalid};
 use crate::{
     http_client::{self, Address, Hidden, Timeout},
-    secret::{Secret, Variables},
+    secret::{Secret, Variables, names_a_secret},
 };
 
 /// Everything that bears on opening a model.
@@ -64,4 +65,15 @@ pub(super) enum Api {
 fn serialize_prices<S: Serializer>(prices: &Option<Prices>, serializer: S) -> Result<S::Ok, S::Error> {
     let table = |Prices { input, output, cached, cache_write }| json!({ "input": input, "output": output, "cached": cached, "cache_write": cache_write });
     prices.map(table).serialize(serializer)
+}
+
+impl ProviderSettings {
+    pub(crate) fn check(&self, name: &str) -> Result<(), Error> {
+        if self.api_key_env.as_deref().is_some_and(|variable| !names_a_secret(variable)) {
+            return Err(invalid(format!(
+                "in [providers.{name}], api_key_env must be the name of a variable"
+            )));
+        }
+        Ok(())
+    }
 }

@@ -16,7 +16,7 @@ use url::Url;
 use super::pattern::Target;
 use crate::{
     http_client,
-    secret::{Secret, Variables},
+    secret::{Secret, Variables, names_a_secret},
 };
 
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -63,13 +63,10 @@ impl Credential {
     /// No error repeats a value, in case the secret was pasted into the wrong key.
     fn new(name: &str, settings: &CredentialSettings, token: Secret) -> Result<Self, Error> {
         let invalid = |problem: &str| invalid(name, problem);
-        let is_word = |text: &str, extra: &str| {
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
-        };
-        if !is_word(name, "_-") {
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
             return Err(invalid("the name may hold only letters, digits, _ and -"));
         }
-        if !is_word(&settings.from_env, "_") {
+        if !names_a_secret(&settings.from_env) {
             return Err(invalid("from_env must be the name of a variable"));
         }
         let url = http_client::parse_url(&settings.url)

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use hyper::Method;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use turnhost_contracts::record::Access;
 use url::Url;
 
@@ -63,9 +63,9 @@ impl Gateway {
         Arc::new(Self { hosts, credentials, masks, closed, journal, refusals })
     }
 
-    /// Ends the listeners and every open connection.
-    pub(crate) fn close(&self) {
-        self.closed.cancel();
+    /// Dropping the guard ends the listeners and every open connection.
+    pub(crate) fn closing(&self) -> DropGuard {
+        self.closed.clone().drop_guard()
     }
 
     /// What the model should know. It holds nothing that changes when a run resumes.

@@ -214,43 +214,49 @@ fn explain(failure: Failure) -> Answer {
     answer
 }
 
-/// However a request spells its target, it gets a credential or a tunnel only where that was granted.
-#[test]
-fn fuzz_proxy() {
-    static PROXY: std::sync::LazyLock<Proxy> = std::sync::LazyLock::new(|| {
-        let credentials = [super::tests::settings("https://api.example/repos/acme/")];
-        let (gateway, _) = super::tests::gateway(&["*.docs.example", "one.example:8080"], &credentials);
-        Proxy { gateway, address: ([127, 0, 0, 1], 1).into(), pass: "pass".to_owned() }
-    });
-    let seeds = [
-        "/pass/my-api/repos/acme/a/%2e%2e/b%252f..;?c=d",
-        "http://127.0.0.1:1/pass/my-api/repos/acme/a",
-        "http://user@one.example:8080/a#b",
-        "A.docs.example.:443",
-        "[::ffff:7f00:1]:443",
-    ];
-    crate::fuzz::fuzz(seeds.map(Vec::from).into(), |bytes| {
-        let credential = &PROXY.gateway.credentials[0];
-        let check_binding = |url: &Url| {
-            let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy() + "/";
-            let is_inside = path.starts_with("/repos/acme/") && !path.replace('\\', "/").contains("/../");
-            let host = url.host_str().map(|host| host.trim_end_matches('.'));
-            let is_bound = (url.scheme(), host, url.port()) == ("https", Some("api.example"), None);
-            assert!(!credential.covers(url) || is_inside && is_bound, "{url}");
-        };
-        if let Ok(location) = HeaderValue::from_bytes(bytes)
-            && let Some(translated) = PROXY.translate(&location, &credential.url, credential)
-            && let Ok(uri) = hyper::Uri::try_from(translated.as_bytes())
-        {
-            PROXY.destination(&uri).iter().for_each(|(url, _)| check_binding(url));
-        }
-        let Ok(uri) = hyper::Uri::try_from(bytes) else { return };
-        let url = PROXY.destination(&uri).map(|(url, _)| url).inspect(check_binding);
-        let tunnel = uri.authority().and_then(|to| Target::new(to.host(), to.port_u16()?));
-        for target in tunnel.into_iter().chain(url.as_ref().and_then(Target::of)) {
-            let (name, hosts) = (target.to_string(), &PROXY.gateway.hosts);
-            let is_granted = name.ends_with(".docs.example") || name == "one.example:8080";
-            assert_eq!(hosts.iter().any(|pattern| pattern.matches(&target)), is_granted, "{uri}");
-        }
-    });
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// However a request spells its target, it gets a credential or a tunnel only where that was granted.
+    #[test]
+    fn fuzz_proxy() {
+        static PROXY: std::sync::LazyLock<Proxy> = std::sync::LazyLock::new(|| {
+            let credentials = [crate::network::tests::settings("https://api.example/repos/acme/")];
+            let (gateway, _) =
+                crate::network::tests::gateway(&["*.docs.example", "one.example:8080"], &credentials);
+            Proxy { gateway, address: ([127, 0, 0, 1], 1).into(), pass: "pass".to_owned() }
+        });
+        let seeds = [
+            "/pass/my-api/repos/acme/a/%2e%2e/b%252f..;?c=d",
+            "http://127.0.0.1:1/pass/my-api/repos/acme/a",
+            "http://user@one.example:8080/a#b",
+            "A.docs.example.:443",
+            "[::ffff:7f00:1]:443",
+        ];
+        crate::fuzz::fuzz(seeds.map(Vec::from).into(), |bytes| {
+            let credential = &PROXY.gateway.credentials[0];
+            let check_binding = |url: &Url| {
+                let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy() + "/";
+                let is_inside = path.starts_with("/repos/acme/") && !path.replace('\\', "/").contains("/../");
+                let host = url.host_str().map(|host| host.trim_end_matches('.'));
+                let is_bound = (url.scheme(), host, url.port()) == ("https", Some("api.example"), None);
+                assert!(!credential.covers(url) || is_inside && is_bound, "{url}");
+            };
+            if let Ok(location) = HeaderValue::from_bytes(bytes)
+                && let Some(translated) = PROXY.translate(&location, &credential.url, credential)
+                && let Ok(uri) = hyper::Uri::try_from(translated.as_bytes())
+            {
+                PROXY.destination(&uri).iter().for_each(|(url, _)| check_binding(url));
+            }
+            let Ok(uri) = hyper::Uri::try_from(bytes) else { return };
+            let url = PROXY.destination(&uri).map(|(url, _)| url).inspect(check_binding);
+            let tunnel = uri.authority().and_then(|to| Target::new(to.host(), to.port_u16()?));
+            for target in tunnel.into_iter().chain(url.as_ref().and_then(Target::of)) {
+                let (name, hosts) = (target.to_string(), &PROXY.gateway.hosts);
+                let is_granted = name.ends_with(".docs.example") || name == "one.example:8080";
+                assert_eq!(hosts.iter().any(|pattern| pattern.matches(&target)), is_granted, "{uri}");
+            }
+        });
+    }
 }

@@ -174,6 +174,26 @@ mod tests {
     }
 
     #[test]
+    fn a_request_is_matched_as_it_will_be_sent() {
+        let rules = [("method", "delete"), ("url", "https://prod.example/*")]
+            .map(|(name, pattern)| Rule::new(Deny, "http").when(name, pattern));
+        let denying = policy(&[&rules]);
+        assert_eq!(judge(&denying, "http", "method", " Delete"), Deny);
+        for url in ["https://PROD.example./a", "https://me:pw@prod.example:443/a", " https://prod.example"] {
+            assert_eq!(judge(&denying, "http", "url", url), Deny, "{url}");
+        }
+        assert_eq!(judge(&denying, "http", "url", "https://prod.example@test.example/"), Allow);
+        let asking = policy(&[&[
+            Rule::new(Ask, "http").when("method", "GET"),
+            Rule::new(Ask, "search").when("path", "*"),
+        ]]);
+        assert_eq!(
+            [judge(&asking, "http", "url", "https://a/"), judge(&asking, "search", "glob", "*")],
+            [Ask, Ask]
+        );
+    }
+
+    #[test]
     fn a_callers_rule_beats_the_settings_and_outside_effects_ask_by_default() {
         let policy =
             policy(&[&[Rule::new(Ask, "shell")], &[Rule::new(Allow, "shell").when("command", "ls")]]);

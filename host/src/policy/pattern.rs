@@ -43,10 +43,12 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
     }
     let Some(pattern) = &rule.pattern else { return true };
     let Some(argument) = rule.argument.as_deref().or(usual_argument(&call.tool)) else { return false };
-    let value = match call.arguments.get(argument) {
-        None => return false,
-        Some(Value::String(text)) => text.clone(),
-        Some(other) => other.to_string(),
+    let value = match (call.arguments.get(argument), (call.tool.as_str(), argument)) {
+        (Some(Value::String(text)), _) => text.clone(),
+        (Some(other), _) => other.to_string(),
+        (None, ("http", "method")) => "GET".to_owned(),
+        (None, ("search", "path")) => ".".to_owned(),
+        (None, _) => return false,
     };
     match argument {
         "command" if rule.action == Permission::Allow => wildcard(pattern, value.trim(), SHELL_OPERATORS),
@@ -62,7 +64,10 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
             let relative = absolute.strip_prefix(workspace).ok().filter(|_| !pattern.starts_with('/'));
             wildcard(pattern.trim_start_matches("./"), &relative.unwrap_or(&absolute).to_string_lossy(), &[])
         }
-        "url" => wildcard(pattern, url::Url::parse(&value).as_ref().map_or(&value, url::Url::as_str), &[]),
+        "url" => wildcard(pattern, &plain_url(&value).unwrap_or(value), &[]),
+        "method" if call.tool == "http" => {
+            wildcard(&pattern.to_ascii_uppercase(), &value.trim().to_ascii_uppercase(), &[])
+        }
         _ => wildcard(pattern, &value, &[]),
     }
 }
@@ -84,6 +89,15 @@ fn may_run(pattern: &str, command: &str) -> bool {
         rest = after;
     }
     true
+}
+
+/// The one spelling of a URL, with no user and no dot after its host.
+fn plain_url(text: &str) -> Option<String> {
+    let mut url = url::Url::parse(text.trim()).ok()?;
+    if let Some(host) = url.host_str().map(|host| host.trim_end_matches('.').to_owned()) {
+        _ = (url.set_host(Some(&host)), url.set_username(""), url.set_password(None));
+    }
+    Some(url.into())
 }
 
 fn normalise(path: &Path) -> PathBuf {

@@ -11,7 +11,7 @@ use super::machine::Permit;
 use crate::{
     sandbox::Sandbox,
     secret::Mask,
-    tool::{CallContext, ToolOutput, builtin::Capture},
+    tool::{CallContext, Capture, ToolOutput},
 };
 
 /// How long an interrupted tool has to end what it started. Stopping the sandbox ends the rest.

@@ -8,6 +8,8 @@ use turnhost_contracts::{
     limits::{ENV_BYTES_MAX, ENV_ENTRIES_MAX, ENV_NAME_BYTES_MAX, ENV_VALUE_BYTES_MAX, check_bytes},
 };
 
+use crate::secret::is_variable;
+
 const RESERVED_PREFIX: &str = "TURNHOST_";
 
 /// Variables that have passed every check. Values may be secrets, so only names print.
@@ -55,9 +57,7 @@ impl Environment {
 
 fn check(name: &str, value: &str) -> Result<(), Error> {
     check_bytes("a variable's name", name.len(), ENV_NAME_BYTES_MAX)?;
-    let well_formed = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let fault = if !well_formed {
+    let fault = if !is_variable(name) {
         "is not a valid name; use letters, digits and `_`, and do not start with a digit"
     } else if name.to_ascii_uppercase().starts_with(RESERVED_PREFIX) {
         "starts with TURNHOST_, which is reserved for the host; choose another name"

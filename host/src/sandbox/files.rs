@@ -12,7 +12,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::fchown},
     },
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
 };
 
 use rustix::{
@@ -67,7 +67,6 @@ pub(crate) struct Files {
     workspace: PathBuf,
     spec: Option<Arc<Spec>>,
     handle: OnceLock<Arc<OwnedFd>>,
-    changing: Mutex<()>,
 }
 
 impl Files {
@@ -77,16 +76,11 @@ impl Files {
 
     /// Only this canonical folder.
     pub(crate) fn of_workspace(workspace: &Path) -> Self {
-        Self { workspace: workspace.into(), spec: None, handle: OnceLock::new(), changing: Mutex::new(()) }
+        Self { workspace: workspace.into(), spec: None, handle: OnceLock::new() }
     }
 
     pub(crate) fn workspace(&self) -> &Path {
         &self.workspace
-    }
-
-    /// Held from reading a file to replacing it, so that no edit is lost to another.
-    pub(crate) fn lock(&self) -> MutexGuard<'_, ()> {
-        self.changing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Judges a path, which is absolute or relative to the workspace.

@@ -12,6 +12,7 @@ mod linux;
 mod paths;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
+mod probe;
 #[cfg(all(test, target_os = "linux"))]
 pub(crate) mod tests;
 mod toolchain;
@@ -38,6 +39,8 @@ pub(crate) use self::{
     jail::{Jailed, JailedProcess, Program, jail},
     kept::Kept,
     paths::check_workspace,
+    probe::probe,
+    toolchain::PATH_DEFAULT,
 };
 use crate::secret::Variables;
 
@@ -122,51 +125,6 @@ impl Sandbox {
     pub(crate) async fn stop(&self) -> Result<(), Error> {
         self.driver.stop().await
     }
-}
-
-/// Finds the level to use by running a confined command: exactly `wanted`, or else the best that works.
-pub(crate) async fn probe(wanted: Option<SandboxLevel>) -> Result<SandboxLevel, Error> {
-    match wanted {
-        Some(SandboxLevel::None) => Ok(SandboxLevel::None),
-        Some(level) => try_level(level).await,
-        None => match try_level(SandboxLevel::Full).await {
-            Ok(level) => Ok(level),
-            Err(error) => {
-                tracing::debug!(%error, "trying the reduced sandbox");
-                try_level(SandboxLevel::Reduced).await
-            }
-        },
-    }
-}
-
-async fn try_level(level: SandboxLevel) -> Result<SandboxLevel, Error> {
-    let no_folder = |error| unavailable("cannot make a folder to try the sandbox in; check TMPDIR", error);
-    let folder = tempfile::Builder::new().prefix("turnhost-probe").tempdir().map_err(no_folder)?;
-    let workspace = folder.path().canonicalize().map_err(no_folder)?.join("workspace");
-    std::fs::create_dir(&workspace).map_err(no_folder)?;
-    let sandbox = Sandbox::new(Spec {
-        level,
-        private: workspace.with_file_name("private"),
-        workspace,
-        protected: Vec::new(),
-        host: Variables::default(),
-        env: Environment::default(),
-        metadata: Vec::new(),
-        allowances: Allowances::default(),
-        egress: None,
-        preexisting: false,
-        deadline: None,
-    });
-    // The command proves both halves: it can write inside, and its write outside does not arrive.
-    let argv = ["/bin/sh", "-c", "true > inside; true > ../outside"].map(String::from);
-    let mut complaint = Vec::new();
-    let ran = sandbox.exec(&argv, tokio::io::empty(), tokio::io::sink(), &mut complaint).await;
-    ran.and(sandbox.stop().await)?;
-    if sandbox.spec.workspace.join("inside").exists() && !folder.path().join("outside").exists() {
-        return Ok(level);
-    }
-    let cause = format!("a trial command went wrong ({})", String::from_utf8_lossy(&complaint).trim());
-    Err(level_unavailable(level, cause))
 }
 
 /// Ends the processes of every live use of the sandbox with this private folder, and confirms that.

@@ -9,7 +9,7 @@ use std::{
 use super::paths;
 use crate::secret::Variables;
 
-const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The parts of an installation that hold code. Its top folder and its `etc` are where tokens are kept.
 const CODE: [&str; 5] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"];

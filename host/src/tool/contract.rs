@@ -127,7 +127,7 @@ pub(crate) trait AnyTool: Send + Sync + 'static {
     async fn call(&self, arguments: Value, context: &CallContext) -> ToolOutput;
 }
 
-/// Adapts an embedder's [`Tool`].
+/// Adapts a typed [`Tool`], and cancels it by dropping its future.
 pub(crate) struct Typed<T>(pub(crate) T);
 
 #[async_trait]
@@ -137,14 +137,18 @@ impl<T: Tool> AnyTool for Typed<T> {
     }
 
     async fn call(&self, arguments: Value, context: &CallContext) -> ToolOutput {
-        match serde_json::from_value(arguments) {
+        match parse(arguments) {
             Ok(arguments) => {
                 let call = self.0.call(arguments, context);
                 context.cancel.run_until_cancelled(call).await.unwrap_or_else(ToolOutput::interrupted)
             }
-            Err(error) => {
-                ToolOutput::new(ToolStatus::Invalid, format!("The arguments are not valid: {error}"))
-            }
+            Err(refusal) => refusal,
         }
     }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T, ToolOutput> {
+    serde_json::from_value(arguments).map_err(|error| {
+        ToolOutput::new(ToolStatus::Invalid, format!("The arguments are not valid: {error}"))
+    })
 }

@@ -9,11 +9,11 @@ use hyper::{
     header::{self, HeaderName, HeaderValue},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use turnhost_contracts::{ToolStatus, limits::RESULT_KEPT_BYTES_MAX};
 use url::Url;
 
-use super::{AnyTool, CallContext, Tool, ToolDefinition, ToolOutput, Typed, builtin::Capture};
+use super::{AnyTool, CallContext, Capture, Tool, ToolDefinition, ToolOutput, Typed};
 use crate::{
     http_client,
     network::{Failure, Gateway, Outgoing},
@@ -51,17 +51,13 @@ impl Tool for Http {
     type Arguments = Arguments;
 
     fn definition(&self) -> ToolDefinition {
-        let schema: Value = json!({
-            "type": "object",
-            "properties": {
-                "url": { "type": "string" },
-                "method": { "type": "string", "description": "Default GET" },
-                "headers": { "type": "object", "additionalProperties": { "type": "string" } },
-                "body": { "type": "string" },
-            },
-            "required": ["url"],
-            "additionalProperties": false,
+        let properties = json!({
+            "url": { "type": "string" },
+            "method": { "type": "string", "description": "Default GET" },
+            "headers": { "type": "object", "additionalProperties": { "type": "string" } },
+            "body": { "type": "string" },
         });
+        let schema = super::builtin::schema(properties, &["url"]);
         ToolDefinition::new(
             "http",
             "Make an HTTP request to an allowed host. Returns the status and body.",

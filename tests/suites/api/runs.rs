@@ -98,6 +98,20 @@ fn the_last_decision_resumes_the_run_and_a_contradiction_is_refused() {
 }
 
 #[test]
+fn a_history_may_have_another_programs_call_ids_and_no_false_image() {
+    let world = World::new().script([say("Done.")]);
+    let server = world.serve(&[]);
+    let mut history = json!([
+        { "role": "user", "text": "Look." },
+        { "role": "assistant", "text": "", "calls": [{ "call": "call_1", "tool": "read", "arguments": {} }] },
+        { "role": "tool", "call": "call_1", "tool": "read", "status": "ok", "output": "a" },
+    ]);
+    assert_eq!(server.settle(&server.start(json!({ "history": history })))["status"], "completed");
+    history[0]["images"] = json!([{ "media_type": "image/png", "base64": "bm90IGEgUE5H" }]);
+    server.try_start(json!({ "history": history })).problem(400, "invalid_input");
+}
+
+#[test]
 fn a_parked_run_takes_input_and_goes_on_with_a_higher_budget() {
     let world = World::new().script([calls([write("a", "1")]), say("Done.")]);
     let server = world.serve(&[]);

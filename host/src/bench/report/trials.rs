@@ -60,7 +60,7 @@ fn badge(trial: &Trial) -> Markup {
     let automated = trial.automated_score.filter(|_| trial.status == Status::Ungraded);
     html! {
         span class={ "badge " (class) } {
-            (trial.verdict())
+            (trial.label())
             @if let Some(score) = automated { " · automated part " (unit::score(score)) }
         }
     }

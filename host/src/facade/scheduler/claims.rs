@@ -7,7 +7,7 @@ use turnhost_contracts::Error;
 
 use super::{Core, Slot};
 use crate::{
-    facade::{Host, Run, blocking},
+    facade::{Host, Resume, Run, blocking},
     launch::Lane,
 };
 
@@ -67,7 +67,7 @@ async fn take_up(core: Arc<Core>, store: Arc<dyn Store>, lease: Lease, slot: Slo
 async fn resume(host: &Host, lease: Lease) -> Result<Run, Error> {
     let row = host.row(lease.run).await?;
     // Options that a newer host wrote and this one cannot read are no reason to hold the run up.
-    let options = row.options.as_deref().and_then(|options| serde_json::from_str(options).ok());
+    let options = row.options.as_deref().and_then(Resume::from_json);
     host.resume_claimed(row, lease, options.unwrap_or_default()).await
 }
 

@@ -13,10 +13,8 @@ use turnhost_checkpoints::Request;
 use turnhost_contracts::{Error, ErrorCode, RunId, RunStatus, record::Budget};
 
 use super::{
-    Host, Resume, Run, Turn, internal, invalid, outfit::check_price, record::other_lane, resume::held,
-    start::Admission,
+    Host, Resume, Run, Turn, invalid, outfit::check_price, record::other_lane, resume::held, start::Admission,
 };
-use crate::launch::Lane;
 
 const RUNS_MAX: usize = 1_000_000;
 const QUEUED_PER_SLOT: u32 = 64;
@@ -114,15 +112,14 @@ impl Scheduler {
         if asked.cost_usd.is_some() {
             check_price(&asked, &host.model_info(Some(&info.model))?)?;
         }
-        let own = Lane { worker: info.worker, isolation: info.isolation, visibility: info.visibility };
-        let lane = other_lane(own, options.worker.as_deref(), options.isolation)?.to_string();
+        let lane = other_lane(&info, options.worker.as_deref(), options.isolation)?.to_string();
 
         let slot = if claims::has_lane(host, &lane).await { core.free_slot() } else { None };
         // What a queued run was asked to go on with must not be lost.
         let resumed = match slot.filter(|_| changes || summary.outcome.status != RunStatus::Queued) {
             Some(slot) => host.resume_with(run, options).await.map(|run| drop(core.adopt(run, slot))),
             None => {
-                let request = Request { lane, options: serde_json::to_string(&options).map_err(internal)? };
+                let request = Request { lane, options: options.to_json() };
                 let is_queued = host.store().await?.enqueue(run, changes.then_some(request)).await?;
                 self.nudge();
                 if is_queued { Ok(()) } else { Err(held(run)) }
@@ -133,7 +130,7 @@ impl Scheduler {
     }
 
     /// Looks for waiting runs now, and not only at the next poll.
-    pub fn nudge(&self) {
+    fn nudge(&self) {
         self.core.nudged.notify_one();
     }
 

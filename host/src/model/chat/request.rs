@@ -6,8 +6,8 @@ use turnhost_contracts::{Assistant, Image, Message};
 use super::Extensions;
 use crate::model::{
     ModelRequest,
-    body::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
     draft::string,
+    encoding::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::own_data,
     presets::Vendor,

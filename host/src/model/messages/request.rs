@@ -5,7 +5,7 @@ use turnhost_contracts::{Assistant, Image, Message, ToolSpec, ToolStatus};
 
 use crate::model::{
     ModelRequest,
-    body::{content, is_blank, non_empty, schema, tool_name, without_nulls},
+    encoding::{content, is_blank, non_empty, schema, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::{self, Part},
 };

@@ -5,7 +5,7 @@ use turnhost_contracts::{Assistant, Message};
 
 use crate::model::{
     ModelRequest,
-    body::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
+    encoding::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::{self, Part},
 };

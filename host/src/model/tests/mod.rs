@@ -44,7 +44,7 @@ fn with_settings<T>(
 }
 
 fn open(name: &str, config: &str, variables: &[(&str, &str)]) -> Result<Arc<dyn Model>, Error> {
-    with_settings(config, variables, |settings| super::open(name, settings))
+    with_settings(config, variables, |settings| super::open(name, settings, &Arc::default()))
 }
 
 fn model_at(provider: &str, url: &str, table: &str) -> Arc<dyn Model> {

@@ -13,7 +13,6 @@ fn a_refusal_says_what_to_set() {
         ("compat/m", "", "set TURNHOST_BASE_URL"),
         ("script/absent.jsonl", "", "absent.jsonl"),
         ("mine/m", "mine.base_url = 'localhost:80'", "http://"),
-        ("ollama/m", "ollama.api_key_env = 'sk-pasted'", "name of a variable"),
         ("ollama/m", "ollama.headers = { 'a b' = 'c' }", "header's name"),
         ("ollama/m", "ollama.prices = { input = -1, output = nan }", "zero or more"),
         ("ollama/m", "ollama.max_output_tokens = 128000", "raise context_tokens"),

@@ -200,7 +200,7 @@ async fn closing_ends_open_tunnels() {
     assert!(start.starts_with("HTTP/1.1 200"), "{start}");
     let (mut far_end, mut early) = (server.accept().await.unwrap().0, [0; 5]);
     far_end.read_exact(&mut early).await.unwrap();
-    gateway.close();
+    drop(gateway.closing());
     assert_eq!(
         (&early, client.read(&mut [0]).await.unwrap(), far_end.read(&mut [0]).await.unwrap()),
         (b"early", 0, 0)

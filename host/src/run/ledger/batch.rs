@@ -91,7 +91,9 @@ impl Batch {
     /// The calls that wait for a person, each with the place of its question.
     pub(crate) fn questions(&self) -> impl Iterator<Item = (PendingCall, u64)> {
         self.calls().iter().zip(&self.stages).filter_map(|(call, stage)| match *stage {
-            Stage::Asked { kind, question } => Some((PendingCall::new(call, kind), question)),
+            Stage::Asked { kind, question } => {
+                Some((PendingCall::new(call.call, &call.tool, call.arguments.clone(), kind), question))
+            }
             _ => None,
         })
     }

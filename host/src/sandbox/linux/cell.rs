@@ -32,7 +32,9 @@ const DESCRIPTORS_MAX: u64 = 256;
 pub(super) struct Cell {
     pub host: i32,
     pub argv: Vec<OsString>,
+    #[serde(with = "super::raw_paths")]
     pub readable: Vec<PathBuf>,
+    #[serde(with = "super::raw_paths")]
     pub executable: Vec<PathBuf>,
 }
 
@@ -40,7 +42,12 @@ pub(super) fn run_rust_loop(plan: &str) -> io::Result<()> {
     confine(&serde_json::from_str(plan)?, &[])?;
     // Rust's own stdout would flush at every newline byte of a frame.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    turnhost_worker::serve(io::stdin().lock(), output)
+    turnhost_worker::run(
+        turnhost_worker::BlindLoop::default(),
+        turnhost_wire::Codec::Bincode,
+        io::stdin().lock(),
+        output,
+    )
 }
 
 pub(super) fn run_program(plan: &str) -> io::Result<()> {

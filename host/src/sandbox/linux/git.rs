@@ -16,6 +16,9 @@ const FROZEN: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "g
 /// What a commit writes in the repository that a linked worktree belongs to.
 const COMMITTED_TO: [&str; 4] = ["objects", "refs", "logs", "reftable"];
 
+/// Large folders of a repository, which hold no other.
+const GITS_OWN: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+
 const POINTER_BYTES_MAX: u64 = 8 * 1024;
 
 /// What the workspace's repository adds to a `Layout`, whose fields these are.
@@ -59,14 +62,29 @@ impl Parts {
         let is_plain = |path: &PathBuf| path.symlink_metadata().is_ok_and(|found| !found.is_symlink());
         self.frozen.extend(FROZEN.map(|name| folder.join(name)).into_iter().filter(is_plain));
         for group in ["worktrees", "modules"].map(|name| folder.join(name)).into_iter().filter(is_plain) {
-            for entry in fs::read_dir(&group).into_iter().flatten().flatten() {
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    self.guard(entry.path());
-                }
-            }
-            self.pinned.push(group);
+            self.pinned.push(group.clone());
+            self.guard_group(group);
         }
         self.pinned.push(folder);
+    }
+
+    /// Guards the git folders beneath `group`, where a submodule's lies as deep as its path. Says whether it found any.
+    fn guard_group(&mut self, group: PathBuf) -> bool {
+        let mut found = false;
+        for entry in fs::read_dir(&group).into_iter().flatten().flatten() {
+            let folder = entry.path();
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                continue;
+            }
+            if ["config", "commondir"].iter().any(|name| folder.join(name).is_file()) {
+                self.guard(folder.clone());
+                found = true;
+            }
+            // Also beneath that, since a command may have made a folder look like one to hide those in it.
+            found |= !GITS_OWN.iter().any(|name| folder.ends_with(name)) && self.guard_group(folder);
+        }
+        self.pinned.extend(found.then_some(group));
+        found
     }
 }
 

@@ -32,13 +32,18 @@ pub(super) const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/
 /// Real paths that exist, each with everything beneath it. The sets keep a folder before its contents.
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Layout {
+    #[serde(with = "super::raw_paths")]
     pub readable: BTreeSet<PathBuf>,
+    #[serde(with = "super::raw_paths")]
     pub writable: BTreeSet<PathBuf>,
     /// Writable folders that cannot be renamed or removed. Only the `full` level can see to that.
+    #[serde(with = "super::raw_paths")]
     pub pinned: BTreeSet<PathBuf>,
     /// Read-only parts of writable folders. Only the `full` level can see to that.
+    #[serde(with = "super::raw_paths")]
     pub frozen: BTreeSet<PathBuf>,
     /// The symbolic links on the way to all of these, with their targets.
+    #[serde(with = "super::raw_paths::pairs")]
     pub links: BTreeMap<PathBuf, PathBuf>,
 }
 

@@ -4,11 +4,9 @@
 //! its threads, so each worker gets one that lives exactly as long as it does.
 
 use std::{
-    ffi::{OsStr, OsString},
-    fs::File,
     io::{self, PipeReader, Read},
     os::unix::process::ExitStatusExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, ExitStatus},
     thread,
     time::{Duration, Instant},
@@ -24,21 +22,14 @@ use turnhost_contracts::{Error, ErrorCode, limits::WORKER_MEMORY_BYTES_MAX};
 use super::{
     access::Landlock,
     cell::{CPU_SECONDS_MAX, Cell, PLAN_VARIABLE},
+    furnish::furnish,
     helper::Helper,
     processes, unavailable,
 };
-use crate::sandbox::{Jailed, JailedProcess, Program, paths, toolchain};
+use crate::sandbox::{Jailed, JailedProcess, Program};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 const STDERR_TAIL_BYTES: usize = 2 * 1024;
-
-/// As much of a script's first line as the kernel reads.
-const SHEBANG_BYTES_MAX: u64 = 256;
-
-const LIBRARIES: &str = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /nix/store /etc/ld.so.cache \
-                         /etc/ssl/openssl.cnf /sys/devices/system/cpu";
-const LOADERS: &str = "/lib64/ld-linux-x86-64.so.2 /lib/ld-linux-aarch64.so.1 /lib/ld-musl-x86_64.so.1 \
-                       /lib/ld-musl-aarch64.so.1";
 
 pub(in crate::sandbox) fn jail(program: &Program, protected: &[PathBuf]) -> Result<Jailed, Error> {
     Landlock::detect().map_err(|cause| {
@@ -54,56 +45,6 @@ pub(in crate::sandbox) fn jail(program: &Program, protected: &[PathBuf]) -> Resu
     };
     let cell = Cell { host: rustix::process::getpid().as_raw_pid(), ..cell };
     start(helper.command()?, &cell).map_err(|error| unavailable("cannot start a worker process", error))
-}
-
-/// Works out what a program needs in order to start.
-fn furnish(argv: &[OsString], readable: &[PathBuf], protected: &[PathBuf]) -> Result<Cell, Error> {
-    let name = argv.first().map_or(OsStr::new(""), OsString::as_os_str);
-    let program = find(name).ok_or_else(|| {
-        let message = format!(
-            "the worker's program {name:?} is missing or not executable; install it, or give its path"
-        );
-        Error::new(ErrorCode::WorkerUnavailable, message)
-    })?;
-    let mut command = interpreter(&program).unwrap_or_default();
-    command.push(program.clone().into());
-    let runtime = PathBuf::from(&command[0]);
-    command.extend_from_slice(&argv[1..]);
-
-    let protected: Vec<_> = protected.iter().map(|path| paths::real(path)).collect();
-    let grant = |wanted: Vec<PathBuf>| -> Vec<PathBuf> {
-        let real = wanted.iter().filter_map(|path| path.canonicalize().ok());
-        real.flat_map(|path| paths::carve(path, &protected)).collect()
-    };
-    // A runtime keeps its standard library beside its `bin`.
-    let real_runtime = paths::real(&runtime);
-    let own_library =
-        real_runtime.parent().filter(|up| up.ends_with("bin")).map(|bin| bin.with_file_name("lib"));
-    let libraries = LIBRARIES.split(' ').map(PathBuf::from).chain(own_library);
-    let programs = LOADERS.split(' ').map(PathBuf::from).chain([program, runtime]);
-    let executable = grant(programs.chain(readable.iter().cloned()).collect());
-    Ok(Cell { argv: command, readable: grant(libraries.collect()), executable, ..Cell::default() })
-}
-
-/// Finds a program as a shell would. The worker itself has no `PATH` and another current folder.
-fn find(name: &OsStr) -> Option<PathBuf> {
-    if name.as_encoded_bytes().contains(&b'/') {
-        return std::path::absolute(name).ok().filter(|path| toolchain::is_program(path));
-    }
-    let search_path = std::env::var_os("PATH")?;
-    // A version manager's shim works by starting other programs, which a worker may not do.
-    let folders = std::env::split_paths(&search_path).filter(|up| up.is_absolute() && !up.ends_with("shims"));
-    folders.map(|folder| folder.join(name)).find(|path| toolchain::is_program(path))
-}
-
-/// The command that a script's first line names, with `env` seen through.
-fn interpreter(script: &Path) -> Option<Vec<OsString>> {
-    let mut start = Vec::new();
-    File::open(script).ok()?.take(SHEBANG_BYTES_MAX).read_to_end(&mut start).ok()?;
-    let line = str::from_utf8(start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?).ok()?;
-    let mut words = line.split_whitespace().skip_while(|word| word.ends_with("/env") || *word == "-S");
-    let program = find(words.next()?.as_ref())?;
-    Some([program.into()].into_iter().chain(words.map(OsString::from)).collect())
 }
 
 fn start(mut command: Command, cell: &Cell) -> io::Result<Jailed> {

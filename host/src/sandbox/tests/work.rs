@@ -98,6 +98,24 @@ async fn commits_work_in_the_users_repository_and_its_hooks_are_guarded() {
 }
 
 #[tokio::test]
+async fn a_submodules_hooks_are_guarded_whatever_its_path() {
+    let scene = Scene::with(SandboxLevel::Full, |spec, top| {
+        git(
+            top,
+            "git init -q main; cd main/.git; git init -q --bare modules/vendor/lib; touch modules/vendor/config",
+        );
+        git(top, r"git init -q --bare main/.git/modules/$(printf 'not-text-\377')");
+        spec.workspace = top.join("main");
+        spec.preexisting = true;
+    });
+    scene.succeeds("touch .git/modules/vendor/lib/index").await;
+    scene.fails("touch .git/modules/vendor/lib/hooks/post-checkout").await;
+    scene.fails("echo '#' >> .git/modules/vendor/lib/config").await;
+    scene.fails("mv .git/modules/vendor .git/modules/old").await;
+    scene.fails("cd .git/modules/not-text-*; echo '#' >> config").await;
+}
+
+#[tokio::test]
 async fn the_full_level_has_its_own_tmp_terminals_and_loopback() {
     let shared = tempfile::tempdir_in("/tmp").unwrap();
     let scene = Scene::with(SandboxLevel::Full, |spec, _| {

@@ -50,7 +50,6 @@ impl Tool for Edit {
 }
 
 fn edit(files: &Files, arguments: &Arguments) -> Result<usize, Failure> {
-    let _changing = files.lock();
     let place = files.locate(Path::new(&arguments.path), Access::Write)?;
     let (edited, count) = apply(&load(&place)?, arguments)?;
     place.replace(&edited)?;

@@ -1,6 +1,5 @@
 //! The tools that work in a run's sandbox.
 
-mod capture;
 mod edit;
 mod read;
 mod search;
@@ -11,13 +10,11 @@ mod write;
 
 use std::{path::Path, sync::Arc};
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
-use turnhost_contracts::ToolStatus;
 
-pub(crate) use self::capture::Capture;
-use super::{AnyTool, ToolOutput, Typed};
+use super::{AnyTool, Capture, ToolOutput, Typed, contract::parse};
 use crate::sandbox::{Access, Files};
 
 /// After this long a diff settles for a correct answer that is not the shortest.
@@ -60,14 +57,8 @@ pub(crate) fn preview(workspace: &Path, tool: &str, arguments: &Value) -> Option
     Some(diff.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string())
 }
 
-fn schema(properties: Value, required: &[&str]) -> Value {
+pub(super) fn schema(properties: Value, required: &[&str]) -> Value {
     json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
-}
-
-fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T, ToolOutput> {
-    serde_json::from_value(arguments).map_err(|error| {
-        ToolOutput::new(ToolStatus::Invalid, format!("The arguments are not valid: {error}"))
-    })
 }
 
 /// Why a file tool failed, as the end of a sentence that starts with what it was asked to do.

@@ -83,6 +83,8 @@ struct Walk {
     mask: Mask,
     cancel: CancellationToken,
     output: Capture,
+    /// The files and folders that could not be searched.
+    unread: usize,
     output_bytes: usize,
 }
 
@@ -120,6 +122,7 @@ impl Walk {
             mask: context.mask.clone(),
             cancel: context.cancel.clone(),
             output: Capture::new(context),
+            unread: 0,
             output_bytes: 0,
         })
     }
@@ -136,10 +139,14 @@ impl Walk {
             self.open(&start)?;
             self.file(&start);
         }
-        Ok(match (self.output_bytes, &self.pattern) {
+        let found = match (self.output_bytes, &self.pattern) {
             (0, Some(_)) => "No matches.".into(),
             (0, None) => "No files.".into(),
             _ => self.output.finish(),
+        };
+        Ok(match self.unread {
+            0 => found,
+            count => format!("{}\n[{count} files or folders could not be read.]", found.trim_end()),
         })
     }
 
@@ -150,8 +157,10 @@ impl Walk {
     fn rules(&self, folder: &Path) -> Gitignore {
         let mut rules = GitignoreBuilder::new(folder);
         for name in IGNORE_FILES {
-            let Ok((file, ..=IGNORE_FILE_BYTES_MAX)) = self.open(&folder.join(name)) else { continue };
-            for line in io::read_to_string(file).unwrap_or_default().trim_start_matches('\u{feff}').lines() {
+            let Ok((mut file, ..=IGNORE_FILE_BYTES_MAX)) = self.open(&folder.join(name)) else { continue };
+            let mut bytes = Vec::new();
+            _ = io::Read::read_to_end(&mut file, &mut bytes);
+            for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
                 _ = rules.add_line(None, line);
             }
         }
@@ -177,7 +186,7 @@ impl Walk {
                 self.file(&path);
             } else if self.ignores.len() < DEPTH_MAX {
                 // One folder that cannot be read does not spoil the search.
-                _ = self.folder(&path);
+                self.unread += usize::from(self.folder(&path).is_err());
             }
         }
         self.ignores.pop();
@@ -194,12 +203,17 @@ impl Walk {
             return;
         }
         let Some(pattern) = self.pattern.clone() else {
-            if self.sandbox.files().locate(path, Access::Read).is_ok() {
+            if self.sandbox.files().locate(path, Access::Read).is_ok_and(|place| !place.real().is_dir()) {
                 self.emit(&format!("{}\n", shown.display()));
             }
             return;
         };
-        let Ok((file, _)) = self.open(path) else { return };
+        let file = match self.sandbox.files().locate(path, Access::Read).and_then(|place| place.open()) {
+            Ok((file, _)) => file,
+            // A link that leads nowhere, or out, is no file of the workspace.
+            Err(_) if path.is_symlink() || !path.is_file() => return,
+            Err(_) => return self.unread += 1,
+        };
         let found = Lossy(|number, line: &str| {
             // Masking comes first, or the cut could leave part of a secret.
             let line = self.mask.text(line.trim_end_matches(['\r', '\n'])).into_owned();
@@ -210,7 +224,8 @@ impl Walk {
         });
         let mut searcher = SearcherBuilder::new();
         searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LINE_BYTES_MAX));
-        _ = searcher.build().search_file(pattern, &file, found);
+        let searched = searcher.build().search_file(pattern, &file, found);
+        self.unread += usize::from(searched.is_err());
     }
 
     fn emit(&mut self, line: &str) {

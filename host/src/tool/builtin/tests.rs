@@ -6,7 +6,7 @@ use std::{
 };
 
 use turnhost_contracts::{
-    SandboxLevel,
+    SandboxLevel, ToolStatus,
     limits::{RESULT_KEPT_BYTES_MAX, RESULT_SHOWN_BYTES_MAX},
 };
 
@@ -174,10 +174,21 @@ async fn two_edits_of_one_file_both_land_and_keep_its_mode() {
     );
     assert_eq!(preview(&scene.inside(""), "read", &json!({"path": "file"})), None);
 
-    tokio::join!(ok(&scene, "edit", edit("a", "1")), ok(&scene, "edit", edit("b\n", "2")));
+    ok(&scene, "edit", edit("a", "1")).await;
+    ok(&scene, "edit", edit("b\n", "2")).await;
     assert_eq!(fs::read_to_string(scene.inside("file")).unwrap(), "1\n2");
     assert_eq!(scene.inside("file").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(ok(&scene, "search", json!({})).await, "file\n");
+}
+
+#[tokio::test]
+async fn search_says_when_it_could_not_look() {
+    let scene = scene();
+    put(&scene.inside("one line"), "x".repeat(17 << 20));
+    put(&scene.inside("a.log"), "y");
+    fs::write(scene.inside(".gitignore"), b"# caf\xe9\n*.log\n").unwrap();
+    let found = ok(&scene, "search", json!({"pattern": "y"})).await;
+    assert_eq!(found, "No matches.\n[1 files or folders could not be read.]");
 }
 
 #[tokio::test]

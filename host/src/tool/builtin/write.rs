@@ -34,7 +34,6 @@ impl Tool for Write {
     /// Works in place: a write to the page cache takes less time than a hop to another thread.
     async fn call(&self, Arguments { path, content }: Arguments, context: &CallContext) -> ToolOutput {
         let files = context.sandbox.files();
-        let _changing = files.lock();
         match files
             .locate(Path::new(&path), Access::Write)
             .and_then(|place| place.replace(content.as_bytes()))

@@ -17,13 +17,15 @@ use tokio::{
 };
 
 use super::settings::{McpSettings, WORKSPACE};
-use crate::secret::{Mask, Variables};
+use crate::{
+    sandbox::PATH_DEFAULT,
+    secret::{Mask, Variables},
+};
 
 const KEEPER: &str = include_str!("keeper.sh");
 const LIFELINE_DESCRIPTOR: RawFd = 3;
 /// What programs need to find themselves and their user. None holds a secret.
 const BASIC_VARIABLES: [&str; 5] = ["HOME", "LANG", "LOGNAME", "TMPDIR", "USER"];
-const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
 const STDERR_TAIL_BYTES: usize = 2048;
 /// For a server to exit by itself once its input has closed.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);

@@ -8,7 +8,7 @@ use turnhost_contracts::{Error, ErrorCode};
 
 use crate::{
     http_client::{self, Address, Hidden, Timeout},
-    secret::{Secret, Variables},
+    secret::{Secret, Variables, is_variable, names_a_secret},
 };
 
 /// Stands for the run's workspace in `args`, `env` and `cwd`.
@@ -94,8 +94,9 @@ impl McpSettings {
             "the name must start with a letter, and be up to 32 letters and digits with a single _ or - between words",
         )?;
         require(
-            self.host_variables().chain(self.env.keys()).all(|name| is_variable(name)),
-            "a variable's name may hold only letters, digits and _",
+            self.host_variables().all(|name| names_a_secret(name))
+                && self.env.keys().all(|name| is_variable(name)),
+            "a variable's name may hold only letters, digits and _, and must not be the secret itself",
         )?;
         let for_command =
             !self.args.is_empty() || !self.env.is_empty() || !self.env_from.is_empty() || self.cwd.is_some();
@@ -122,11 +123,6 @@ impl McpSettings {
             _ => Err("set either command or url".to_owned()),
         }
     }
-}
-
-fn is_variable(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 pub(super) fn invalid(name: &str, problem: &str) -> Error {

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use turnhost_contracts::{Image, ToolStatus};
 
 use super::connection::Caller;
-use crate::tool::{AnyTool, CallContext, ToolDefinition, ToolOutput, builtin::Capture};
+use crate::tool::{AnyTool, CallContext, Capture, ToolDefinition, ToolOutput};
 
 /// The longest name that every provider takes.
 const NAME_BYTES_MAX: usize = 64;

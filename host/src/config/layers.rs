@@ -1,0 +1,74 @@
+//! Checks and merges what the file and its profiles say of rules, hosts, grants, variables and the sandbox.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use turnhost_contracts::{Error, Rule};
+
+use super::{
+    file::{File, Layer, ProfileTable},
+    values::{Anchors, Rank},
+};
+use crate::{
+    nearest::nearest,
+    network::{CredentialSettings, HostPattern},
+    policy::check_rule,
+    sandbox::{Allowances, Environment},
+};
+
+pub(super) fn rules(file: &File, layer: &Layer<'_>) -> Result<Vec<Rule>, Error> {
+    let checked = layer.rules.iter().map(|rule| {
+        check_rule(rule.get_ref())
+            .map(|()| rule.get_ref().clone())
+            .map_err(|error| file.error(rule.span(), error))
+    });
+    checked.collect()
+}
+
+pub(super) fn hosts(file: &File, layers: &[Layer<'_>]) -> Result<Vec<String>, Error> {
+    let checked = layers.iter().flat_map(|layer| layer.allow_hosts).map(|host| {
+        match host.get_ref().parse::<HostPattern>() {
+            Ok(_) => Ok(host.get_ref().clone()),
+            Err(error) => Err(file.error(host.span(), error)),
+        }
+    });
+    checked.collect()
+}
+
+pub(super) fn grants(
+    file: &File,
+    profiles: &[&ProfileTable],
+    declared: &BTreeMap<String, CredentialSettings>,
+) -> Result<Vec<String>, Error> {
+    let checked = profiles.iter().flat_map(|profile| &profile.credentials).map(|name| {
+        let unknown = || {
+            let hint = nearest(name.get_ref(), declared.keys().map(String::as_str));
+            file.error(name.span(), format!("there is no credential {:?}; {hint}", name.get_ref()))
+        };
+        declared.contains_key(name.get_ref()).then(|| name.get_ref().clone()).ok_or_else(unknown)
+    });
+    checked.collect()
+}
+
+pub(super) fn environment(file: &File, layers: &[Layer<'_>]) -> Result<Environment, Error> {
+    let mut merged = Environment::default();
+    for (name, value) in layers.iter().rev().flat_map(|layer| layer.env) {
+        let entry = Environment::new([(name.clone(), value.get_ref().clone())]);
+        merged = entry
+            .and_then(|entry| Environment::merge(&[&merged, &entry]))
+            .map_err(|e| file.error(value.span(), e))?;
+    }
+    Ok(merged)
+}
+
+/// Paths add up over the layers, and the first layer that sets a limit wins.
+pub(super) fn allowances(layers: &[Layer<'_>], anchors: &Anchors<'_>) -> Allowances {
+    let tables = || layers.iter().map(|layer| layer.sandbox);
+    let resolve = |path: &PathBuf| anchors.resolve(path, Rank::File);
+    Allowances {
+        readable: tables().flat_map(|table| &table.readable).map(resolve).collect(),
+        writable: tables().flat_map(|table| &table.writable).map(resolve).collect(),
+        max_processes: tables().find_map(|table| table.max_processes),
+        max_memory_mib: tables().find_map(|table| table.max_memory_mib),
+        max_file_mib: tables().find_map(|table| table.max_file_mib),
+    }
+}

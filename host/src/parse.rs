@@ -1,0 +1,34 @@
+//! Reads what both the command line and the HTTP API take.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use turnhost::{CallId, Message};
+
+/// A time such as `10m`. A bare number is seconds.
+pub fn duration(text: &str) -> Option<Duration> {
+    let text = text.trim();
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok()
+}
+
+/// The messages of a history, which may come from another program.
+pub fn history(values: Vec<Value>) -> Result<Vec<Message>, String> {
+    let messages = values.into_iter().zip(1..).map(|(mut value, number)| {
+        adopt_call_id(&mut value);
+        value.get_mut("calls").and_then(Value::as_array_mut).into_iter().flatten().for_each(adopt_call_id);
+        serde_json::from_value(value).map_err(|error| {
+            format!(r#"message {number}: {error}. A message looks like {{"role": "user", "text": "Hello"}}"#)
+        })
+    });
+    messages.collect()
+}
+
+/// Turns another program's id for a call into one that suits every provider, and always into the same one.
+fn adopt_call_id(holder: &mut Value) {
+    if let Some(Value::String(id)) = holder.get_mut("call").filter(|id| CallId::deserialize(&**id).is_err()) {
+        let digest = Sha256::digest(&id);
+        *id = CallId::from_random(u64::from_be_bytes(std::array::from_fn(|index| digest[index]))).into();
+    }
+}

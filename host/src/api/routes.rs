@@ -69,7 +69,7 @@ async fn see_through(request: Request, next: Next) -> Result<Response, Problem> 
     }
     let fault =
         |error| Error::new(ErrorCode::Internal, format!("turnhost has a fault: {error}. Please report it"));
-    Ok(tokio::spawn(next.run(request)).await.map_err(fault)?)
+    Ok(tokio::task::spawn_local(next.run(request)).await.map_err(fault)?)
 }
 
 /// Counts an answer, and keeps it out of caches and from being taken for another type.

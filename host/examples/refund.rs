@@ -7,7 +7,7 @@
 
 use serde_json::json;
 use turnhost::{
-    CallContext, Error, Host, RunQuery, RunStatus, Tool, ToolDefinition, ToolOutput, async_trait,
+    CallContext, Error, Host, PendingCall, RunQuery, RunStatus, Tool, ToolDefinition, ToolOutput, async_trait,
 };
 
 struct Refund;
@@ -38,10 +38,12 @@ impl Tool for Refund {
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let host = Host::from_env().tool(Refund).build()?;
-    let run = match host.runs(RunQuery::default().status(RunStatus::Parked)).await?.pop() {
+    let parked = host.runs(RunQuery::default().status(RunStatus::Parked)).await?;
+    let is_refund = |call: &&PendingCall| call.tool == "refund";
+    let run = match parked.iter().find(|run| run.outcome.pending.iter().any(|call| is_refund(&call))) {
         None => host.start("Refund order 42: it cost $19.99.").await?,
         Some(parked) => {
-            for pending in &parked.outcome.pending {
+            for pending in parked.outcome.pending.iter().filter(is_refund) {
                 println!("approving {} {}", pending.tool, pending.arguments);
                 host.approve(parked.run, pending.call).await?;
             }

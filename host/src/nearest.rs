@@ -12,10 +12,13 @@ pub(crate) fn closest<'a>(
     measured.min_by_key(|(edits, _)| *edits)
 }
 
-/// Suggests the closest of `choices`, and lists them all if they are few.
+/// Suggests the closest of `choices`. It lists them all if they are few, or if none is close.
 pub(crate) fn nearest<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: Vec<_> = choices.into_iter().collect();
     match closest(given, choices.iter().copied()) {
+        Some((edits, best)) if edits > 2 && 2 * edits > best.len() => {
+            format!("the choices are {}", choices.join(", "))
+        }
         Some((_, best)) if choices.len() > 8 => format!("did you mean {best}?"),
         Some((_, best)) => format!("did you mean {best}? The choices are {}", choices.join(", ")),
         None => "remove it".to_owned(),

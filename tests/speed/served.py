@@ -95,13 +95,14 @@ def live(model, runs=2000, steps=40):
             time.sleep(1)
         server.settle()
         unfinished = server.count("failed", 200) + server.count("parked", 200)
+    allowed = cores / step_cpu_s
     figures = {
         "Runs that failed": str(max(runs - (model.finished - finished), unfinished)),
         "Starting them all": f"{started - submitted:.1f} s",
         "Memory a run": f"{memory / runs:.2f} MiB",
-        "Steps a second": f"{rate:,.0f} ({rate / min(runs, cores / step_cpu_s):.0%})",
+        "Steps a second": f"{rate:,.0f} ({rate / min(runs, allowed):.0%})",
         "The model allows": f"{runs:,}",
-        "The cores allow": f"{cores / step_cpu_s:,.0f} ({cores:.2f} cores, {step_cpu_s * 1000:.2f} ms a step)",
+        "The cores allow": f"{allowed:,.0f} ({cores:.2f} cores, {step_cpu_s * 1000:.2f} ms a step)",
     }
     title = f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s"
     table(title, figures, [figures.values()])

@@ -154,3 +154,18 @@ fn a_prompt_that_the_server_cut_gets_one_warning() {
         assert_eq!(messages.iter().filter(|message| message.contains("num_ctx")).count(), warnings);
     }
 }
+
+#[test]
+fn a_server_resumes_a_run_when_its_wait_for_the_provider_is_over() {
+    let later = Reply::error(429, "rate_limit_error", "Later.").header("retry-after", "3600");
+    let provider = Provider::replying([later, Reply::say("Done.")]);
+    let world = World::new().provider(&provider, Api::Chat);
+    let server = world.serve(&[]);
+    let path = server.start(json!({}));
+    assert_eq!(server.settle(&path)["reason"], "provider");
+    // All but a moment of the hour passes.
+    let store = rusqlite::Connection::open(world.store()).unwrap();
+    let passed = "UPDATE runs SET due = due - 3599900 WHERE due - updated BETWEEN 3590000 AND 3610000";
+    assert_eq!((provider.count(), store.execute(passed, []).unwrap()), (1, 1));
+    wait_until("the run completes", || server.get(&path).json(200)["status"] == "completed");
+}

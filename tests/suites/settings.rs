@@ -79,6 +79,10 @@ fn the_file_may_have_a_bom_crlf_and_comments_and_a_wrong_one_is_refused_with_its
         ("providers.groq.api_key_env = 'gsk_hidden4Zq81LmN0pXy27Rt'", "name of a variable"),
         ("mcp.a = { command = 'a', env_from = ['ghp_hidden4Zq81LmN0pXy27Rt'] }", "not be the secret"),
         ("mcp.a = { command = 'a', token = 'hidden' }", "unknown key"),
+        ("allow_hosts = 'hidden'", "in brackets"),
+        ("max_steps = 8", "\"max_steps\" is set twice"),
+        ("sandbox.allow_hosts = []", "top of the file"),
+        ("log = 'verbose'", "the choices are off"),
         ("env.PYTHON_VERSION = 3.10", "in quotes"),
         ("[profiles.sandboxed]", "exists already"),
         ("profiles.a.extends = 'a'", "extends itself"),
@@ -152,7 +156,29 @@ fn doctor_tries_the_sandbox_and_each_installed_lane() {
     let cache = world.path("cache");
     let findings = world.env("TURNHOST_CACHE", cache).cli(&["doctor", "--json"]).exits(0).events();
     let passed: Vec<_> = findings.iter().filter(|f| f["ok"] == true).map(|f| text(&f["check"])).collect();
-    assert_eq!(passed, ["store", "signing key", "sandbox", "lane rust:process", "lane rust:none"]);
+    assert_eq!(
+        passed,
+        ["store", "signing key", "sandbox", "settings", "lane rust:process", "lane rust:none"]
+    );
+}
+
+#[test]
+fn doctor_fails_on_settings_that_would_stop_every_run() {
+    let credential =
+        "credentials.api = { from_env = 'NOT_SET', url = 'https://a.example/', header = 'A: {}' }";
+    let cases = [
+        ("sandbox.writable = ['/no/such/folder']", "/no/such/folder"),
+        ("mcp.a.command = 'no-such-server'", "no-such-server"),
+        ("max_cost = 5", "price"),
+        (&format!("{credential}\nprofile = 'mine'\nprofiles.mine.credentials = ['api']"), "NOT_SET"),
+    ];
+    for (config, cause) in cases {
+        let world = World::new().script([say("Done.")]).config(config);
+        let cache = world.path("cache");
+        let world = world.env("TURNHOST_CACHE", cache);
+        world.run(&[]).refused(&[cause]);
+        assert_has(&world.cli(&["doctor"]).exits(1).stdout, cause);
+    }
 }
 
 #[test]

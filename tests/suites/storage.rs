@@ -246,4 +246,20 @@ fn one_damaged_run_or_sandbox_hides_no_other() {
     let listed = world.cli(&["sandbox", "list", "--json"]).exits(0);
     assert_has(&listed.stderr, text(&damaged["sandbox"]));
     assert_eq!(listed.events().iter().map(|row| &row["sandbox"]).collect::<Vec<_>>(), [&kept["sandbox"]]);
+    for sandbox in [&damaged, &kept] {
+        world.cli(&["sandbox", "stop", text(&sandbox["sandbox"])]).exits(0);
+    }
+    assert_eq!([damaged, kept].map(|it| fs::exists(text(&it["workspace"])).unwrap()), [true, false]);
+}
+
+#[test]
+fn a_failure_to_clean_up_after_a_command_leaves_its_exit_code() {
+    let world = World::new();
+    let sandbox = world.create_sandbox(&["--workspace", "."]);
+    let script = "touch began; until [ -e go ]; do sleep 0.02; done; exit 7";
+    let live = Live::start(world.exec_command(&sandbox, &[], script));
+    world.wait_for_file("began");
+    sql(&world, "CREATE TRIGGER stuck BEFORE UPDATE ON sandboxes BEGIN SELECT raise(ABORT, 'stuck'); END");
+    fs::write(world.workspace().join("go"), "").unwrap();
+    assert_has(&live.finish().exits(7).stderr, "cleaning up after the command failed");
 }

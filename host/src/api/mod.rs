@@ -98,8 +98,8 @@ impl Server {
         // run that is ready, which on a busy host adds up to seconds.
         let (front, accept) =
             (LocalSet::new(), connections::accept(listener, routes::all(&api), api.closing.clone()));
-        tokio::join!(drain, front.run_until(accept));
-        api.telemetry.flush().await;
+        front.run_until(async { tokio::join!(drain, accept) }).await;
+        front.run_until(api.telemetry.flush()).await;
     }
 }
 

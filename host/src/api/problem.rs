@@ -32,6 +32,10 @@ pub struct Problem {
 names!(pub codes, ErrorCode, "What went wrong, for a program. Later versions may add codes.");
 
 impl Problem {
+    pub fn fault(cause: impl std::fmt::Display) -> Self {
+        Error::new(ErrorCode::Internal, format!("turnhost has a fault: {cause}. Please report it")).into()
+    }
+
     pub fn invalid(message: impl Into<String>) -> Self {
         Error::new(ErrorCode::InvalidInput, message).into()
     }

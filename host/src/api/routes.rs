@@ -67,9 +67,7 @@ async fn see_through(request: Request, next: Next) -> Result<Response, Problem> 
     if request.method().is_safe() {
         return Ok(next.run(request).await);
     }
-    let fault =
-        |error| Error::new(ErrorCode::Internal, format!("turnhost has a fault: {error}. Please report it"));
-    Ok(tokio::task::spawn_local(next.run(request)).await.map_err(fault)?)
+    tokio::task::spawn_local(next.run(request)).await.map_err(Problem::fault)
 }
 
 /// Counts an answer, and keeps it out of caches and from being taken for another type.

@@ -115,7 +115,12 @@ pub async fn show_run(api: Shared, Path(run): Path<String>) -> Result<Json<RunSu
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Export {
-    #[param(pattern = "^(atif|pinchbench|receipt|receipt-without-content)$", example = "atif")]
+    #[param(
+        pattern = "^(atif|pinchbench|receipt|receipt-without-content)$",
+        example = "atif",
+        required = true
+    )]
+    #[serde(default)]
     format: String,
 }
 
@@ -137,5 +142,8 @@ pub async fn export_run(
         ExportFormat::Receipt | ExportFormat::ReceiptWithoutContent => "application/x-ndjson",
         _ => "application/json",
     };
-    Ok(([(header::CONTENT_TYPE, media_type)], api.host.export(api.host.find_run(&run).await?, format).await?))
+    // A long thread takes a while, which must not hold up other requests.
+    let (host, run) = (api.host.clone(), api.host.find_run(&run).await?);
+    let exporting = tokio::spawn(async move { host.export(run, format).await });
+    Ok(([(header::CONTENT_TYPE, media_type)], exporting.await.map_err(Problem::fault)??))
 }

@@ -273,7 +273,7 @@ pub struct ResumeArgs {
 #[derive(Args)]
 pub struct ServeArgs {
     /// The address to listen on. With port 0 the system chooses one
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7717")]
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7717", value_parser = address)]
     pub listen: SocketAddr,
     /// Drive at most this many runs at once; others wait in the queue
     #[arg(long, value_name = "N", default_value = "64")]
@@ -360,6 +360,10 @@ pub fn time_limit(text: &str) -> Result<Duration, String> {
         .ok()
         .filter(|time| !time.is_zero())
         .ok_or_else(|| "give a time above 0, such as 90s".into())
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:7717")
 }
 
 fn status(text: &str) -> Result<RunStatus, String> {

@@ -173,7 +173,7 @@ async fn see_through(
         let mut last = serde_json::json!({ "type": "run.stopped", "run": id, "thread": thread });
         let fields = serde_json::to_value(&outcome).ok().and_then(|fields| fields.as_object().cloned());
         fields.into_iter().flatten().for_each(|(name, value)| last[name] = value);
-        delivered = delivered.and_then(|()| console.object(&last));
+        delivered = delivered.and(console.object(&last));
     } else if !console.json {
         delivered =
             delivered.and(outcome.reply.iter().try_for_each(|reply| print_reply(reply, &progress, console)));

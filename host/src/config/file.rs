@@ -133,8 +133,10 @@ impl File {
         let text = text.trim_start_matches('\u{feff}').to_owned();
         let mut file = Self { name: name.to_owned(), text, tables: Tables::default() };
         // The parser's own rendering quotes the line, which may hold a secret.
-        let explained =
-            |error: toml::de::Error| file.error(error.span().unwrap_or_default(), explain(error.message()));
+        let explained = |error: toml::de::Error| {
+            let span = error.span().unwrap_or_default();
+            file.error(span.clone(), explain(error.message(), file.text.get(span).unwrap_or_default()))
+        };
         file.tables = toml::from_str(&file.text).map_err(explained)?;
         Ok(file)
     }
@@ -177,20 +179,30 @@ impl File {
     }
 }
 
-/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
-fn explain(message: &str) -> String {
+/// Gives the parser's `message` about the text `culprit` a remedy. It repeats keys, and never a value.
+fn explain(message: &str, culprit: &str) -> String {
     let mut names = message.split('`').skip(1).step_by(2);
-    match (message.split(' ').take(2).collect::<Vec<_>>().as_slice(), names.next()) {
+    let (start, name) = (message.split(' ').take(2).collect::<Vec<_>>(), names.next());
+    let is_at_top = names.clone().any(|key| key == "worker");
+    match (start.as_slice(), name) {
         (["unknown", "field"], Some("api_key")) => {
             "api_key cannot be set in this file; set the variable TURNHOST_API_KEY, or name a provider's variable with api_key_env".into()
         }
-        (["unknown", "field"], Some(name @ ("token" | "home"))) if names.clone().any(|key| key == "worker") => {
+        (["unknown", "field"], Some(name @ ("token" | "home"))) if is_at_top => {
             format!("{name} cannot be set in this file; set the variable TURNHOST_{}", name.to_uppercase())
         }
-        // The message would quote the value.
-        (["invalid", "type:"], _) if message.trim().ends_with("expected a string") => "expected a string; put the value in quotes".into(),
+        (["unknown", "field"], Some(name @ ("allow_hosts" | "rules" | "model" | "worker" | "profile"))) => {
+            format!("unknown key {name:?} in this table; move it to the top of the file, before any [table]")
+        }
         (["unknown", "field"], Some(name)) => format!("unknown key {name:?}; {}", nearest(name, names)),
         (["unknown", "variant"], Some(name)) => format!("unknown value {name:?}; {}", nearest(name, names)),
+        (["duplicate", "key"], _) => format!("{culprit:?} is set twice in its table; remove one"),
+        (["invalid", "type:"], _) => match message.trim().rsplit(", ").next().unwrap_or_default() {
+            "expected a string" => "expected a string; put the value in quotes".into(),
+            "expected a sequence" => "expected a list; put the value in brackets".into(),
+            "expected a map" => "expected a table; see docs/settings.md".into(),
+            expected => expected.into(),
+        },
         _ => message.trim().replace('\n', "; "),
     }
 }

@@ -68,7 +68,8 @@ impl Settings {
             Key::BaseUrl => given.map(|url| format!("{:?}", Address(url))),
             Key::Store => self.shared_store.as_ref().map(|store| store.address.to_string()),
             Key::Lease => {
-                self.shared_store.as_ref().map(|store| humantime::format_duration(store.lease).to_string())
+                (self.shared_store.as_ref().map(|store| humantime::format_duration(store.lease).to_string()))
+                    .or(given)
             }
             Key::ApiKey | Key::Token => given.map(|_| SET.to_owned()),
             Key::MaxSteps => Some(self.budget.steps.to_string()),
@@ -77,7 +78,7 @@ impl Settings {
             Key::WorkspaceRoot => path(&self.workspace_root),
             Key::SigningKey => path(&self.signing_key),
             Key::WireLog => self.wire_log.as_deref().and_then(path),
-            Key::Log => given.map(|level| level.to_lowercase()),
+            Key::Log => Some(given.map_or("warn".to_owned(), |level| level.to_lowercase())),
             Key::ContextTokens | Key::MaxTokens | Key::MaxCost | Key::Timeout => given,
         }
     }

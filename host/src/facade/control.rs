@@ -302,7 +302,7 @@ fn choose(run: RunId, questions: &[Question], answer: &Answer) -> Result<Vec<Que
 fn contradiction(call: CallId, first: Decision) -> Error {
     let first = if first == Decision::Approve { "approved" } else { "denied" };
     let message = format!(
-        "the call {call} has been {first} already, and a decision is final; the run can still be cancelled"
+        "the call {call} has been {first} already, and a decision is final; cancel the run if it has not finished"
     );
     Error::new(ErrorCode::Conflict, message)
 }

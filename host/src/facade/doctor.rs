@@ -4,8 +4,13 @@ use serde::Serialize;
 use turnhost_checkpoints::read_journal;
 use turnhost_contracts::{Error, ErrorCode, RunStatus, SandboxLevel};
 
-use super::{Host, HostBuilder, Turn, site::Site, start::Private};
-use crate::{launch::Lane, model};
+use super::{
+    Host, HostBuilder, Turn,
+    outfit::{check_network, check_price},
+    site::Site,
+    start::Private,
+};
+use crate::{launch::Lane, model, policy::denies_outright, sandbox::Environment};
 
 /// The result of trying one part of the host.
 #[derive(Clone, Debug, Serialize)]
@@ -22,8 +27,8 @@ pub struct Finding {
 }
 
 impl Host {
-    /// Tries the store, the signing key, the sandbox, the model's settings and each lane, and verifies every
-    /// stored journal. It installs the lane in force if need be, and calls no model.
+    /// Tries the store, the signing key, the sandbox, the settings with their MCP servers, and each lane, and
+    /// verifies every stored journal. It installs the lane in force if need be, and calls no model.
     pub async fn doctor(&self, mut on_finding: impl FnMut(&Finding) + Send) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut note = |check: &str, required, result: Result<String, Error>| {
@@ -48,6 +53,7 @@ impl Host {
             format!("{}, with a window of {} tokens ({kind})", info.name, info.context_tokens)
         });
         note("model", settings.model.is_some(), model);
+        note("settings", true, self.try_settings().await.map_err(|error| self.masked(error)));
 
         let mut lanes = Lane::built_in();
         match &settings.lane {
@@ -97,6 +103,30 @@ impl Host {
         Ok(format!("{place}: {runs} runs, and all {records} records verify"))
     }
 
+    /// Equips a run as far as the settings decide it. What is wrong with the sandbox or the model is said elsewhere.
+    async fn try_settings(&self) -> Result<String, Error> {
+        let (settings, folder) = (&self.0.settings, temporary_folder()?);
+        if let Ok(model) = self.model_info(None) {
+            check_price(&settings.budget, &model)?;
+        }
+        let site = self.new_site(Some(folder.path()), Environment::default())?;
+        let mut kit = self.kit(&settings.hosts, &settings.grants)?;
+        if let Ok(level) = self.sandbox_level(None).await {
+            let is_denied = settings.rules.iter().flatten().any(|rule| denies_outright(rule, "shell"));
+            check_network(level, kit.gateway.is_some() && kit.tools.get("shell").is_some() && !is_denied)?;
+        }
+        self.start_servers(&mut kit, &site).await?;
+        let tools = kit.tools.specs().count();
+        if let Some(servers) = kit.servers {
+            servers.stop().await;
+        }
+        Ok(format!(
+            "{tools} tools, {} MCP servers, {} credentials",
+            settings.mcp.len(),
+            settings.grants.len()
+        ))
+    }
+
     async fn try_lane(&self, lane: &Lane) -> Result<String, Error> {
         // Here, so that progress is reported and the trial finds the lane installed.
         self.0.launcher.prepare(lane).await?;
@@ -112,10 +142,7 @@ impl Host {
 
     /// Begins a host for trials of `lane`: it has this one's cache, no built-in tools, and a temporary home.
     pub(crate) fn scratch(&self, lane: &Lane) -> Result<(HostBuilder, tempfile::TempDir), Error> {
-        let no_folder = |error| {
-            Error::new(ErrorCode::StoreUnavailable, format!("cannot make a temporary folder: {error}"))
-        };
-        let (home, settings) = (tempfile::tempdir().map_err(no_folder)?, &self.0.settings);
+        let (home, settings) = (temporary_folder()?, &self.0.settings);
         let variables = &settings.variables;
         let builder = (variables.names().filter(|name| !name.starts_with("TURNHOST_")))
             .fold(Host::builder(), |builder, name| {
@@ -128,4 +155,10 @@ impl Host {
             .without_built_in_tools();
         Ok((builder, home))
     }
+}
+
+fn temporary_folder() -> Result<tempfile::TempDir, Error> {
+    tempfile::tempdir().map_err(|error| {
+        Error::new(ErrorCode::StoreUnavailable, format!("cannot make a temporary folder: {error}"))
+    })
 }

@@ -23,7 +23,7 @@ impl Host {
         // The same words mean another request in another folder, or for another model.
         let settings = &self.0.settings;
         let folder = turn.workspace.as_deref().or((!settings.base.confined).then_some(".".as_ref()));
-        let folder = folder.and_then(|folder| folder.canonicalize().ok());
+        let folder = folder.map(|folder| folder.canonicalize().unwrap_or_else(|_| folder.into()));
         let model = turn.model.as_deref().or(settings.model.as_deref());
         Ok(Some(Idempotency { key, fingerprint: fingerprint(turn, opening, folder.as_deref(), model) }))
     }

@@ -28,7 +28,7 @@ pub(super) struct Kit {
     pub(super) tools: Toolbox,
     pub(super) gateway: Option<Arc<Gateway>>,
     accesses: mpsc::Receiver<AccessRequest>,
-    servers: Option<Servers>,
+    pub(super) servers: Option<Servers>,
 }
 
 /// All that is known of a run just before it is driven.
@@ -187,9 +187,13 @@ pub(super) fn check_price(budget: &Budget, model: &ModelInfo) -> Result<(), Erro
     if budget.cost_usd.is_none() || model.prices.is_some() {
         return Ok(());
     }
+    let remedy = if model.scripted {
+        "a script has none, so"
+    } else {
+        "set `prices` for its provider in config.toml, or"
+    };
     Err(invalid(format!(
-        "a cost limit needs the price of {}, which is not known; set `prices` for its provider in config.toml, \
-         or limit tokens with --max-tokens",
+        "a cost limit needs the price of {}, which is not known; {remedy} limit tokens with --max-tokens",
         model.name
     )))
 }

@@ -89,7 +89,7 @@ impl Host {
         self.summarise(self.row(run).await?, is_held).await
     }
 
-    /// Describes a page of runs. One whose journal is damaged is left out, with a logged warning.
+    /// Describes a page of runs. One whose journal is damaged or too new is left out, with a logged warning.
     pub async fn runs(&self, mut query: RunQuery) -> Result<Vec<RunSummary>, Error> {
         let mut summaries = Vec::new();
         // Each that is left out is made up for, since a short page says that there are no more.
@@ -100,7 +100,7 @@ impl Host {
                 query.before = Some(row.id);
                 let is_running = row.status == RunStatus::Running;
                 match if is_running { self.show(row.id).await } else { self.summarise(row, false).await } {
-                    Err(error) if error.code == ErrorCode::StoreDamaged => {
+                    Err(error) if matches!(error.code, ErrorCode::StoreDamaged | ErrorCode::FormatTooNew) => {
                         tracing::warn!("a run is left out: {error}");
                         query.limit += 1;
                     }
@@ -125,8 +125,9 @@ impl Host {
             return store.runs(RunFilter::Page { status, before, limit }).await;
         };
         let rows = store.runs(few).await?;
-        let place =
-            |run| rows.iter().position(|row| row.id == run).ok_or_else(|| self.not_found(IdKind::Run, &run));
+        let stranger =
+            || super::invalid("`before` is not among the runs of that thread or key; give one that is");
+        let place = |run| rows.iter().position(|row| row.id == run).ok_or_else(stranger);
         let start = before.map(place).transpose()?.map_or(0, |at| at + 1);
         let matches = |row: &RunRow| {
             status.is_none_or(|it| it == row.status) && thread.is_none_or(|it| it == row.thread)

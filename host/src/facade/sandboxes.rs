@@ -170,12 +170,22 @@ impl Host {
         if let Some(holder) = row.holder {
             return Err(busy(id, holder));
         }
-        let (site, private) = (Site::of(&row)?, self.private_folder(id));
+        let site = match Site::of(&row) {
+            // Nobody knows its workspace, which therefore stays.
+            Err(error) if error.code == ErrorCode::StoreDamaged => None,
+            site => Some(site?),
+        };
+        let private = self.private_folder(id);
         sandbox::stop_all(&private).await?;
-        let shares =
-            |other: &SandboxInfo| other.sandbox != id && other.workspace.starts_with(&site.workspace);
-        let is_shared = others.iter().any(|other| other.as_ref().is_none_or(shares));
-        let folders = [Some(private), (site.owned && !is_shared).then_some(site.workspace)];
+        let is_shared = |workspace: &PathBuf| {
+            others.iter().flatten().any(|other| other.sandbox != id && other.workspace.starts_with(workspace))
+        };
+        let mut workspace =
+            site.filter(|site| site.owned).map(|site| site.workspace).filter(|it| !is_shared(it));
+        if let Some(kept) = workspace.take_if(|_| others.iter().any(Option::is_none)) {
+            tracing::warn!("{} is kept, since a sandbox that cannot be read may share it", kept.display());
+        }
+        let folders = [Some(private), workspace];
         blocking(move || folders.iter().flatten().try_for_each(|folder| delete(folder))).await?;
         store.remove_sandbox(id).await
     }

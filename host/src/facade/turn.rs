@@ -206,6 +206,7 @@ impl Turn {
     }
 
     /// Names this request. Starting it again gives the same run, and resumes it if a crash interrupted it.
+    /// The same key with another request is a `conflict`.
     pub fn key(self, idempotency_key: impl Into<String>) -> Self {
         Self { key: Some(idempotency_key.into()), ..self }
     }

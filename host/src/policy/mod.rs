@@ -44,7 +44,7 @@ impl Policy {
 
     /// Whether any call of `tool` could run. The model is not offered the others.
     pub(crate) fn offers(&self, tool: &str) -> bool {
-        !self.denials().any(|rule| rule.pattern.is_none() && pattern::names(rule, tool))
+        !self.denials().any(|rule| denies_outright(rule, tool))
     }
 
     /// Warns of each rule that asks or denies, and yet guards none of `tools`, as when a name is misspelt.
@@ -79,6 +79,11 @@ impl Policy {
     fn denials(&self) -> impl Iterator<Item = &Rule> {
         self.layers.iter().flatten().filter(|rule| rule.action == Permission::Deny)
     }
+}
+
+/// Whether `rule` denies every call of `tool`.
+pub(crate) fn denies_outright(rule: &Rule, tool: &str) -> bool {
+    rule.action == Permission::Deny && rule.pattern.is_none() && pattern::names(rule, tool)
 }
 
 /// Refuses a rule that could never match.

@@ -64,7 +64,8 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
             let relative = absolute.strip_prefix(workspace).ok().filter(|_| !pattern.starts_with('/'));
             wildcard(pattern.trim_start_matches("./"), &relative.unwrap_or(&absolute).to_string_lossy(), &[])
         }
-        "url" => wildcard(pattern, &plain_url(&value).unwrap_or(value), &[]),
+        "url" if call.tool == "http" => wildcard(pattern, &plain_url(&value).unwrap_or(value), &[]),
+        "url" => wildcard(pattern, url::Url::parse(&value).as_ref().map_or(&value, url::Url::as_str), &[]),
         "method" if call.tool == "http" => {
             wildcard(&pattern.to_ascii_uppercase(), &value.trim().to_ascii_uppercase(), &[])
         }

@@ -29,7 +29,7 @@ pub trait Tool: Send + Sync + 'static {
 pub enum Effect {
     /// Nothing. Such calls run in parallel, and run again after a crash.
     Read,
-    /// Only the run's sandbox.
+    /// Only the run's sandbox. The host takes the tool's word for that, and confines nothing.
     Sandbox,
     /// Anything. Unless a rule or the profile says otherwise, such calls wait for approval.
     Outside,

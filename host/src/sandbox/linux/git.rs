@@ -16,8 +16,8 @@ const FROZEN: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "g
 /// What a commit writes in the repository that a linked worktree belongs to.
 const COMMITTED_TO: [&str; 4] = ["objects", "refs", "logs", "reftable"];
 
-/// Large folders of a repository, which hold no other.
-const GITS_OWN: [&str; 4] = ["objects", "refs", "logs", "lfs"];
+/// The folders of a git folder that are not searched for others: one is frozen whole, and the rest are large.
+const LEAVES: [&str; 3] = ["hooks", "objects", "lfs"];
 
 const POINTER_BYTES_MAX: u64 = 8 * 1024;
 
@@ -59,33 +59,46 @@ pub(super) fn repository(spec: &Spec, changeable: &[PathBuf]) -> Parts {
 impl Parts {
     /// Guards a git folder, and those of its worktrees and submodules.
     fn guard(&mut self, folder: PathBuf) {
-        let is_plain = |path: &PathBuf| path.symlink_metadata().is_ok_and(|found| !found.is_symlink());
-        self.frozen.extend(FROZEN.map(|name| folder.join(name)).into_iter().filter(is_plain));
-        for group in ["worktrees", "modules"].map(|name| folder.join(name)).into_iter().filter(is_plain) {
-            self.pinned.push(group.clone());
-            self.guard_group(group);
+        for group in
+            ["worktrees", "modules"].map(|name| folder.join(name)).into_iter().filter(|path| is_plain(path))
+        {
+            self.guard_beneath(&group, false);
+            self.pinned.push(group);
         }
+        self.freeze(&folder);
         self.pinned.push(folder);
     }
 
-    /// Guards the git folders beneath `group`, where a submodule's lies as deep as its path. Says whether it found any.
-    fn guard_group(&mut self, group: PathBuf) -> bool {
+    /// Guards each git folder beneath `parent`, where a submodule's lies as deep as its path. Says whether there is one.
+    fn guard_beneath(&mut self, parent: &Path, parent_is_git: bool) -> bool {
+        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+        let folders = entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .map(|entry| entry.path());
         let mut found = false;
-        for entry in fs::read_dir(&group).into_iter().flatten().flatten() {
-            let folder = entry.path();
-            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                continue;
+        for folder in
+            folders.filter(|folder| !(parent_is_git && LEAVES.iter().any(|name| folder.ends_with(name))))
+        {
+            let is_git = ["config", "commondir"].iter().any(|name| folder.join(name).is_file());
+            if is_git {
+                self.freeze(&folder);
             }
-            if ["config", "commondir"].iter().any(|name| folder.join(name).is_file()) {
-                self.guard(folder.clone());
+            // All through a git folder too, since a command may have made one up to hide those in it.
+            if self.guard_beneath(&folder, is_git) || is_git {
+                self.pinned.push(folder);
                 found = true;
             }
-            // Also beneath that, since a command may have made a folder look like one to hide those in it.
-            found |= !GITS_OWN.iter().any(|name| folder.ends_with(name)) && self.guard_group(folder);
         }
-        self.pinned.extend(found.then_some(group));
         found
     }
+
+    fn freeze(&mut self, folder: &Path) {
+        self.frozen.extend(FROZEN.map(|name| folder.join(name)).into_iter().filter(|path| is_plain(path)));
+    }
+}
+
+fn is_plain(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| !found.is_symlink())
 }
 
 /// A linked worktree's own git folder, and the repository's.

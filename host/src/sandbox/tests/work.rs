@@ -105,9 +105,12 @@ async fn a_submodules_hooks_are_guarded_whatever_its_path() {
             "git init -q main; cd main/.git; git init -q --bare modules/vendor/lib; touch modules/vendor/config",
         );
         git(top, r"git init -q --bare main/.git/modules/$(printf 'not-text-\377')");
+        git(top, "cd main/.git/modules; touch vendor/lib/hooks/config; git init -q --bare logs/lib");
+        git(top, "cd main/.git; for _ in $(seq 40); do mkdir -p modules/a; cd modules/a; touch config; done");
         spec.workspace = top.join("main");
         spec.preexisting = true;
     });
+    scene.fails("touch .git/modules/logs/lib/hooks/post-checkout").await;
     scene.succeeds("touch .git/modules/vendor/lib/index").await;
     scene.fails("touch .git/modules/vendor/lib/hooks/post-checkout").await;
     scene.fails("echo '#' >> .git/modules/vendor/lib/config").await;

@@ -160,7 +160,7 @@ async fn an_edit_changes_no_other_byte() {
 }
 
 #[tokio::test]
-async fn two_edits_of_one_file_both_land_and_keep_its_mode() {
+async fn an_edit_is_previewed_and_keeps_the_files_mode() {
     let scene = scene();
     put(&scene.inside("file"), "a\nb\n");
     fs::set_permissions(scene.inside("file"), fs::Permissions::from_mode(0o600)).unwrap();

@@ -184,9 +184,9 @@ impl Walk {
                 continue;
             } else if !is_folder {
                 self.file(&path);
-            } else if self.ignores.len() < DEPTH_MAX {
-                // One folder that cannot be read does not spoil the search.
-                self.unread += usize::from(self.folder(&path).is_err());
+            } else if self.ignores.len() < DEPTH_MAX && self.folder(&path).is_err() {
+                // That does not spoil the search. A folder that is out of bounds was never part of it.
+                self.unread += usize::from(self.sandbox.files().locate(&path, Access::Read).is_ok());
             }
         }
         self.ignores.pop();
@@ -202,17 +202,16 @@ impl Walk {
         if self.glob.as_ref().is_some_and(|glob| !glob.is_match(inner) && !glob.is_match(&shown)) {
             return;
         }
+        let Ok(place) = self.sandbox.files().locate(path, Access::Read) else { return };
         let Some(pattern) = self.pattern.clone() else {
-            if self.sandbox.files().locate(path, Access::Read).is_ok_and(|place| !place.real().is_dir()) {
+            if !place.real().is_dir() {
                 self.emit(&format!("{}\n", shown.display()));
             }
             return;
         };
-        let file = match self.sandbox.files().locate(path, Access::Read).and_then(|place| place.open()) {
-            Ok((file, _)) => file,
-            // A link that leads nowhere, or out, is no file of the workspace.
-            Err(_) if path.is_symlink() || !path.is_file() => return,
-            Err(_) => return self.unread += 1,
+        let Ok((file, _)) = place.open() else {
+            self.unread += usize::from(place.real().is_file());
+            return;
         };
         let found = Lossy(|number, line: &str| {
             // Masking comes first, or the cut could leave part of a secret.

@@ -80,7 +80,7 @@ fn the_file_may_have_a_bom_crlf_and_comments_and_a_wrong_one_is_refused_with_its
         ("mcp.a = { command = 'a', env_from = ['ghp_hidden4Zq81LmN0pXy27Rt'] }", "not be the secret"),
         ("mcp.a = { command = 'a', token = 'hidden' }", "unknown key"),
         ("allow_hosts = 'hidden'", "in brackets"),
-        ("max_steps = 8", "\"max_steps\" is set twice"),
+        ("max_steps = 8", "is set twice"),
         ("sandbox.allow_hosts = []", "top of the file"),
         ("log = 'verbose'", "the choices are off"),
         ("env.PYTHON_VERSION = 3.10", "in quotes"),

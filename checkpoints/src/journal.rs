@@ -7,7 +7,11 @@ use turnhost_contracts::{
     record::{Content, Millis, Record},
 };
 
-use crate::{RunFilter, RunRow, RunSecret, Store, Versioned, damaged, too_new};
+use crate::{
+    RunFilter, RunRow, RunSecret, Store, Versioned, damaged,
+    store::{PAGE_BYTES_MAX, PAGE_ROWS_MAX},
+    too_new,
+};
 
 const RECORD_VERSION: u32 = 1;
 
@@ -51,6 +55,13 @@ pub struct Row {
     pub hash: Hash,
     /// The content as JSON.
     pub content: Option<String>,
+}
+
+impl Row {
+    /// What it counts towards the size of a page.
+    pub(crate) fn bytes(&self) -> usize {
+        self.body.len() + self.content.as_ref().map_or(0, String::len)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -154,24 +165,31 @@ pub async fn read_journal(
 ) -> Result<Chain, Error> {
     let mut chain = Chain::new(run.id, run.secret.clone());
     let missing = |seq| damaged(format!("record {seq} of run {} is missing", run.id));
-    if after > 0 {
-        let anchor = store.rows(run.id, after, after).await?.pop().ok_or_else(|| missing(after))?;
-        (chain.seq, chain.hash) = (after, anchor.hash);
-    }
-    while chain.seq < until {
-        let page = store.rows(run.id, chain.seq + 1, until).await?;
-        if page.is_empty() {
-            return Err(missing(chain.seq + 1));
-        }
+    // The row before gives the chain's start, and a row beyond the index's last shows a fault. Asking for them with
+    // the rest makes a short stretch one query.
+    let (mut next, last) = (after.max(1), until + u64::from(until == run.head));
+    let (mut may_have_more, mut is_longer) = (true, false);
+    while may_have_more && next <= last.max(after) {
+        let page = store.rows(run.id, next, last.max(after)).await?;
+        may_have_more =
+            page.len() >= PAGE_ROWS_MAX || page.iter().map(Row::bytes).sum::<usize>() >= PAGE_BYTES_MAX;
         for row in page {
-            visit(chain.follow(&row)?, row);
+            if next == after {
+                (chain.seq, chain.hash) =
+                    (after, (row.seq == after).then_some(row.hash).ok_or_else(|| missing(after))?);
+            } else if next <= until {
+                visit(chain.follow(&row)?, row);
+            } else {
+                is_longer = true;
+            }
+            next += 1;
         }
+    }
+    if next <= until.max(after) {
+        return Err(missing(next));
     }
     // Records beyond the index's last are new ones only if the index has moved on too.
-    if until == run.head
-        && !store.rows(run.id, until + 1, until + 1).await?.is_empty()
-        && store.runs(RunFilter::Id(run.id)).await?.iter().any(|now| now.head == until)
-    {
+    if is_longer && store.runs(RunFilter::Id(run.id)).await?.iter().any(|now| now.head == until) {
         return Err(damaged(format!("the index of run {} ends before its journal", run.id)));
     }
     Ok(chain)

@@ -22,15 +22,17 @@ class Server:
             self.port = spare.getsockname()[1]
         command = [TURNHOST, "serve", "--listen", f"127.0.0.1:{self.port}", "--max-runs", str(max_runs)]
         started = time.perf_counter()
-        self.process = subprocess.Popen(
-            command, env={**site.variables, "TURNHOST_TOKEN": TOKEN}, stdout=subprocess.DEVNULL
-        )
+        variables = {**site.variables, "TURNHOST_TOKEN": TOKEN}
+        with open(Path(site.name, "serve.log"), "w") as log:
+            self.process = subprocess.Popen(command, env=variables, stdout=log, stderr=log)
         while self.process.poll() is None:
             try:
                 self.count("failed")
                 break
             except ConnectionError:
                 time.sleep(0.001)
+        else:
+            raise SystemExit(Path(log.name).read_text())
         self.start_ms = (time.perf_counter() - started) * 1000
 
     def __enter__(self):
@@ -122,7 +124,7 @@ def parked(model, runs=100_000):
                     time.sleep(1)
                     starts.append((server.holds()[0], server.start_ms))
             memory, start = map(statistics.median, zip(*starts, strict=True))
-            page = median([site.run([TURNHOST, "runs"]) for _ in range(5)]).wall_ms
+            page = median([site.run([TURNHOST, "runs"]) for _ in range(25)]).wall_ms
             rows.append([f"{count:,}", f"{memory:.1f} MiB", f"{start:.1f} ms", f"{page:.1f} ms"])
     table("Parked runs", ["Runs", "Memory of `serve`", "Its start-up", "First page of `runs`"], rows)
 

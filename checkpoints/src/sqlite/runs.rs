@@ -196,7 +196,7 @@ pub(super) fn rows(db: &Connection, run: RunId, from: u64, until: u64) -> Result
             hash: Hash(row.get(2)?),
             content: row.get(3)?,
         };
-        bytes += row.body.len() + row.content.as_ref().map_or(0, String::len);
+        bytes += row.bytes();
         page.push(row);
     }
     Ok(page)

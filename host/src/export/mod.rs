@@ -6,7 +6,7 @@ mod timing;
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use turnhost_checkpoints::{Entry, RunFilter, RunRow, read_journal};
+use turnhost_checkpoints::{Entry, RunFilter};
 use turnhost_contracts::{
     Error, ErrorCode, Message, RunId,
     record::{Content, Millis},
@@ -82,15 +82,9 @@ impl Host {
         let row = self.row(run).await?;
         let (thread, mut earlier) = (RunFilter::Thread(row.thread), Vec::new());
         for turn in self.store().await?.runs(thread).await?.iter().rev().filter(|it| it.turn < row.turn) {
-            earlier.extend(self.entries(turn).await?);
+            earlier.extend(self.entries(turn, 1, turn.head).await?);
         }
-        Ok(Conversation { earlier, own: self.entries(&row).await? })
-    }
-
-    async fn entries(&self, row: &RunRow) -> Result<Vec<Entry>, Error> {
-        let mut entries = Vec::new();
-        read_journal(&**self.store().await?, row, 0, row.head, |entry, _| entries.push(entry)).await?;
-        Ok(entries)
+        Ok(Conversation { earlier, own: self.entries(&row, 1, row.head).await? })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use futures_util::{FutureExt, StreamExt, stream};
 use serde::Serialize;
 use turnhost_checkpoints::{Entry, IdKind, Mail, RunFilter, RunRow, read_journal};
 use turnhost_contracts::{
@@ -13,6 +14,8 @@ use super::Host;
 use crate::run::recover;
 
 const TITLE_CHARS_MAX: usize = 200;
+/// Their queries then reach the store together, and not one round trip at a time.
+const SUMMARIES_AT_ONCE_MAX: usize = 16;
 const SCAN_PAGE_RUNS: u32 = 1000;
 
 /// What a run works with, and where it stands.
@@ -95,11 +98,15 @@ impl Host {
         // Each that is left out is made up for, since a short page says that there are no more.
         while query.limit > 0 {
             let rows = self.select(query.clone()).await?;
-            query.limit = 0;
-            for row in rows {
-                query.before = Some(row.id);
-                let is_running = row.status == RunStatus::Running;
-                match if is_running { self.show(row.id).await } else { self.summarise(row, false).await } {
+            (query.limit, query.before) = (0, rows.last().map(|last| last.id));
+            let describe = |row: RunRow| match row.status {
+                RunStatus::Running => self.show(row.id).boxed(),
+                _ => self.summarise(row, false).boxed(),
+            };
+            let described: Vec<_> = rows.into_iter().map(describe).collect();
+            let mut described = stream::iter(described).buffered(SUMMARIES_AT_ONCE_MAX);
+            while let Some(summary) = described.next().await {
+                match summary {
                     Err(error) if matches!(error.code, ErrorCode::StoreDamaged | ErrorCode::FormatTooNew) => {
                         tracing::warn!("a run is left out: {error}");
                         query.limit += 1;
@@ -188,27 +195,33 @@ impl Host {
             .ok_or_else(|| self.not_found(IdKind::Run, &run))
     }
 
-    async fn entry(&self, row: &RunRow, seq: u64) -> Result<Option<Entry>, Error> {
-        let mut found = None;
-        read_journal(&**self.store().await?, row, seq.saturating_sub(1), seq.min(row.head), |entry, _| {
-            found = Some(entry)
+    /// The records from `first` to `last`, as far as the run has them.
+    pub(crate) async fn entries(&self, row: &RunRow, first: u64, last: u64) -> Result<Vec<Entry>, Error> {
+        let (store, mut found) = (self.store().await?, Vec::new());
+        read_journal(&**store, row, first.saturating_sub(1), last.min(row.head), |entry, _| {
+            found.push(entry)
         })
         .await?;
         Ok(found)
     }
 
-    /// Reads three records of a stopped run, however long it is.
+    /// Reads three or four records of a stopped run, however long it is.
     async fn summarise(&self, row: RunRow, is_held: bool) -> Result<RunSummary, Error> {
         let store = self.store().await?;
+        let mut opening = self.entries(&row, 1, 2).await?.into_iter();
+        let (mut opened, prompt) = (opening.next(), opening.next());
+        if row.opened != 1 {
+            opened = self.entries(&row, row.opened, row.opened).await?.pop();
+        }
         let Some(Record::Started { setup } | Record::Resumed { setup, .. }) =
-            self.entry(&row, row.opened).await?.map(|entry| entry.record)
+            opened.map(|entry| entry.record)
         else {
             return Err(Error::new(
                 ErrorCode::StoreDamaged,
                 format!("the index of run {} is damaged", row.id),
             ));
         };
-        let mut outcome = match self.entry(&row, row.head).await? {
+        let mut outcome = match self.entries(&row, row.head, row.head).await?.pop() {
             Some(Entry { record: Record::Stopped { stop }, content, .. })
                 if row.status != RunStatus::Queued =>
             {
@@ -232,7 +245,7 @@ impl Host {
                     .retain(|pending| !matches!(mail, Mail::Decision { call, .. } if call == pending.call));
             }
         }
-        let title = match self.entry(&row, 2).await?.map(|entry| (entry.record, entry.content)) {
+        let title = match prompt.map(|entry| (entry.record, entry.content)) {
             Some((Record::MessageAdded { source: Source::Prompt }, Some(Content::Message(prompt)))) => {
                 Some(prompt.text().chars().take(TITLE_CHARS_MAX).collect())
             }

@@ -41,6 +41,7 @@ class Site(tempfile.TemporaryDirectory):
             "TURNHOST_BASE_URL": url,
             "TURNHOST_MODEL": "compat/mock",
             "TURNHOST_WORKER": lane,
+            "TURNHOST_SANDBOX_LEVEL": "full",
             "TURNHOST_CONTEXT_TOKENS": "10000000",
             "TURNHOST_MAX_STEPS": "100000",
         }

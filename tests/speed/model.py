@@ -17,6 +17,7 @@ WORK = {
     b"write": [("write", {"path": "STEP.txt", "content": "x"})],
     b"shell": [("shell", {"command": "true # STEP"})],
 }
+WORK[b"mixed"] = WORK[b"shell"] + WORK[b"files"] * 49
 
 
 def response(delta, finish_reason, tokens):
@@ -60,7 +61,8 @@ class Connection(asyncio.BufferedProtocol):
             reply = response({"tool_calls": [call]}, "tool_calls", self.filled // 4)
         else:
             # A run counts only if each of its writes and reads carried the whole file.
-            if work != b"files" or self.buffer.count(TEXT.strip().encode(), start, self.filled) == step:
+            carried = {b"files": step, b"mixed": step - 1}.get(work, 0)
+            if self.buffer.count(TEXT.strip().encode(), start, self.filled) == carried:
                 self.counts[1] += 1
             reply = response({"content": "Done."}, "stop", self.filled // 4)
         self.counts[0] += 1

@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from measure import TURNHOST, Site, median, table
+from measure import TURNHOST, Site, table
 from single import RUN, per_step
 
 TOKEN = "the-token-of-the-speed-benchmarks"
@@ -72,15 +72,17 @@ class Server:
             time.sleep(0.2)
 
     def holds(self):
-        """Its proportional memory in MiB, its descriptors, and its child processes."""
+        """Its proportional memory in MiB, its descriptors, and the processes that it has or has abandoned."""
         folder = Path(f"/proc/{self.process.pid}")
         memory = int((folder / "smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
         children = sum(len(path.read_text().split()) for path in folder.glob("task/*/children"))
-        return memory, len(os.listdir(folder / "fd")), children
+        # Orphans come to this process, whose own children are the model and the server.
+        orphans = len(Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()) - 2
+        return memory, len(os.listdir(folder / "fd")), children + orphans
 
 
 def live(model, runs=2000, steps=40):
-    step_cpu_s = per_step(model, {"alone": ("files", RUN, "")})["alone"][1] / 1000
+    step_cpu_s = per_step(model, {"alone": ("files", RUN, "")}, steps)["alone"][1] / 1000
     with Site(model.url("files", steps, delay=1)) as site, Server(site, runs) as server:
         idle, finished, submitted = server.holds()[0], model.finished, time.perf_counter()
         server.submit(runs)
@@ -89,10 +91,12 @@ def live(model, runs=2000, steps=40):
         if model.finished != finished:
             raise SystemExit("a run finished before the last had started; give them more steps")
         while model.finished == finished:
+            if server.process.poll() is not None or time.perf_counter() > started + 20 * steps:
+                raise SystemExit("no run finishes")
             time.sleep(0.1)
         seconds, memory = time.perf_counter() - started, server.holds()[0] - idle
         rate = (model.requests - before) / seconds
-        cores = len(os.sched_getaffinity(0)) - (model.cpu_s - model_cpu_s) / seconds
+        cores, model_cores = len(os.sched_getaffinity(0)), (model.cpu_s - model_cpu_s) / seconds
         while model.finished - finished < runs and server.count("running"):
             time.sleep(1)
         server.settle()
@@ -104,42 +108,44 @@ def live(model, runs=2000, steps=40):
         "Memory a run": f"{memory / runs:.2f} MiB",
         "Steps a second": f"{rate:,.0f} ({rate / min(runs, allowed):.0%})",
         "The model allows": f"{runs:,}",
-        "The cores allow": f"{allowed:,.0f} ({cores:.2f} cores, {step_cpu_s * 1000:.2f} ms a step)",
+        "The cores allow": f"{allowed:,.0f} ({cores} cores, {step_cpu_s * 1000:.2f} ms a step)",
+        "The model itself takes": f"{model_cores:.2f} cores",
     }
     title = f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s"
     table(title, figures, [figures.values()])
 
 
 def parked(model, runs=100_000):
-    rows = []
-    with Site(model.url("files", 1), "rust:none") as site:
-        for count in (0, runs):
-            with Server(site, 64) as server:
-                if count:
-                    server.submit(count, ask=["write"])
-                server.settle()
-            starts = []
-            for _ in range(5):
+    url = model.url("files", 1)
+    with Site(url, "rust:none") as empty, Site(url, "rust:none") as full:
+        with Server(full, 64) as server:
+            before = model.requests
+            server.submit(runs, ask=["write"])
+            server.settle()
+            if model.requests != before + runs or server.count("failed") or server.count("completed"):
+                raise SystemExit("not every run has parked")
+        samples = {0: [], runs: []}
+        for _ in range(9):
+            for site, found in zip((empty, full), samples.values(), strict=True):
                 with Server(site, 64) as server:
                     time.sleep(1)
-                    starts.append((server.holds()[0], server.start_ms))
-            memory, start = map(statistics.median, zip(*starts, strict=True))
-            page = median([site.run([TURNHOST, "runs"]) for _ in range(25)]).wall_ms
-            rows.append([f"{count:,}", f"{memory:.1f} MiB", f"{start:.1f} ms", f"{page:.1f} ms"])
+                    memory = server.holds()[0]
+                found.append((memory, server.start_ms, site.run([TURNHOST, "runs"]).wall_ms))
+    medians = {count: [*map(statistics.median, zip(*found, strict=True))] for count, found in samples.items()}
+    rows = [
+        [f"{count:,}", f"{a:.1f} MiB", f"{b:.1f} ms", f"{c:.1f} ms"] for count, (a, b, c) in medians.items()
+    ]
     table("Parked runs", ["Runs", "Memory of `serve`", "Its start-up", "First page of `runs`"], rows)
 
 
 def soak(model, steps=1_000_000):
     rows, first, finished = [], model.requests, model.finished
-    with Site(model.url("files", 49)) as site, Server(site, 32) as server:
+    with Site(model.url("mixed", 99)) as site, Server(site, 32) as server:
         for _ in range(5):
-            server.submit(steps // 50 // 5)
+            server.submit(steps // 100 // 5)
             server.settle()
-            memory, descriptors, children = server.holds()
-            counts = (model.requests - first, model.finished - finished, descriptors, children)
+            memory, descriptors, processes = server.holds()
+            counts = (model.requests - first, model.finished - finished, descriptors, processes)
             rows.append([*(f"{count:,}" for count in counts), f"{memory:.1f} MiB"])
-    table(
-        "One `serve` on the default lane",
-        ["Steps", "Runs finished", "Descriptors", "Children", "Memory"],
-        rows,
-    )
+    heads = ["Steps", "Runs finished", "Descriptors", "Processes", "Memory"]
+    table("One `serve` on the default lane", heads, rows)

@@ -16,21 +16,23 @@ def whole_run(model, work, steps, command, lane=""):
     finished = model.finished
     with Site(model.url(work, steps), lane) as site:
         cost = site.run(command)
-        if model.finished != finished + 1 or " error" in site.output:
+        succeeded = site.output.count("✓") if command[0] == TURNHOST else steps
+        if model.finished != finished + 1 or succeeded != steps:
             raise SystemExit(f"{command} did not do the work:\n{site.output[-2000:]}")
     return cost
 
 
-def per_step(model, runtimes):
+def per_step(model, runtimes, length=STEPS, between=lambda: None):
     """For each runtime: a step's wall and CPU time, a run with no tools, and a whole run."""
-    costs = {(name, steps): [] for name in runtimes for steps in (0, STEPS)}
+    costs = {(name, steps): [] for name in runtimes for steps in (0, length)}
     for _ in range(REPEATS):
+        between()
         for (name, steps), found in costs.items():
             work, command, lane = runtimes[name]
             found.append(whole_run(model, work, steps, command, lane))
-    pairs = {name: (median(costs[name, 0]), median(costs[name, STEPS])) for name in runtimes}
+    pairs = {name: (median(costs[name, 0]), median(costs[name, length])) for name in runtimes}
     return {
-        name: ((whole.wall_ms - bare.wall_ms) / STEPS, (whole.cpu_ms - bare.cpu_ms) / STEPS, bare, whole)
+        name: ((whole.wall_ms - bare.wall_ms) / length, (whole.cpu_ms - bare.cpu_ms) / length, bare, whole)
         for name, (bare, whole) in pairs.items()
     }
 
@@ -72,11 +74,9 @@ def bare_spawn_ms():
 
 
 def shell(model):
-    found = per_step(model, {work: (work, RUN, "") for work in ("write", "shell")})
-    bare, extra = (
-        statistics.median(bare_spawn_ms() for _ in range(REPEATS)),
-        found["shell"][0] - found["write"][0],
-    )
+    spawns, runtimes = [], {work: (work, RUN, "") for work in ("write", "shell")}
+    found = per_step(model, runtimes, between=lambda: spawns.append(bare_spawn_ms()))
+    bare, extra = statistics.median(spawns), found["shell"][0] - found["write"][0]
     row = [f"{ms:.2f} ms" for ms in (found["write"][0], found["shell"][0], bare)] + [f"{extra / bare:.1f}×"]
     table(
         "Wall time on the default lane",
@@ -85,26 +85,30 @@ def shell(model):
     )
 
 
+def park_after(model, site, command, total, new):
+    """Runs until the run has made `total` steps, of which `new` are made now."""
+    before = model.requests
+    cost = site.run([*command, "--max-steps", str(total)], code=3)
+    if model.requests != before + new or site.output.count("✓") != new:
+        raise SystemExit(f"{command} did not do the work:\n{site.output[-2000:]}")
+    return cost
+
+
 def growth(model):
-    rows = []
+    rows, url = [], model.url("files", 10**6)
     for lane in ("rust:process", "pi:wasm"):
-        stored, resume = [], []
-        for count in (STEPS, 10 * STEPS):
-            with Site(model.url("files", 10**6), lane) as site:
-                stored.append(site.run([*RUN, "--max-steps", str(count)], code=3).stored_kib)
-                site.run([TURNHOST, "runs"])
-                run = site.output.splitlines()[1].split()[0]
-                again = (
-                    [TURNHOST, "resume", run, "--max-steps", str(count + more + 1)] for more in range(REPEATS)
-                )
-                resume.append(median([site.run(command, code=3) for command in again]).wall_ms)
-        rows.append(
-            [
-                f"`{lane}`",
-                *(
-                    f"{a:,.0f}, {b:,.0f} {unit} ({b / a:.1f}×)"
-                    for (a, b), unit in ((stored, "KiB"), (resume, "ms"))
-                ),
-            ]
+        with Site(url, lane) as short, Site(url, lane) as long:
+            sites = {STEPS: short, 10 * STEPS: long}
+            stored = [park_after(model, site, RUN, count, count).stored_kib for count, site in sites.items()]
+            runs = {count: site.output.split()[1].rstrip(":") for count, site in sites.items()}
+            resumes = {count: [] for count in sites}
+            for more in range(1, REPEATS + 1):
+                for count, site in sites.items():
+                    command = [TURNHOST, "resume", runs[count]]
+                    resumes[count].append(park_after(model, site, command, count + more, 1))
+        times = [median(costs).wall_ms for costs in resumes.values()]
+        cells = (
+            f"{a:,.0f}, {b:,.0f} {unit} ({b / a:.1f}×)" for (a, b), unit in ((stored, "KiB"), (times, "ms"))
         )
+        rows.append([f"`{lane}`", *cells])
     table("200 steps and 2,000", ["Lane", "Stored", "Resuming for one step"], rows)

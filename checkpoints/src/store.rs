@@ -51,7 +51,7 @@ pub trait Store: Send + Sync + 'static {
     /// The runs that match `filter`, newest first.
     async fn runs(&self, filter: RunFilter) -> Result<Vec<RunRow>, Error>;
 
-    /// Some of the rows `from..=until` of `run`, from the first on. A page's size is bounded.
+    /// The rows `from..=until` of `run`. A page ends early only once it has reached its bound on rows or on bytes.
     async fn rows(&self, run: RunId, from: u64, until: u64) -> Result<Vec<Row>, Error>;
 
     /// The latest checkpoint of `run`.

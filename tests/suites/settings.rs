@@ -170,13 +170,14 @@ fn doctor_fails_on_settings_that_would_stop_every_run() {
         ("sandbox.writable = ['/no/such/folder']", "/no/such/folder"),
         ("mcp.a.command = 'no-such-server'", "no-such-server"),
         ("max_cost = 5", "price"),
+        ("workspace_root = '/dev/null/root'", "TURNHOST_WORKSPACE_ROOT"),
         (&format!("{credential}\nprofile = 'mine'\nprofiles.mine.credentials = ['api']"), "NOT_SET"),
     ];
     for (config, cause) in cases {
         let world = World::new().script([say("Done.")]).config(config);
         let cache = world.path("cache");
         let world = world.env("TURNHOST_CACHE", cache);
-        world.run(&[]).refused(&[cause]);
+        world.cli(&["run", "Go"]).refused(&[cause]);
         assert_has(&world.cli(&["doctor"]).exits(1).stdout, cause);
     }
 }

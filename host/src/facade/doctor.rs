@@ -10,7 +10,7 @@ use super::{
     site::Site,
     start::Private,
 };
-use crate::{launch::Lane, model, policy::denies_outright, sandbox::Environment};
+use crate::{launch::Lane, model, policy::denies_outright, sandbox::Environment, tool::mcp::Servers};
 
 /// The result of trying one part of the host.
 #[derive(Clone, Debug, Serialize)]
@@ -110,21 +110,20 @@ impl Host {
             check_price(&settings.budget, &model)?;
         }
         let site = self.new_site(Some(folder.path()), Environment::default())?;
-        let mut kit = self.kit(&settings.hosts, &settings.grants)?;
+        if settings.base.confined {
+            self.new_site(None, Environment::default())?.materialise()?;
+        }
+        let kit = self.kit(&settings.hosts, &settings.grants)?;
         if let Ok(level) = self.sandbox_level(None).await {
             let is_denied = settings.rules.iter().flatten().any(|rule| denies_outright(rule, "shell"));
             check_network(level, kit.gateway.is_some() && kit.tools.get("shell").is_some() && !is_denied)?;
         }
-        self.start_servers(&mut kit, &site).await?;
-        let tools = kit.tools.specs().count();
-        if let Some(servers) = kit.servers {
-            servers.stop().await;
-        }
-        Ok(format!(
-            "{tools} tools, {} MCP servers, {} credentials",
-            settings.mcp.len(),
-            settings.grants.len()
-        ))
+        // No workspace is here for those that need something in one.
+        let mut tried = settings.mcp.clone();
+        tried.retain(|_, server| !server.reaches_into_workspace());
+        Servers::start(&tried, &settings.variables, &site.workspace).await?.stop().await;
+        let (servers, credentials) = (settings.mcp.len(), settings.grants.len());
+        Ok(format!("{credentials} credentials granted; {} of {servers} MCP servers tried", tried.len()))
     }
 
     async fn try_lane(&self, lane: &Lane) -> Result<String, Error> {

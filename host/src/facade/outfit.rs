@@ -28,7 +28,7 @@ pub(super) struct Kit {
     pub(super) tools: Toolbox,
     pub(super) gateway: Option<Arc<Gateway>>,
     accesses: mpsc::Receiver<AccessRequest>,
-    pub(super) servers: Option<Servers>,
+    servers: Option<Servers>,
 }
 
 /// All that is known of a run just before it is driven.

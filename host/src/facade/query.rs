@@ -14,8 +14,8 @@ use super::Host;
 use crate::run::recover;
 
 const TITLE_CHARS_MAX: usize = 200;
-/// Their queries then reach the store together, and not one round trip at a time.
-const SUMMARIES_AT_ONCE_MAX: usize = 16;
+/// Their queries then reach the store together, and not one round trip at a time. It is half of PostgreSQL's pool.
+const SUMMARIES_AT_ONCE_MAX: usize = 8;
 const SCAN_PAGE_RUNS: u32 = 1000;
 
 /// What a run works with, and where it stands.

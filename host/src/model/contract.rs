@@ -8,6 +8,35 @@ use serde_json::Value;
 use turnhost_contracts::{ErrorCode, Message, ProviderData, ThreadId, ToolSpec, Usage};
 
 /// A language model.
+///
+/// ```
+/// use turnhost::{Delta, Host, Model, ModelError, ModelInfo, ModelReply, ModelRequest, async_trait};
+///
+/// struct Echo;
+///
+/// #[async_trait]
+/// impl Model for Echo {
+///     fn info(&self) -> ModelInfo {
+///         ModelInfo::new("mine/echo")
+///     }
+///
+///     async fn complete(
+///         &self,
+///         request: ModelRequest<'_>,
+///         _: &mut (dyn for<'a> FnMut(Delta<'a>) + Send),
+///     ) -> Result<ModelReply, ModelError> {
+///         Ok(ModelReply::new(request.messages.last().map_or("", |message| message.text())))
+///     }
+/// }
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), turnhost::Error> {
+/// # let home = tempfile::tempdir().unwrap();
+/// let host = Host::builder().set("home", home.path()).set("worker", "rust").model(Echo).build()?;
+/// assert_eq!(host.start("Hello").await?.wait().await?.reply.as_deref(), Some("Hello"));
+/// # Ok(())
+/// # }
+/// ```
 #[async_trait]
 pub trait Model: Send + Sync + 'static {
     /// The model's name, window and prices.

@@ -188,6 +188,13 @@ mod tests {
             assert_eq!(judge(&denying, "http", "url", url), Deny, "{url}");
         }
         assert_eq!(judge(&denying, "http", "url", "https://prod.example@test.example/"), Allow);
+        let others =
+            policy(&[&["db://admin@*", "db://prod/*"].map(|url| Rule::new(Deny, "query").when("url", url))]);
+        assert_eq!(
+            ["db://admin@test/", "db://me@prod./", "db://me@test/"]
+                .map(|url| judge(&others, "query", "url", url)),
+            [Deny, Deny, Allow]
+        );
         let asking = policy(&[&[
             Rule::new(Ask, "http").when("method", "GET"),
             Rule::new(Ask, "search").when("path", "*"),

@@ -65,7 +65,12 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
             wildcard(pattern.trim_start_matches("./"), &relative.unwrap_or(&absolute).to_string_lossy(), &[])
         }
         "url" if call.tool == "http" => wildcard(pattern, &plain_url(&value).unwrap_or(value), &[]),
-        "url" => wildcard(pattern, url::Url::parse(&value).as_ref().map_or(&value, url::Url::as_str), &[]),
+        // To another tool, the user in a URL may or may not matter.
+        "url" => {
+            wildcard(pattern, url::Url::parse(&value).as_ref().map_or(&value, url::Url::as_str), &[])
+                || rule.action != Permission::Allow
+                    && plain_url(&value).is_some_and(|url| wildcard(pattern, &url, &[]))
+        }
         "method" if call.tool == "http" => {
             wildcard(&pattern.to_ascii_uppercase(), &value.trim().to_ascii_uppercase(), &[])
         }

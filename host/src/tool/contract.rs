@@ -11,6 +11,35 @@ use turnhost_contracts::{CallId, Image, RunId, ToolSpec, ToolStatus};
 use crate::{sandbox::Sandbox, secret::Mask};
 
 /// Something that the model can call. It runs in the host's process, with the host's rights.
+///
+/// ```
+/// use turnhost::{CallContext, Effect, Tool, ToolDefinition, ToolOutput, async_trait};
+///
+/// struct Count;
+///
+/// #[derive(serde::Deserialize)]
+/// struct Arguments {
+///     text: String,
+/// }
+///
+/// #[async_trait]
+/// impl Tool for Count {
+///     type Arguments = Arguments;
+///
+///     fn definition(&self) -> ToolDefinition {
+///         let schema = serde_json::json!({"type": "object", "properties": {"text": {"type": "string"}}});
+///         ToolDefinition::new("count", "Count the words of a text.", schema).effect(Effect::Read)
+///     }
+///
+///     async fn call(&self, arguments: Arguments, _: &CallContext) -> ToolOutput {
+///         ToolOutput::ok(arguments.text.split_whitespace().count().to_string())
+///     }
+/// }
+///
+/// # let home = tempfile::tempdir().unwrap();
+/// let host = turnhost::Host::builder().set("home", home.path()).tool(Count).build()?;
+/// # Ok::<(), turnhost::Error>(())
+/// ```
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
     /// The arguments, which the host has already checked against the definition's schema.

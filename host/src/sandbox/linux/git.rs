@@ -16,8 +16,8 @@ const FROZEN: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "g
 /// What a commit writes in the repository that a linked worktree belongs to.
 const COMMITTED_TO: [&str; 4] = ["objects", "refs", "logs", "reftable"];
 
-/// The folders of a git folder that are not searched for others: one is frozen whole, and the rest are large.
-const LEAVES: [&str; 3] = ["hooks", "objects", "lfs"];
+/// The folders of a git folder that are too large to search for others.
+const LARGE: [&str; 2] = ["objects", "lfs"];
 
 const POINTER_BYTES_MAX: u64 = 8 * 1024;
 
@@ -76,12 +76,13 @@ impl Parts {
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
             .map(|entry| entry.path());
         let mut found = false;
-        for folder in
-            folders.filter(|folder| !(parent_is_git && LEAVES.iter().any(|name| folder.ends_with(name))))
-        {
-            let is_git = ["config", "commondir"].iter().any(|name| folder.join(name).is_file());
+        // A git folder's hooks are frozen whole.
+        for folder in folders.filter(|folder| !(parent_is_git && folder.ends_with("hooks"))) {
+            let is_git = ["config", "commondir"].iter().any(|name| is_setting(&folder.join(name)));
             if is_git {
                 self.freeze(&folder);
+            } else if parent_is_git && LARGE.iter().any(|name| folder.ends_with(name)) {
+                continue;
             }
             // All through a git folder too, since a command may have made one up to hide those in it.
             if self.guard_beneath(&folder, is_git) || is_git {
@@ -95,6 +96,13 @@ impl Parts {
     fn freeze(&mut self, folder: &Path) {
         self.frozen.extend(FROZEN.map(|name| folder.join(name)).into_iter().filter(|path| is_plain(path)));
     }
+}
+
+/// Whether `path` is a file, and not a branch of the same name or its log, which start with a commit's id.
+fn is_setting(path: &Path) -> bool {
+    let mut start = [0; 40];
+    let mut read = || fs::File::open(path)?.read_exact(&mut start);
+    path.is_file() && !(read().is_ok() && start.iter().all(u8::is_ascii_hexdigit))
 }
 
 fn is_plain(path: &Path) -> bool {

@@ -105,11 +105,17 @@ async fn a_submodules_hooks_are_guarded_whatever_its_path() {
             "git init -q main; cd main/.git; git init -q --bare modules/vendor/lib; touch modules/vendor/config",
         );
         git(top, r"git init -q --bare main/.git/modules/$(printf 'not-text-\377')");
-        git(top, "cd main/.git/modules; touch vendor/lib/hooks/config; git init -q --bare logs/lib");
+        git(
+            top,
+            "cd main/.git/modules; touch vendor/lib/hooks/config; git init -q --bare logs/lib; git init -q --bare vendor/lfs",
+        );
         git(top, "cd main/.git; for _ in $(seq 40); do mkdir -p modules/a; cd modules/a; touch config; done");
+        git(top, "printf '%040d' 0 > main/.git/modules/vendor/lib/refs/heads/config");
         spec.workspace = top.join("main");
         spec.preexisting = true;
     });
+    scene.succeeds("rm .git/modules/vendor/lib/refs/heads/config").await;
+    scene.fails("touch .git/modules/vendor/lfs/hooks/post-checkout").await;
     scene.fails("touch .git/modules/logs/lib/hooks/post-checkout").await;
     scene.succeeds("touch .git/modules/vendor/lib/index").await;
     scene.fails("touch .git/modules/vendor/lib/hooks/post-checkout").await;

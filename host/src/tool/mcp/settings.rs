@@ -36,6 +36,12 @@ pub(crate) struct McpSettings {
 }
 
 impl McpSettings {
+    /// Whether it names a path beneath the run's workspace.
+    pub(crate) fn reaches_into_workspace(&self) -> bool {
+        let mut texts = self.args.iter().chain(self.env.values()).map(|value| &value.0).chain(&self.cwd);
+        texts.any(|text| text.contains(&format!("{WORKSPACE}/")))
+    }
+
     pub(crate) fn from_table(name: &str, table: serde_json::Value) -> Result<Self, Error> {
         let settings = Self::deserialize(table).map_err(|error| invalid(name, &error.to_string()))?;
         settings.check(name).map(|()| settings)

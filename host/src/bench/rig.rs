@@ -55,14 +55,13 @@ impl Rig<'_> {
         let id = self.host.create_sandbox(workspace, &[]).await?;
         let done = async {
             self.results.mark_open(id)?;
-            let info = Some(self.host.sandbox(id).await?);
+            let info = self.host.sandbox(id).await?;
             // Only a profile that confines commands makes workspaces of its own.
-            let info = info.filter(|info| info.owns_workspace || workspace.is_some()).ok_or_else(|| {
-                invalid(
-                    "this profile does not sandbox commands, and a suite's graders are untrusted code; \
-                     pass --profile sandboxed, or a profile that extends it",
-                )
-            })?;
+            if !info.owns_workspace && workspace.is_none() {
+                let message = "this profile does not sandbox commands, and a suite's graders are untrusted code; \
+                    pass --profile sandboxed, or a profile that extends it";
+                return Err(invalid(message).into());
+            }
             work(&Room { id, workspace: info.workspace }).await
         };
         let done = done.await;

@@ -65,6 +65,13 @@ impl Helper {
             exit_with(job(isolate().map(|()| plan)));
         }
     }
+
+    /// As [`Helper::take_over`], for a helper that keeps its descriptors and may have threads.
+    pub(crate) fn take_over_unconfined(self, job: fn(&str) -> io::Result<()>) {
+        if own_name() == Some(self.name) && !is_privileged() {
+            exit_with(job(&std::env::var(PLAN_VARIABLE).unwrap_or_default()));
+        }
+    }
 }
 
 /// If this process was started from a file of this name, runs `job` and exits. Otherwise it does nothing.

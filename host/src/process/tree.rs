@@ -85,6 +85,19 @@ pub(crate) fn kill_tree(root: Pid) -> bool {
     confirmed
 }
 
+/// Asks every process beneath the subreaper `root` to end, and kills what is left after `grace`.
+pub(crate) fn terminate_descendants(root: Pid, grace: Duration) {
+    let living = || descendants(root).into_iter().flatten().filter(|process| process.alive);
+    for process in living() {
+        _ = kill_process(process.id, Signal::TERM);
+    }
+    let deadline = Instant::now() + grace;
+    while living().next().is_some() && Instant::now() < deadline {
+        thread::sleep(grace / 10);
+    }
+    kill_descendants(root);
+}
+
 /// Kills every process beneath the subreaper `root`, and says whether all were seen dead.
 pub(crate) fn kill_descendants(root: Pid) -> bool {
     let deadline = Instant::now() + KILL_WAIT_MAX;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use rustix::process::{Pid, Signal, kill_process_group};
+
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use turnhost_contracts::{Error, SandboxLevel};
@@ -22,6 +22,7 @@ use super::{
     spawner::{Descriptors, Spawner},
     spec::blocking,
 };
+use crate::process::ProcessGroup;
 
 pub(super) fn spawner(spec: Arc<Spec>) -> Box<dyn Spawner> {
     Box::new(Unconfined { spec, variables: OnceCell::new(), stopped: CancellationToken::new() })
@@ -47,15 +48,6 @@ struct Unconfined {
     spec: Arc<Spec>,
     variables: OnceCell<CommandVariables>,
     stopped: CancellationToken,
-}
-
-/// A process group, which dies with its call: later its id could be another's.
-struct ProcessGroup(Pid);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        _ = kill_process_group(self.0, Signal::KILL);
-    }
 }
 
 #[async_trait]
@@ -100,7 +92,7 @@ impl Spawner for Unconfined {
             Ok(child) => child,
             Err(error) => return Ok(Exit::not_started(&error).into()),
         };
-        let group = child.id().and_then(|id| Pid::from_raw(id as i32)).map(ProcessGroup);
+        let group = ProcessGroup::led_by(&child);
         let exited = self.stopped.run_until_cancelled(kill.run_until_cancelled(child.wait())).await.flatten();
         drop(group);
         let status = child.wait().await.map_err(|error| unavailable("cannot wait for the command", error))?;

@@ -1,6 +1,8 @@
 //! Tools from MCP servers.
 
 mod connection;
+#[cfg(target_os = "linux")]
+mod keeper;
 mod process;
 mod settings;
 #[cfg(all(test, target_os = "linux"))]

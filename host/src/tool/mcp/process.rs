@@ -1,9 +1,8 @@
-//! The processes of a stdio server. They run beneath a shell, the keeper, which ends them if the host dies.
+//! The processes of a stdio server. Where it can, a keeper ends them, even if the host dies.
 
 use std::{
     env,
     io::{self, PipeWriter},
-    os::fd::{AsRawFd, RawFd},
     path::Path,
     process::Stdio,
     time::Duration,
@@ -16,17 +15,17 @@ use tokio::{
     time::timeout,
 };
 
+#[cfg(target_os = "linux")]
+use super::keeper;
 use super::settings::{McpSettings, WORKSPACE};
 use crate::{
     process::{
-        StderrTail,
+        ProcessGroup, StderrTail,
         search::{self, PATH_DEFAULT},
     },
     secret::{Mask, Variables},
 };
 
-const KEEPER: &str = include_str!("keeper.sh");
-const KILL_PIPE_DESCRIPTOR: RawFd = 3;
 /// What programs need to find themselves and their user. None holds a secret.
 const BASIC_VARIABLES: [&str; 5] = ["HOME", "LANG", "LOGNAME", "TMPDIR", "USER"];
 /// For a server to exit by itself once its input has closed.
@@ -35,9 +34,12 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 const STDERR_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct ServerProcess {
-    keeper: Child,
+    /// The keeper, or else the server itself.
+    child: Child,
     /// Closing this, as the host's death also does, has the keeper end everything.
-    kill_pipe: PipeWriter,
+    kill_pipe: Option<PipeWriter>,
+    /// What is killed if there is no keeper.
+    group: Option<ProcessGroup>,
     pub(super) stderr: ServerStderr,
 }
 
@@ -56,56 +58,42 @@ impl ServerProcess {
             return Err(io::Error::other(format!("its cwd, {folder}, is not a folder")));
         }
         let inherited = BASIC_VARIABLES.into_iter().chain(settings.env_from.iter().map(String::as_str));
-        let mut command = Command::new("/bin/sh");
-        command
-            .args(["-c", KEEPER, "mcp", program])
+        let mut server = std::process::Command::new(program);
+        server
             .args(settings.args.iter().map(|argument| fill(&argument.0)))
-            .current_dir(folder)
             .env_clear()
             .envs(inherited.filter_map(|name| Some((name, variables.get(name)?))))
             .env("PATH", search_path(variables, workspace))
-            .envs(settings.env.iter().map(|(name, value)| (name, fill(&value.0))))
+            .envs(settings.env.iter().map(|(name, value)| (name, fill(&value.0))));
+        #[cfg(target_os = "linux")]
+        let (keeper, kill_pipe) = keeper::wrap(&server)?.unzip();
+        #[cfg(not(target_os = "linux"))]
+        let (keeper, kill_pipe) = (None, None);
+
+        let mut child = Command::from(keeper.unwrap_or(server))
+            .current_dir(folder)
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-
-        let (watched, kill_pipe) = io::pipe()?;
-        // Duplicating a descriptor onto itself would leave it to be closed by `exec`.
-        let watched = rustix::io::fcntl_dupfd_cloexec(watched, KILL_PIPE_DESCRIPTOR + 1)?;
-        prepare_keeper(&mut command, watched.as_raw_fd());
-        let mut keeper = command.spawn()?;
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let group = if kill_pipe.is_none() { ProcessGroup::led_by(&child) } else { None };
         let (Some(stdin), Some(stdout), Some(stderr)) =
-            (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             unreachable!("all three streams are piped");
         };
-        Ok((Self { keeper, kill_pipe, stderr: ServerStderr::follow(stderr, mask) }, (stdout, stdin)))
+        Ok((Self { child, kill_pipe, group, stderr: ServerStderr::follow(stderr, mask) }, (stdout, stdin)))
     }
 
     /// Call this once the server's input has closed.
     pub(super) async fn stop(mut self) {
-        _ = timeout(EXIT_TIMEOUT, self.keeper.wait()).await;
+        _ = timeout(EXIT_TIMEOUT, self.child.wait()).await;
         drop(self.kill_pipe);
-        if timeout(KILL_TIMEOUT, self.keeper.wait()).await.is_err() {
-            tracing::warn!(keeper = self.keeper.id(), "an MCP server's processes have not ended");
+        drop(self.group);
+        if timeout(KILL_TIMEOUT, self.child.wait()).await.is_err() {
+            tracing::warn!(process = self.child.id(), "an MCP server's processes have not ended");
         }
-    }
-}
-
-#[expect(unsafe_code)]
-fn prepare_keeper(command: &mut Command, watched: RawFd) {
-    // SAFETY: between fork and exec this makes only system calls, on a descriptor that is open until the spawn.
-    unsafe {
-        command.pre_exec(move || {
-            #[cfg(target_os = "linux")]
-            rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-            if libc::dup2(watched, KILL_PIPE_DESCRIPTOR) < 0 {
-                Err(io::Error::last_os_error())
-            } else {
-                Ok(())
-            }
-        });
     }
 }
 

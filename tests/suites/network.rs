@@ -180,3 +180,18 @@ fn a_credential_must_be_declared_set_and_granted() {
     assert_eq!(server.requests()[0].headers()["authorization"], format!("Bearer {TOKEN}"));
     world.without("API_TOKEN").run(&["--credential", "api"]).refused(&["API_TOKEN is not set"]);
 }
+
+#[test]
+fn over_http_a_hint_names_no_flag() {
+    let (open, closed) = (Service::answering(200, "hello"), Service::answering(200, "hello"));
+    let fetch = calls([shell(&format!("curl -sS {}", closed.url("/")))]);
+    for config in [String::new(), format!("allow_hosts = ['{}']", open.address)] {
+        let world = World::new().script([fetch.clone(), say("Done.")]).config(&config);
+        let server = world.serve(&[]);
+        let path = server.start(json!({}));
+        server.settle(&path);
+        let completed = server.get(&format!("{path}/events")).until("tool.completed");
+        let output = completed["output"].as_str().unwrap();
+        assert!(output.contains("the setting allow_hosts") && !output.contains("--"), "{output}");
+    }
+}

@@ -112,7 +112,11 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
 
 fn configure(cli: &Cli) -> HostBuilder {
     let notices = Console::new(false);
-    let host = Host::from_env().on_progress(move |text| notices.note(text));
+    let mut host = Host::from_env().on_progress(move |text| notices.note(text));
+    // A server's users have no flags to give.
+    if !matches!(cli.command, Command::Serve(..)) {
+        host = host.word_hints(|hint| remedies::with_flag(hint, "allow_host"));
+    }
     let flags = cli.command.settings().into_iter().chain([("profile", &cli.profile)]);
     flags.fold(host, |host, (key, value)| host.set_if(value.as_ref(), |host, value| host.set(key, value)))
 }

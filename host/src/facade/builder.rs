@@ -12,6 +12,7 @@ use crate::{
     model::Model,
     nearest::nearest,
     services::Services,
+    text::WordHint,
     tool::{AnyTool, Tool, Toolbox, Typed, builtin, mcp::McpSettings},
 };
 
@@ -31,6 +32,7 @@ pub struct HostBuilder {
     disabled: Vec<String>,
     model: Option<Arc<dyn Model>>,
     progress: Option<Progress>,
+    word_hint: WordHint,
     tap: Option<Arc<dyn Tap>>,
     /// The first setting that was not text.
     not_text: Option<String>,
@@ -64,6 +66,7 @@ impl HostBuilder {
             disabled: Vec::new(),
             model: None,
             progress: None,
+            word_hint: str::to_owned,
             tap: None,
             not_text: None,
         }
@@ -131,6 +134,12 @@ impl HostBuilder {
         Self { progress: Some(Arc::new(report)), ..self }
     }
 
+    /// Has `word` rewrite the host's hints in tool results. They name an option of [`Turn`](crate::Turn) in backquotes,
+    /// such as `` `allow_host` ``, which your users may know by another name.
+    pub fn word_hints(self, word: fn(&str) -> String) -> Self {
+        Self { word_hint: word, ..self }
+    }
+
     /// Has `tap` see every frame, in place of the wire log.
     pub(crate) fn tap(self, tap: Arc<dyn Tap>) -> Self {
         Self { tap: Some(tap), ..self }
@@ -180,6 +189,7 @@ impl HostBuilder {
         let mut services = Services::new(settings, launcher, tools);
         services.disabled_tools = disabled;
         services.own_model = self.model;
+        services.word_hint = self.word_hint;
         Ok(Host(Arc::new(services)))
     }
 }

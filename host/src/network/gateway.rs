@@ -16,7 +16,7 @@ use turnhost_contracts::record::Access;
 use url::Url;
 
 use super::{Credential, HostPattern, address::special_class, pattern::Target};
-use crate::secret::Mask;
+use crate::{secret::Mask, text::WordHint};
 
 /// A refusal costs a command nothing, so one that loops could otherwise fill the store.
 const REFUSALS_JOURNALLED_MAX: u64 = 1000;
@@ -32,6 +32,7 @@ pub(crate) struct Gateway {
     pub(super) masks: [Mask; 2],
     pub(super) closed: CancellationToken,
     journal: Journal,
+    word_hint: WordHint,
     refusals: AtomicU64,
 }
 
@@ -57,10 +58,11 @@ impl Gateway {
         credentials: Vec<Credential>,
         mask: Mask,
         journal: Journal,
+        word_hint: WordHint,
     ) -> Arc<Self> {
         let masks = [Mask::new(credentials.iter().flat_map(Credential::secrets)), mask];
         let closed = CancellationToken::new();
-        Arc::new(Self { hosts, credentials, masks, closed, journal, refusals: AtomicU64::new(0) })
+        Arc::new(Self { hosts, credentials, masks, closed, journal, word_hint, refusals: AtomicU64::new(0) })
     }
 
     /// Dropping the guard ends the listeners and every open connection.
@@ -168,19 +170,19 @@ impl Gateway {
                 None => kept.insert(0, address),
                 Some(class) => {
                     refusal = format!(
-                        "{target} resolves to the {class} address {}; to allow that, list it in the setting allow_hosts, or on the command line add --allow-host {by_address}",
+                        "{target} resolves to the {class} address {}; to allow that, list it in the setting allow_hosts, or use `allow_host` {by_address}",
                         address.ip()
                     );
                 }
             }
         }
-        if kept.is_empty() { Err(GatewayError::Refused(refusal)) } else { Ok(kept) }
+        if kept.is_empty() { Err(GatewayError::Refused((self.word_hint)(&refusal))) } else { Ok(kept) }
     }
 
     fn not_allowed(&self, target: &Target) -> String {
-        let mut reason = format!(
-            "{target} is not an allowed host; to allow it, list it in the setting allow_hosts, or on the command line add --allow-host {target}"
-        );
+        let mut reason = (self.word_hint)(&format!(
+            "{target} is not an allowed host; to allow it, list it in the setting allow_hosts, or use `allow_host` {target}"
+        ));
         if let Some(near) =
             self.credentials.iter().find(|near| Target::of(&near.url).as_ref() == Some(target))
         {
@@ -237,7 +239,7 @@ mod tests {
         assert_eq!(filter_addresses("10.0.0.1 1.1.1.1 ::ffff:10.0.0.2 10.0.0.3", false).unwrap(), kept);
         for granted in [false, true] {
             let refusal = filter_addresses("127.0.0.1 ::1", granted).unwrap_err().to_string();
-            assert!(refusal.contains("loopback") && refusal.ends_with("--allow-host 127.0.0.1"), "{refusal}");
+            assert!(refusal.contains("loopback") && refusal.ends_with("`allow_host` 127.0.0.1"), "{refusal}");
         }
     }
 }

@@ -6,8 +6,7 @@ use turnhost_contracts::{Error, ErrorCode, SandboxLevel};
 
 use crate::process::shortage;
 
-pub(super) const NO_NETWORK: &str =
-    "The sandbox reaches only its own loopback, and hosts that `allow_hosts` or `--allow-host` allows.";
+pub(super) const NO_NETWORK: &str = "The sandbox reaches only its own loopback, and hosts that the setting allow_hosts or `allow_host` allows.";
 
 const OFFLINE: [&str; 10] = [
     "tunnel failed",

@@ -118,7 +118,7 @@ impl Sandbox {
 
     /// Names the setting that would help, if the sandbox seems to be why a command failed with this output.
     pub(crate) fn explain(&self, output: &str) -> Option<String> {
-        self.session.explain(output)
+        self.session.explain(output).map(|hint| (self.spec.word_hint)(&hint))
     }
 
     /// Ends every process of this session, and confirms that they are dead. No command starts afterwards.

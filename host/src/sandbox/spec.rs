@@ -9,7 +9,7 @@ use turnhost_contracts::SandboxLevel;
 use turnhost_executor::Stream;
 
 use super::{Place, baseline::CommandVariables, environment::Environment};
-use crate::{paths, secret::Variables};
+use crate::{paths, secret::Variables, text::WordHint};
 
 /// The `[sandbox]` table of the settings. A limit that is not set has a default.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -58,6 +58,7 @@ pub(crate) struct Spec {
     pub preexisting: bool,
     /// When every process of this session must die, even if the host hangs.
     pub deadline: Option<Arc<Deadline>>,
+    pub word_hint: WordHint,
 }
 
 /// The way out to the network.
@@ -93,6 +94,7 @@ impl Spec {
             egress: None,
             preexisting: false,
             deadline: None,
+            word_hint: str::to_owned,
         }
     }
 

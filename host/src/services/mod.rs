@@ -35,6 +35,7 @@ use crate::{
     run::{Backoffs, ThreadCache},
     sandbox,
     secret::Mask,
+    text::WordHint,
     tool::Toolbox,
 };
 
@@ -53,6 +54,7 @@ pub(crate) struct Services {
     pub(crate) disabled_tools: Vec<String>,
     /// The embedder's own model.
     pub(crate) own_model: Option<Arc<dyn Model>>,
+    pub(crate) word_hint: WordHint,
     pub(crate) live_runs: Arc<LiveRuns>,
     pub(crate) threads: Arc<ThreadCache>,
     pub(crate) backoffs: Backoffs,
@@ -75,6 +77,7 @@ impl Services {
             tools,
             disabled_tools: Vec::new(),
             own_model: None,
+            word_hint: str::to_owned,
             live_runs: Arc::default(),
             threads: Arc::default(),
             backoffs: Backoffs::default(),
@@ -187,7 +190,7 @@ impl Services {
         let hosts = hosts.iter().map(|host| host.parse()).collect::<Result<Vec<HostPattern>, _>>()?;
         let credentials = credentials.iter().map(open).collect::<Result<Vec<_>, _>>()?;
         let is_needed = !hosts.is_empty() || !credentials.is_empty();
-        Ok(is_needed.then(|| Gateway::new(hosts, credentials, self.mask().clone(), journal)))
+        Ok(is_needed.then(|| Gateway::new(hosts, credentials, self.mask().clone(), journal, self.word_hint)))
     }
 
     pub(crate) async fn row(&self, run: RunId) -> Result<RunRow, Error> {

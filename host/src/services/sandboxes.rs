@@ -222,6 +222,7 @@ impl Sandboxes<'_> {
             egress: gateway.map(|gateway| gateway as Arc<dyn Egress>),
             preexisting: !record.owned,
             deadline: None,
+            word_hint: self.0.word_hint,
         }
     }
 

@@ -35,7 +35,16 @@ pub(super) fn gateway(
         Box::pin(async { true })
     });
     let hosts = hosts.iter().map(|host| host.parse().unwrap()).collect();
-    (Gateway::new(hosts, credentials.iter().map(credential).collect(), Mask::default(), journal), decisions)
+    (
+        Gateway::new(
+            hosts,
+            credentials.iter().map(credential).collect(),
+            Mask::default(),
+            journal,
+            str::to_owned,
+        ),
+        decisions,
+    )
 }
 
 /// The path of each request that a server got, and whether it had the token.

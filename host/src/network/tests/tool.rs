@@ -47,7 +47,7 @@ async fn each_redirect_is_a_new_decision_and_never_wins_a_credential() {
     .await;
     let (gateway, _) = gateway(&[&server.address.to_string()], &[settings(&server.url("/acme"))]);
     let output = call(&gateway, json!({ "url": server.url("/open") })).await;
-    assert!(output.status == ToolStatus::Error && output.text.contains("--allow-host"), "{output:?}");
+    assert!(output.status == ToolStatus::Error && output.text.contains("`allow_host`"), "{output:?}");
     assert_eq!(
         (seen(&server), other.connections()),
         (vec![("/open".into(), false), ("/acme/in".into(), false)], 0)

@@ -30,7 +30,7 @@ pub(super) fn explain(spec: &Spec, layout: &Layout, output: &str) -> Option<Stri
         SandboxLevel::None => return None,
         SandboxLevel::Full => NO_NETWORK,
         _ => {
-            "The sandbox has no network at the `reduced` level. `allow_hosts` or `--allow-host` opens a host to the `http` tool."
+            "The sandbox has no network at the `reduced` level. The setting allow_hosts or `allow_host` opens a host to the `http` tool."
         }
     };
     if seems_offline(&lowered) {

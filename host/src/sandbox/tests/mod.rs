@@ -120,6 +120,7 @@ fn spec(level: SandboxLevel, top: &Path) -> Spec {
         egress: None,
         preexisting: false,
         deadline: None,
+        word_hint: str::to_owned,
     }
 }
 

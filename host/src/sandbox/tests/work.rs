@@ -159,5 +159,5 @@ async fn commands_reach_the_proxy_where_a_level_has_one() {
     }
     let scene = Scene::with(SandboxLevel::Reduced, |spec, _| spec.egress = Some(Arc::new(Greeter)));
     let text = scene.fails("test -z $PROXY_PORT && python3 -c 'import socket; socket.socket()'").await;
-    assert!(text.contains("--allow-host"), "{text}");
+    assert!(text.contains("`allow_host`"), "{text}");
 }

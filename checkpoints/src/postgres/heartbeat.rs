@@ -40,7 +40,7 @@ pub(super) struct HostLease {
 
 /// What the host and its heartbeat's thread share.
 #[derive(Default)]
-struct State {
+struct HeartbeatState {
     lease: watch::Sender<Option<HostLease>>,
     /// Why the latest beat failed, if it did.
     failure: Mutex<Option<Error>>,
@@ -49,7 +49,7 @@ struct State {
     beat_now: Notify,
 }
 
-impl State {
+impl HeartbeatState {
     fn live_lease(&self) -> Option<HostLease> {
         self.lease.borrow().clone().filter(|lease| !lease.deadline.has_passed())
     }
@@ -62,7 +62,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Keeps the heartbeat from freeing a run. Every beat frees the host's runs that have no guard, so it does not
 /// matter if a release fails, or if a claim that was given up reaches the server much later.
 pub(super) struct ClaimGuard {
-    state: Arc<State>,
+    state: Arc<HeartbeatState>,
     key: (i64, Option<RunId>),
     /// Whether dropping it may leave a run to be freed, which is then done at once.
     pub(super) may_hold_run: bool,
@@ -78,13 +78,13 @@ impl Drop for ClaimGuard {
 }
 
 pub(super) struct Heartbeat {
-    state: Arc<State>,
+    state: Arc<HeartbeatState>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Heartbeat {
     pub(super) fn start(target: &Target, hints: Arc<Hints>) -> Result<Self, Error> {
-        let state = Arc::<State>::default();
+        let state = Arc::<HeartbeatState>::default();
         let (close, closed) = oneshot::channel();
         let task =
             HeartbeatTask { database: Database::new(target.clone(), 1, Some(hints))?, state: state.clone() };
@@ -134,7 +134,7 @@ impl Drop for Heartbeat {
 
 struct HeartbeatTask {
     database: Database,
-    state: Arc<State>,
+    state: Arc<HeartbeatState>,
 }
 
 impl HeartbeatTask {

@@ -32,8 +32,8 @@ use self::{
     host_lock::HostLock,
     reserve::Reserve,
     thread::{
-        Access::{Maintenance, Read, SyncedWrite, Write},
         BackgroundWrites, DatabaseThread,
+        JobKind::{Maintenance, Read, SyncedWrite, Write},
         OnFullDisk::{Fail, UseReserve, UseReserveIfCancelled},
     },
 };
@@ -146,8 +146,8 @@ impl LeaseFactory {
         let Self { holder, background } = self.clone();
         Lease::new(claimed, None, move |is_abandoned| {
             if is_abandoned {
-                let access = Write(UseReserveIfCancelled(claimed.run));
-                background.send(access, move |db| queue::release(db, claimed, holder));
+                let kind = Write(UseReserveIfCancelled(claimed.run));
+                background.send(kind, move |db| queue::release(db, claimed, holder));
             }
         })
     }
@@ -231,8 +231,8 @@ impl Store for SqliteStore {
         let claimed = Claimed { run: lease.run, epoch: lease.epoch, tries: lease.tries };
         let ends_lease = commit.ends_lease();
         let on_full_disk = UseReserveIfCancelled(lease.run);
-        let access = if commit.sync { SyncedWrite(on_full_disk) } else { Write(on_full_disk) };
-        let committed = self.database.run(access, move |db| runs::commit(db, claimed, &commit)).await?;
+        let kind = if commit.sync { SyncedWrite(on_full_disk) } else { Write(on_full_disk) };
+        let committed = self.database.run(kind, move |db| runs::commit(db, claimed, &commit)).await?;
         lease.settle(committed, ends_lease)
     }
 

@@ -26,7 +26,7 @@ const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What a job needs from its transaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub(super) enum JobKind {
     Read,
     /// No transaction, and no write of its own.
     Maintenance,
@@ -53,7 +53,7 @@ trait Work: Send {
 }
 
 struct Job {
-    access: Access,
+    kind: JobKind,
     work: Box<dyn Work>,
 }
 
@@ -104,11 +104,11 @@ pub(super) struct BackgroundWrites(Weak<mpsc::Sender<Job>>);
 impl BackgroundWrites {
     pub(super) fn send(
         &self,
-        access: Access,
+        kind: JobKind,
         statements: impl Fn(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) {
         if let Some(jobs) = self.0.upgrade() {
-            let _ = jobs.send(Job { access, work: Box::new(Unawaited(statements)) });
+            let _ = jobs.send(Job { kind, work: Box::new(Unawaited(statements)) });
         }
     }
 }
@@ -130,16 +130,16 @@ impl DatabaseThread {
     /// Runs `statements` in a transaction. If they decide against writing, they must do so before their first write.
     pub(super) async fn run<T: Send + 'static>(
         &self,
-        access: Access,
+        kind: JobKind,
         statements: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.run_then(access, statements, |value| value).await
+        self.run_then(kind, statements, |value| value).await
     }
 
     /// Passes the result through `then` once it is committed, even if the caller has stopped waiting.
     pub(super) async fn run_then<T: Send + 'static, U: Send + 'static>(
         &self,
-        access: Access,
+        kind: JobKind,
         statements: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
         then: impl FnOnce(T) -> U + Send + 'static,
     ) -> Result<U, Error> {
@@ -148,7 +148,7 @@ impl DatabaseThread {
             let _ = sender.send(result.map(then));
         };
         if let Some((jobs, _)) = &self.running {
-            let _ = jobs.send(Job { access, work: Box::new(Awaited { statements, value: None, reply }) });
+            let _ = jobs.send(Job { kind, work: Box::new(Awaited { statements, value: None, reply }) });
         }
         receiver.await.unwrap_or_else(|_| Err(stopped()))
     }
@@ -198,7 +198,7 @@ impl Database {
                 let _ = self.reserve.limit_log(&self.connection);
             }
             for mut job in first.into_iter().chain(jobs.try_iter()).take(GROUP_WRITES_MAX) {
-                if matches!(job.access, Access::Read | Access::Maintenance) {
+                if matches!(job.kind, JobKind::Read | JobKind::Maintenance) {
                     let outcome = self.transact(std::slice::from_mut(&mut job));
                     self.finish(job, &outcome);
                 } else {
@@ -232,7 +232,7 @@ impl Database {
     fn write_alone(&mut self, job: &mut Job) -> rusqlite::Result<()> {
         let is_full = |outcome: &rusqlite::Result<()>| outcome.as_ref().is_err_and(may_be_full_disk);
         let mut outcome = self.transact(std::slice::from_mut(job));
-        if is_full(&outcome) && self.may_use_reserve(job.access) {
+        if is_full(&outcome) && self.may_use_reserve(job.kind) {
             let _ = self.reserve.empty_log(&self.connection, &self.path);
             outcome = self.transact(std::slice::from_mut(job));
             while is_full(&outcome) && self.reserve.give_step() {
@@ -242,8 +242,8 @@ impl Database {
         outcome
     }
 
-    fn may_use_reserve(&self, access: Access) -> bool {
-        let (Access::Write(on_full_disk) | Access::SyncedWrite(on_full_disk)) = access else { return false };
+    fn may_use_reserve(&self, kind: JobKind) -> bool {
+        let (JobKind::Write(on_full_disk) | JobKind::SyncedWrite(on_full_disk)) = kind else { return false };
         match on_full_disk {
             OnFullDisk::Fail => false,
             OnFullDisk::UseReserve => true,
@@ -256,10 +256,10 @@ impl Database {
     /// Only writes can share a transaction.
     fn transact(&mut self, jobs: &mut [Job]) -> rusqlite::Result<()> {
         match jobs {
-            [Job { access: Access::Maintenance, work }] => return work.execute(&self.connection),
-            [Job { access: Access::Read, .. }] => self.execute("BEGIN")?,
+            [Job { kind: JobKind::Maintenance, work }] => return work.execute(&self.connection),
+            [Job { kind: JobKind::Read, .. }] => self.execute("BEGIN")?,
             _ => {
-                self.set_sync(jobs.iter().any(|job| matches!(job.access, Access::SyncedWrite(_))))?;
+                self.set_sync(jobs.iter().any(|job| matches!(job.kind, JobKind::SyncedWrite(_))))?;
                 self.execute("BEGIN IMMEDIATE")?;
             }
         }
@@ -271,10 +271,10 @@ impl Database {
         outcome
     }
 
-    fn finish(&mut self, Job { access, work }: Job, outcome: &rusqlite::Result<()>) {
+    fn finish(&mut self, Job { kind, work }: Job, outcome: &rusqlite::Result<()>) {
         let outcome = outcome.as_ref().copied().map_err(|error| explain(&self.path, error));
         if let Some(work) = work.finish(outcome) {
-            self.retries.push(Job { access, work });
+            self.retries.push(Job { kind, work });
         }
     }
 

@@ -14,7 +14,8 @@ use crate::{
     model::{Model, ModelInfo},
     policy::Policy,
     run::{
-        Driver, DriverIo, GreetedWorker, JournalWriter, Ledger, Machine, MachineConfig, ModelSlot, ToolSlots,
+        DriverIo, GreetedWorker, JournalWriter, Ledger, Machine, MachineConfig, ModelSlot, RunDriver,
+        ToolSlots,
     },
     sandbox::{Environment, Sandbox},
     services::{LiveRun, SandboxRecord, Services},
@@ -130,7 +131,7 @@ impl RunResources {
         let Setup { worker, isolation, sandbox_level, .. } = &ledger.run.setup;
         tracing::debug!(parent: &span, after, %worker, %isolation, %sandbox_level, model = %info.name, "driving the run");
         let config = MachineConfig { tools: toolbox, prices: info.prices, checkpoint, attended };
-        let driver = Driver::new(Machine::new(row.id, row.secret.clone(), ledger, config), journal, io);
+        let driver = RunDriver::new(Machine::new(row.id, row.secret.clone(), ledger, config), journal, io);
         let drive = async move {
             let network = gateway.map(|gateway| gateway.close_on_drop());
             let outcome = driver.drive().await;

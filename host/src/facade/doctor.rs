@@ -184,5 +184,6 @@ impl Host {
 pub(crate) fn temporary_folder() -> Result<tempfile::TempDir, Error> {
     tempfile::tempdir().map_err(|error| {
         Error::new(ErrorCode::StoreUnavailable, format!("cannot make a temporary folder: {error}"))
+            .caused_by(error)
     })
 }

@@ -93,8 +93,10 @@ pub(crate) async fn start(program: &Program, protected: &[PathBuf]) -> Result<Ja
         );
         Error::new(ErrorCode::SandboxUnavailable, message)
     })?;
-    let failed =
-        |error| Error::new(ErrorCode::SandboxUnavailable, format!("cannot start a worker process: {error}"));
+    let failed = |error: std::io::Error| {
+        Error::new(ErrorCode::SandboxUnavailable, format!("cannot start a worker process: {error}"))
+            .caused_by(error)
+    };
     let (helper, plan) = match program {
         Program::RustLoop => (child::RUST_LOOP, JailPlan::new()),
         Program::Command { argv, readable } => {

@@ -41,7 +41,7 @@ pub(crate) fn wire_log(path: &Path) -> Result<Arc<dyn Tap>, Error> {
 struct WireLog(File);
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct LogLine<'a> {
     run: RunId,
     #[serde(flatten)]
     frame: Traffic<'a>,
@@ -49,7 +49,7 @@ struct Line<'a> {
 
 impl Tap for WireLog {
     fn frame(&self, run: RunId, frame: Traffic<'_>) -> bool {
-        let mut line = serde_json::to_vec(&Line { run, frame }).expect("frames have a JSON form");
+        let mut line = serde_json::to_vec(&LogLine { run, frame }).expect("frames have a JSON form");
         line.push(b'\n');
         // One write for each line keeps those of concurrent runs and hosts apart.
         if let Err(error) = (&self.0).write_all(&line) {

@@ -36,12 +36,12 @@ impl Backoffs {
 
 #[derive(Default)]
 pub(crate) struct Backoff {
-    state: Mutex<State>,
+    state: Mutex<BackoffState>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct BackoffState {
     /// Rises with each pause. Only a request that began since the last one says how the provider is now.
     round: u64,
     failures: u32,
@@ -87,7 +87,7 @@ impl Backoff {
     pub(super) fn answered(&self, ticket: Ticket) {
         let mut state = self.state();
         if ticket.round == state.round {
-            *state = State { round: state.round, ..State::default() };
+            *state = BackoffState { round: state.round, ..BackoffState::default() };
             self.changed.notify_waiters();
         }
     }
@@ -98,12 +98,12 @@ impl Backoff {
         self.changed.notify_waiters();
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, BackoffState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl BackoffState {
     fn fail(&mut self, now: Instant, ticket: Ticket, cause: &str, asked: Option<Duration>) {
         let mut pause = asked.unwrap_or_default().min(PAUSE_MAX);
         if ticket.round == self.round {
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_limit_and_only_one_run_probes() {
-        let (mut state, mut now, mut waits) = (State::default(), Instant::now(), Vec::new());
+        let (mut state, mut now, mut waits) = (BackoffState::default(), Instant::now(), Vec::new());
         for _ in 0..15 {
             let ticket = state.admit(now, run(1)).unwrap_or_else(|deferred| {
                 waits.push(deferred.wait.as_millis() / 500);

@@ -61,7 +61,7 @@ pub(crate) struct DriverIo {
 }
 
 /// Drives one run, from a start or a resume to its next stop.
-pub(crate) struct Driver {
+pub(crate) struct RunDriver {
     run: RunId,
     thread: ThreadId,
     machine: Machine,
@@ -80,7 +80,7 @@ pub(crate) struct Driver {
     drain: Fuse<BoxFuture<'static, ()>>,
 }
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn new(machine: Machine, journal: JournalWriter, io: DriverIo) -> Self {
         let (run, thread) = machine.ids();
         let drain = io.drain.clone().cancelled_owned().boxed().fuse();

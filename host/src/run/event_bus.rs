@@ -20,10 +20,10 @@ pub(crate) struct Published {
 
 /// Nobody hears of a record before it is stored, nor of a delta before the records that precede it.
 #[derive(Default)]
-pub(crate) struct EventBus(Mutex<State>);
+pub(crate) struct EventBus(Mutex<BusState>);
 
 #[derive(Default)]
-struct State {
+struct BusState {
     /// Events that wait for their record to be stored.
     held: VecDeque<Published>,
     recorded: u64,
@@ -55,12 +55,12 @@ impl EventBus {
         state.release();
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, BusState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl BusState {
     fn release(&mut self) {
         while let Some(published) = self.held.pop_front_if(|published| published.seq <= self.stored) {
             if let Some(readers) = &self.readers {

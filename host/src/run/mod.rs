@@ -1,4 +1,4 @@
-//! A run: one task, the [`Driver`], around a pure state [`Machine`] and the [`Ledger`] of its thread.
+//! A run: one task, the [`RunDriver`], around a pure state [`Machine`] and the [`Ledger`] of its thread.
 
 mod backoff;
 mod clock;
@@ -22,7 +22,7 @@ pub(crate) use self::{
     backoff::Backoffs,
     clock::now,
     conversation::{Shape, check_conversation},
-    driver::{AccessRequest, Driver, DriverIo, GreetedWorker, RunSignals, finish_cancelled},
+    driver::{AccessRequest, DriverIo, GreetedWorker, RunDriver, RunSignals, finish_cancelled},
     event_bus::{EventBus, Published},
     journal_writer::JournalWriter,
     ledger::{Ledger, Question, RunState, json_bytes, tokens_of},

@@ -20,14 +20,14 @@ type ModelResult = Result<ModelReply, ModelError>;
 
 /// Holds the one model call that a run may have in flight.
 pub(crate) struct ModelSlot {
-    caller: Arc<Caller>,
+    caller: Arc<ModelCaller>,
     /// Lent to the call that is in flight.
     cache: RequestCache,
     in_flight: Option<BoxFuture<'static, (Input, RequestCache)>>,
 }
 
 /// What every call of a run needs.
-struct Caller {
+struct ModelCaller {
     model: Arc<dyn Model>,
     backoff: Arc<Backoff>,
     run: RunId,
@@ -54,7 +54,7 @@ impl ModelSlot {
         let system =
             parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
         Self {
-            caller: Arc::new(Caller { model, backoff, run, thread, system, preamble, mask, events }),
+            caller: Arc::new(ModelCaller { model, backoff, run, thread, system, preamble, mask, events }),
             cache: None,
             in_flight: None,
         }
@@ -83,7 +83,7 @@ impl ModelSlot {
     }
 }
 
-impl Caller {
+impl ModelCaller {
     async fn call(&self, call: &ModelCall, cache: &mut RequestCache) -> Input {
         let ticket = match self.backoff.admit(self.run).await {
             Ok(ticket) => ticket,

@@ -8,7 +8,7 @@ use turnhost_contracts::{
     record::{Content, Ordinal, Record, Source},
 };
 
-use super::ledger::{Ledger, Location, RunState};
+use super::ledger::{ContentLocation, Ledger, RunState};
 
 /// The ledger of `run`'s thread up to its record `until`, and the run's chain at that point.
 pub(crate) async fn recover(store: &dyn Store, run: &RunRow, until: u64) -> Result<(Ledger, Chain), Error> {
@@ -22,8 +22,8 @@ pub(super) async fn catch_up(
     run: &RunRow,
     until: u64,
 ) -> Result<(Ledger, Chain), Error> {
-    let Location { turn: first_turn, seq: mut after } =
-        ledger.as_ref().map_or(Location { turn: 0, seq: 0 }, |ledger| ledger.run.location);
+    let ContentLocation { turn: first_turn, seq: mut after } =
+        ledger.as_ref().map_or(ContentLocation { turn: 0, seq: 0 }, |ledger| ledger.run.location);
     if first_turn < run.turn {
         let runs = store.runs(RunFilter::Thread(run.thread)).await?;
         for turn in first_turn..run.turn {
@@ -108,11 +108,11 @@ pub(crate) async fn load_contents(
 pub(super) async fn load_messages(
     store: &dyn Store,
     thread: ThreadId,
-    locations: &[(Ordinal, Location)],
+    locations: &[(Ordinal, ContentLocation)],
 ) -> Result<Vec<(Ordinal, Arc<Message>)>, Error> {
     let runs = store.runs(RunFilter::Thread(thread)).await?;
     let mut messages = Vec::new();
-    for &(ordinal, Location { turn, seq }) in locations {
+    for &(ordinal, ContentLocation { turn, seq }) in locations {
         let mut content = None;
         read_journal(store, run_of_turn(&runs, thread, turn)?, seq - 1, seq, |entry, _| {
             content = entry.content

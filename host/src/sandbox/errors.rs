@@ -27,7 +27,7 @@ pub(super) fn seems_offline(lowered: &str) -> bool {
 }
 
 pub(super) fn unavailable(what: &str, error: io::Error) -> Error {
-    Error::new(ErrorCode::SandboxUnavailable, format!("{what}: {error}"))
+    Error::new(ErrorCode::SandboxUnavailable, format!("{what}: {error}")).caused_by(error)
 }
 
 pub(super) fn level_unavailable(level: SandboxLevel, cause: impl fmt::Display) -> Error {

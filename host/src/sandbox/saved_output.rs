@@ -23,10 +23,10 @@ pub(crate) struct SavedOutputs {
     folder: PathBuf,
     total_bytes_max: u64,
     /// Every file in the folder, by number. Only one run at a time holds a sandbox, so none is missed.
-    files: Mutex<BTreeMap<u64, Usage>>,
+    files: Mutex<BTreeMap<u64, DiskUse>>,
 }
 
-struct Usage {
+struct DiskUse {
     bytes: u64,
     is_open: bool,
 }
@@ -50,7 +50,7 @@ impl SavedOutputs {
         }
         let number = files.last_key_value().map_or(1, |(newest, _)| newest + 1);
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.path(number))?;
-        files.insert(number, Usage { bytes: 0, is_open: true });
+        files.insert(number, DiskUse { bytes: 0, is_open: true });
         Ok(OutputWriter {
             outputs: self.clone(),
             number,
@@ -94,12 +94,12 @@ impl SavedOutputs {
         granted
     }
 
-    fn list(&self) -> io::Result<BTreeMap<u64, Usage>> {
+    fn list(&self) -> io::Result<BTreeMap<u64, DiskUse>> {
         let mut files = BTreeMap::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             if let Ok(number) = entry.file_name().to_string_lossy().parse() {
-                files.insert(number, Usage { bytes: entry.metadata()?.len(), is_open: false });
+                files.insert(number, DiskUse { bytes: entry.metadata()?.len(), is_open: false });
             }
         }
         Ok(files)
@@ -109,7 +109,7 @@ impl SavedOutputs {
         self.folder.join(number.to_string())
     }
 
-    fn files(&self) -> MutexGuard<'_, BTreeMap<u64, Usage>> {
+    fn files(&self) -> MutexGuard<'_, BTreeMap<u64, DiskUse>> {
         self.files.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

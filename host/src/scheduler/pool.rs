@@ -21,11 +21,11 @@ pub(super) struct RunPool {
     pub(super) capacity: u32,
     /// One for each run that may be live.
     permits: Arc<Semaphore>,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     /// By the number of the drive, since a run may be resumed before its last drive is cleared away.
     live: HashMap<u64, Run>,
     drives: u64,
@@ -113,7 +113,7 @@ impl RunPool {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, PoolState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

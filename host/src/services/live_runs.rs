@@ -12,7 +12,7 @@ use turnhost_contracts::RunId;
 use crate::run::{EventBus, RunSignals};
 
 #[derive(Default)]
-pub(crate) struct LiveRuns(Mutex<State>);
+pub(crate) struct LiveRuns(Mutex<LiveState>);
 
 /// The ways to reach a run's driver. They die with it.
 #[derive(Clone, Default)]
@@ -22,7 +22,7 @@ pub(crate) struct LiveRun {
 }
 
 #[derive(Default)]
-struct State {
+struct LiveState {
     runs: HashMap<RunId, LiveRun>,
     /// One task and one query serve all live runs, however many there are.
     mail_watch: Option<JoinHandle<()>>,
@@ -75,7 +75,7 @@ impl LiveRuns {
         state.mail_watch.is_some()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, LiveState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -20,7 +20,7 @@ pub(crate) type ContentHash = [u8; 16];
 
 /// Where a record is in its thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Location {
+pub(crate) struct ContentLocation {
     /// Which run, from 0.
     pub(crate) turn: u32,
     pub(crate) seq: u64,
@@ -55,7 +55,7 @@ pub(crate) struct Catalog {
 
 struct Item {
     info: MessageInfo,
-    location: Location,
+    location: ContentLocation,
     /// Dropped once the message is outside the live context, so that memory stays flat on long runs.
     content: Option<Arc<Message>>,
     live: bool,
@@ -66,7 +66,12 @@ impl Catalog {
         self.items.len()
     }
 
-    pub(super) fn add(&mut self, message: &Arc<Message>, location: Location, preamble: &Preamble) -> Ordinal {
+    pub(super) fn add(
+        &mut self,
+        message: &Arc<Message>,
+        location: ContentLocation,
+        preamble: &Preamble,
+    ) -> Ordinal {
         let calls = message.calls().iter().map(|call| CallInfo {
             id: call.call,
             tool: preamble.tools.iter().any(|tool| tool.name == call.tool).then(|| call.tool.as_str().into()),
@@ -113,7 +118,7 @@ impl Catalog {
     pub(crate) fn contents(
         &self,
         ordinals: &[Ordinal],
-    ) -> Result<Vec<Arc<Message>>, Vec<(Ordinal, Location)>> {
+    ) -> Result<Vec<Arc<Message>>, Vec<(Ordinal, ContentLocation)>> {
         let (mut found, mut missing) = (Vec::with_capacity(ordinals.len()), Vec::new());
         for &ordinal in ordinals {
             let item = &self.items[ordinal as usize];

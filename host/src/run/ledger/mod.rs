@@ -18,7 +18,7 @@ use turnhost_contracts::{
 
 pub(crate) use self::{
     batch::Stage,
-    catalog::{BYTES_PER_TOKEN, Catalog, Location, json_bytes, tokens_of},
+    catalog::{BYTES_PER_TOKEN, Catalog, ContentLocation, json_bytes, tokens_of},
     context::Context,
     run_state::{Question, RunState},
     stall::StallDetector,

@@ -10,7 +10,7 @@ use turnhost_contracts::{
 
 use super::{
     batch::Batch,
-    catalog::{Location, tokens_of},
+    catalog::{ContentLocation, tokens_of},
     context::{DENSITY_MAX, preamble_tokens},
     meter::Meter,
 };
@@ -20,7 +20,7 @@ pub(crate) struct RunState {
     pub(crate) setup: Setup,
     pub(crate) preamble: Arc<Preamble>,
     /// Where the latest record is.
-    pub(crate) location: Location,
+    pub(crate) location: ContentLocation,
     pub(crate) batch: Batch,
     pub(crate) meter: Meter,
     /// The latest question about each call that has asked for approval, oldest first.
@@ -65,7 +65,7 @@ impl RunState {
         let mut run = Self {
             setup: (**setup).clone(),
             preamble: preamble.clone(),
-            location: Location { turn, seq: entry.seq },
+            location: ContentLocation { turn, seq: entry.seq },
             batch: Batch::default(),
             meter: Meter::new(entry.at),
             questions: Vec::new(),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use turnhost_contracts::{
     ApprovalKind, CallId, Message, Permission, ToolCall, ToolResult, ToolStatus,
     limits::CALLS_PER_REPLY_MAX,
-    record::{Content, Ordinal, Record},
+    record::{Content, Record},
 };
 use turnhost_wire::{Answer, RefusalCode, Text};
 
-use super::{Action, Durability, Machine, exit::Halt, files::FileCheck, worker::Handled};
+use super::{Action, Durability, Machine, files::FileCheck, halt::Halt, session::NamedCall, worker::Handled};
 use crate::{
     run::ledger::Stage,
     tool::{Effect, Registered, ToolOutput},
@@ -34,15 +34,6 @@ impl std::fmt::Debug for Permit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.call.fmt(f)
     }
-}
-
-/// A call that a `tools` request names. They sort in the model's order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum NamedCall {
-    /// A call of an earlier reply, by the ordinal of its result.
-    Earlier(Ordinal),
-    /// A call of the latest reply, by its index.
-    Latest(usize),
 }
 
 /// What this process knows of the latest reply's calls, beyond the journal.

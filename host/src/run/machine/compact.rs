@@ -11,7 +11,7 @@ use turnhost_wire::{Answer, Handle, RefusalCode};
 
 use super::{
     Machine,
-    model::{Attempt, ModelCall, Purpose},
+    model::{Attempt, ModelCall, Purpose, Summary},
     worker::Handled,
 };
 use crate::run::ledger::{BYTES_PER_TOKEN, Context, json_bytes, tokens_of};
@@ -25,13 +25,6 @@ const SUMMARY_HEADING: &str = "\nThe summary, which is not from the user:\n";
 
 /// A request for a summary of fewer bytes than this is not worth making.
 const TRANSCRIPT_BYTES_MIN: usize = 256;
-
-/// A summary that is being written.
-pub(super) struct Summary {
-    replaced: Vec<Ordinal>,
-    /// Those messages as plain text, which any provider accepts without a list of tools.
-    transcript: Vec<String>,
-}
 
 impl Machine {
     pub(super) fn request_summary(&mut self, id: u32, handles: &[Handle]) -> Result<Handled, RefusalCode> {

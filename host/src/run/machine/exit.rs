@@ -5,11 +5,11 @@ use turnhost_contracts::{
     ApprovalKind, Error, ErrorCode, Outcome, ParkReason, RunStatus, ToolStatus,
     record::{Content, Millis, Record, Stop},
 };
-use turnhost_wire::{Claim, RefusalCode};
+use turnhost_wire::Claim;
 
-use super::{Action, Machine, files::FileCheck, session::Session, worker::Worker};
+use super::{Action, Machine, files::FileCheck, halt::Halt, session::WorkerSession, worker::Worker};
 
-/// Long enough for interrupted tools to end, and for the worker to next_input of it and checkpoint.
+/// Long enough for interrupted tools to end, and for the worker to hear of it and checkpoint.
 const HALT_GRACE_MS: Millis = 15_000;
 /// How long a run that is to be handed back waits for its model.
 const HAND_BACK_WAIT_MS: Millis = 10_000;
@@ -20,33 +20,6 @@ pub(crate) struct Conclusion {
     pub(crate) entry: Entry,
     pub(crate) outcome: Outcome,
     pub(crate) retry_at: Option<Millis>,
-}
-
-/// A reason of the host's own to stop.
-#[derive(Clone)]
-pub(super) enum Halt {
-    Park { reason: ParkReason, error: Error, retry_at: Option<Millis> },
-    Fail(Error),
-    Cancel,
-}
-
-impl Halt {
-    pub(super) fn refusal(&self) -> RefusalCode {
-        if self.is_final() { RefusalCode::Failed } else { RefusalCode::Parked }
-    }
-
-    fn is_final(&self) -> bool {
-        !matches!(self, Self::Park { .. })
-    }
-
-    /// A halt is replaced only by a more severe one.
-    fn severity(&self) -> u8 {
-        match self {
-            Self::Park { .. } => 0,
-            Self::Fail(_) => 1,
-            Self::Cancel => 2,
-        }
-    }
 }
 
 impl Machine {
@@ -114,7 +87,7 @@ impl Machine {
     }
 
     pub(super) fn on_claim(&mut self, claim: Claim, reason: Option<&str>) {
-        let Some(&mut Session { told_to_park, owes_input, .. }) = self.worker.session() else { return };
+        let Some(&mut WorkerSession { told_to_park, owes_input, .. }) = self.worker.session() else { return };
         let false_claim =
             |text| Some(Error::new(ErrorCode::FalseClaim, format!("the worker claimed {text}")));
         let error = match claim {

@@ -6,7 +6,7 @@
 
 use turnhost_contracts::{CallId, ToolStatus, record::Record};
 
-use super::{Action, Machine, exit::Halt};
+use super::{Action, Machine, halt::Halt};
 
 /// Where a look at the files stands.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

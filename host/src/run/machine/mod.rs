@@ -8,6 +8,7 @@ mod compact;
 mod content;
 mod exit;
 mod files;
+mod halt;
 mod images;
 mod model;
 mod references;
@@ -24,13 +25,13 @@ use turnhost_contracts::{
 };
 use turnhost_wire::{HostFrame, WorkerFrame};
 
-use self::{calls::Calls, exit::Halt, files::FileCheck, model::Attempt, worker::Worker};
+use self::{calls::Calls, files::FileCheck, halt::Halt, model::Attempt, worker::Worker};
 pub(crate) use self::{
     calls::Permit, compact::summary_text, exit::Conclusion, model::ModelCall, session::refusal,
 };
 use super::{
     backoff::Deferred,
-    ledger::{Ledger, Location},
+    ledger::{ContentLocation, Ledger},
 };
 use crate::{
     model::{ModelError, ModelReply, Prices},
@@ -95,7 +96,7 @@ pub(crate) enum Action {
     Interrupt,
     /// Fetch content that `frame` needs and that is not in memory.
     LoadMessages {
-        locations: Vec<(Ordinal, Location)>,
+        locations: Vec<(Ordinal, ContentLocation)>,
         frame: WorkerFrame,
     },
 }

@@ -9,7 +9,7 @@ use turnhost_contracts::{
 };
 use turnhost_wire::{Handle, RefusalCode};
 
-use super::{Action, Durability, Machine, compact::Summary, exit::Halt, worker::Handled};
+use super::{Action, Durability, Machine, halt::Halt, worker::Handled};
 use crate::{
     model::{FailureKind, ModelError, ModelReply},
     run::backoff::Deferred,
@@ -49,10 +49,17 @@ pub(super) struct Attempt {
     /// Our estimate of the request.
     pub(super) tokens: u64,
     number: u32,
-    state: State,
+    state: AttemptState,
 }
 
-enum State {
+/// A summary that is being written.
+pub(super) struct Summary {
+    pub(super) replaced: Vec<Ordinal>,
+    /// Those messages as plain text, which any provider accepts without a list of tools.
+    pub(super) transcript: Vec<String>,
+}
+
+enum AttemptState {
     Calling { since: Millis },
     Waiting { until: Millis },
 }
@@ -73,8 +80,8 @@ pub(super) struct ContextChange {
 impl Attempt {
     pub(super) fn retry_at(&self) -> Option<Millis> {
         match self.state {
-            State::Waiting { until } => Some(until),
-            State::Calling { .. } => None,
+            AttemptState::Waiting { until } => Some(until),
+            AttemptState::Calling { .. } => None,
         }
     }
 }
@@ -187,14 +194,14 @@ impl Machine {
             call,
             tokens,
             number: 0,
-            state: State::Waiting { until: self.now },
+            state: AttemptState::Waiting { until: self.now },
         });
         Handled::Pending
     }
 
     fn call_model(&mut self, mut attempt: Attempt) {
         attempt.number += 1;
-        attempt.state = State::Calling { since: self.now };
+        attempt.state = AttemptState::Calling { since: self.now };
         self.act(Action::CallModel(attempt.call.clone()));
         self.act(Action::Persist(Durability::Soon));
         self.attempt = Some(attempt);
@@ -215,7 +222,7 @@ impl Machine {
 
     pub(super) fn on_model_result(&mut self, result: Result<ModelReply, ModelError>) {
         let Some(attempt) = self.attempt.take() else { return };
-        let State::Calling { since } = attempt.state else { return };
+        let AttemptState::Calling { since } = attempt.state else { return };
         let reply = match result {
             Ok(reply) => reply,
             Err(error) => return self.on_model_error(attempt, error),
@@ -317,7 +324,7 @@ impl Machine {
             ceiling - u64::from_be_bytes(noise) % (ceiling / 2)
         });
         self.record(Record::ModelRetry { attempt: attempt.number, reason, wait_ms }, None);
-        attempt.state = State::Waiting { until: self.now + wait_ms };
+        attempt.state = AttemptState::Waiting { until: self.now + wait_ms };
         self.attempt = Some(attempt);
     }
 }

@@ -2,11 +2,9 @@
 
 use turnhost_contracts::{
     limits::{CHECKPOINT_BYTES_MAX, OPEN_REQUESTS_MAX, RESOLVE_REFERENCES_MAX},
-    record::Millis,
+    record::{Millis, Ordinal},
 };
 use turnhost_wire::{Answer, Refusal, RefusalCode, WorkerFrame};
-
-use super::calls::NamedCall;
 
 /// What a worker may do between two replies of the model. Budgets bound the replies, and so the total.
 const FRAMES_PER_STEP_MAX: usize = 4096;
@@ -15,7 +13,16 @@ const NOTES_PER_STEP_MAX: usize = 64;
 const REFUSALS_PER_STEP_MAX: usize = 64;
 const SUMMARIES_PER_STEP_MAX: usize = 8;
 
-pub(super) struct Session {
+/// A call that a `tools` request names. They sort in the model's order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum NamedCall {
+    /// A call of an earlier reply, by the ordinal of its result.
+    Earlier(Ordinal),
+    /// A call of the latest reply, by its index.
+    Latest(usize),
+}
+
+pub(super) struct WorkerSession {
     checkpoint_schema: String,
     /// The last list is always this much of the live context.
     pub(super) listed: usize,
@@ -43,7 +50,7 @@ struct StepCounts {
     resolved: usize,
 }
 
-impl Session {
+impl WorkerSession {
     pub(super) fn new(checkpoint_schema: String, listed: usize, owes_input: bool, now: Millis) -> Self {
         Self {
             checkpoint_schema,

@@ -16,10 +16,10 @@ use turnhost_wire::{
 
 use super::{
     Action, Machine,
-    exit::Halt,
-    session::{Session, refusal},
+    halt::Halt,
+    session::{WorkerSession, refusal},
 };
-use crate::run::ledger::Location;
+use crate::run::ledger::ContentLocation;
 
 const SILENCE_MS: Millis = WORKER_SILENCE_MAX.as_millis() as Millis;
 const CANCEL_GRACE_MS: Millis = 1000;
@@ -34,7 +34,7 @@ pub(super) enum Worker {
     Greeting {
         since: Option<Millis>,
     },
-    Active(Session),
+    Active(WorkerSession),
     /// It was sent `cancel`. The run's work has been stopped already, without its help.
     Leaving {
         until: Millis,
@@ -47,7 +47,7 @@ pub(super) enum Worker {
 }
 
 impl Worker {
-    pub(super) fn session(&mut self) -> Option<&mut Session> {
+    pub(super) fn session(&mut self) -> Option<&mut WorkerSession> {
         match self {
             Self::Active(session) => Some(session),
             _ => None,
@@ -57,7 +57,7 @@ impl Worker {
     pub(super) fn deadline(&self) -> Option<Millis> {
         match self {
             Self::Greeting { since } => since.map(|since| since + SILENCE_MS),
-            Self::Active(Session { finish_by: Some(until), .. }) => Some(*until),
+            Self::Active(WorkerSession { finish_by: Some(until), .. }) => Some(*until),
             Self::Active(session) if session.open_requests() == 0 => Some(session.active_at + SILENCE_MS),
             Self::Leaving { until } => Some(*until),
             _ => None,
@@ -195,7 +195,7 @@ impl Machine {
         }
         let listed = self.ledger.context.messages().len();
         let (schema, owes_input) = (hello.checkpoint_schema.0.clone(), !self.ledger.unread.is_empty());
-        self.worker = Worker::Active(Session::new(schema, listed, owes_input, self.now));
+        self.worker = Worker::Active(WorkerSession::new(schema, listed, owes_input, self.now));
         let run = &self.ledger.run;
         let checkpoint =
             self.config.checkpoint.as_ref().filter(|saved| saved.schema == *hello.checkpoint_schema);
@@ -240,5 +240,5 @@ pub(super) enum Handled {
     /// Its reply comes later.
     Pending,
     /// It needs content from the store first.
-    NeedsMessages(Vec<(Ordinal, Location)>),
+    NeedsMessages(Vec<(Ordinal, ContentLocation)>),
 }

@@ -20,7 +20,7 @@ use turnhost_contracts::{
 
 use turnhost_wire::WorkerFrame;
 
-use self::recording::{Exchange, Label, Recording, Request};
+use self::recording::{Exchange, Label, RecordedRequest, Recording};
 use super::{
     Ledger, Machine, MachineConfig,
     clock::Clock,
@@ -257,17 +257,17 @@ impl Player<'_> {
             });
         };
         let mut answer = match (request, call.summary_system.is_some(), &**reply) {
-            (Request::Summary { .. }, true, summary) => ModelReply::new(summary_text(summary)),
-            (Request::Step { .. }, false, Message::Assistant(reply)) => {
+            (RecordedRequest::Summary { .. }, true, summary) => ModelReply::new(summary_text(summary)),
+            (RecordedRequest::Step { .. }, false, Message::Assistant(reply)) => {
                 let said = ModelReply { reasoning: reply.reasoning.clone(), ..ModelReply::new(&reply.text) };
                 reply.calls.iter().fold(said, |said, call| said.call(&call.tool, &call.arguments))
             }
             // A provider's refusal leaves no record but the compaction that followed it.
-            (Request::Summary { .. }, ..) => {
+            (RecordedRequest::Summary { .. }, ..) => {
                 inputs.push_back(Input::Model(Err(ModelError::overflow("the recorded run compacted here"))));
                 return None;
             }
-            (Request::Step { .. }, ..) => return Some(differ(request, "a summary")),
+            (RecordedRequest::Step { .. }, ..) => return Some(differ(request, "a summary")),
         };
         answer.usage = *usage;
         inputs.extend([self.mail_for(1), Input::Model(Ok(answer))]);
@@ -277,7 +277,7 @@ impl Player<'_> {
     /// The steering input that the exchange `ahead` of the next one delivers, and that had come by now.
     fn mail_for(&mut self, ahead: usize) -> Input {
         let mut mail = Vec::new();
-        if let Some(Exchange { request: Request::Step { append, .. }, early_inputs, .. }) =
+        if let Some(Exchange { request: RecordedRequest::Step { append, .. }, early_inputs, .. }) =
             self.recorded.exchanges.get(self.replayed.exchanges.len() + ahead)
         {
             for label in append {

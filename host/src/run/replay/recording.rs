@@ -31,7 +31,7 @@ pub(super) enum Label {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Request {
+pub(super) enum RecordedRequest {
     /// As a change to the live context, which is the same in two runs for as long as their requests are.
     Step {
         keep: u32,
@@ -43,7 +43,7 @@ pub(super) enum Request {
 }
 
 pub(super) struct Exchange {
-    pub(super) request: Request,
+    pub(super) request: RecordedRequest,
     pub(super) reply: Arc<Message>,
     pub(super) usage: Usage,
     /// How much input had come by the last reply or result before it. The rest came while the loop was away.
@@ -87,7 +87,7 @@ impl Recording {
         }
         let label = match &entry.record {
             Record::ModelCompleted { keep, append, spend, .. } => {
-                let request = Request::Step { keep: *keep, append: self.label(append) };
+                let request = RecordedRequest::Step { keep: *keep, append: self.label(append) };
                 self.exchanges.push(Exchange {
                     request,
                     reply: message.clone(),
@@ -98,7 +98,7 @@ impl Recording {
                 Label::Reply { step: self.steps }
             }
             Record::Compacted { replaced, spend } => {
-                let request = Request::Summary { replaced: self.label(replaced) };
+                let request = RecordedRequest::Summary { replaced: self.label(replaced) };
                 self.exchanges.push(Exchange {
                     request,
                     reply: message.clone(),
@@ -141,7 +141,7 @@ impl fmt::Display for Label {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for RecordedRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |labels: &[Label]| labels.iter().map(Label::to_string).collect::<Vec<_>>().join(", ");
         match self {

@@ -17,7 +17,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use self::query::{Entry, UserGit};
+use self::query::{SettingLine, UserGit};
 use super::Spec;
 use crate::paths;
 
@@ -103,13 +103,13 @@ fn may_have_filters(workspace: &Path) -> io::Result<bool> {
 }
 
 /// Entries that name the files which git reads when no setting names another.
-fn default_pattern_files(spec: &Spec) -> Vec<Entry> {
+fn default_pattern_files(spec: &Spec) -> Vec<SettingLine> {
     let in_home = spec.host.get("HOME").map(|home| Path::new(home).join(".config"));
     let Some(folder) = spec.host.get("XDG_CONFIG_HOME").map(PathBuf::from).or(in_home) else {
         return Vec::new();
     };
     let files = PATTERN_FILES.into_iter().map(|(key, name)| (key, folder.join("git").join(name)));
-    let entry = |(key, file): (&str, PathBuf)| Entry {
+    let entry = |(key, file): (&str, PathBuf)| SettingLine {
         origin: None,
         key: key.to_owned(),
         value: Some(file.into_os_string().into_encoded_bytes()),
@@ -127,7 +127,7 @@ struct Copier<'a> {
 
 impl Copier<'_> {
     /// The text of a settings file that does inside what `entries` do outside.
-    fn translate(&mut self, entries: Option<Vec<Entry>>, depth: usize) -> io::Result<Vec<u8>> {
+    fn translate(&mut self, entries: Option<Vec<SettingLine>>, depth: usize) -> io::Result<Vec<u8>> {
         let Some(entries) = entries else { return Ok(UNREADABLE.into()) };
         let mut text = Vec::new();
         for entry in entries {
@@ -163,7 +163,7 @@ impl Copier<'_> {
         Ok(text)
     }
 
-    fn note_filter(&mut self, entry: &Entry) {
+    fn note_filter(&mut self, entry: &SettingLine) {
         let is_command = [".clean", ".smudge", ".process"].iter().any(|end| entry.key.ends_with(end));
         if is_command && entry.value.as_ref().is_some_and(|command| !command.is_empty()) {
             self.filters.extend(subsection(&entry.key, "filter.").map(str::to_owned));
@@ -171,7 +171,7 @@ impl Copier<'_> {
     }
 
     /// Copies the file that an include names, and returns the path to include inside.
-    fn include(&mut self, entry: &Entry, depth: usize) -> io::Result<PathBuf> {
+    fn include(&mut self, entry: &SettingLine, depth: usize) -> io::Result<PathBuf> {
         let file = folder_of(entry).join(self.expand_home(entry.value.as_deref().unwrap_or_default()));
         if !self.may_copy(entry, &file) {
             return Ok(paths::real(&file));
@@ -182,7 +182,7 @@ impl Copier<'_> {
     }
 
     /// An include's key, with a `gitdir` pattern that no longer depends on the home or the including file.
-    fn include_key(&self, entry: &Entry) -> String {
+    fn include_key(&self, entry: &SettingLine) -> String {
         let condition = subsection(&entry.key, "includeif.").and_then(|condition| condition.split_once(':'));
         let Some((kind @ ("gitdir" | "gitdir/i"), pattern)) = condition else { return entry.key.clone() };
         let path = match pattern.strip_prefix("./") {
@@ -208,7 +208,7 @@ impl Copier<'_> {
 
     /// Whether `file` is the user's own choice. A command that can change it, or the settings file that names
     /// it, could otherwise have any file copied in.
-    fn may_copy(&self, entry: &Entry, file: &Path) -> bool {
+    fn may_copy(&self, entry: &SettingLine, file: &Path) -> bool {
         let is_fixed = |path: &Path| paths::is_fixed(path, &self.changeable);
         file.is_absolute() && file.is_file() && is_fixed(file) && entry.origin.as_deref().is_none_or(is_fixed)
     }
@@ -227,7 +227,7 @@ impl Copier<'_> {
 }
 
 /// What an entry's relative include starts from.
-fn folder_of(entry: &Entry) -> &Path {
+fn folder_of(entry: &SettingLine) -> &Path {
     entry.origin.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"))
 }
 

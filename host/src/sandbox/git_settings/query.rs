@@ -19,7 +19,7 @@ const ANSWER_WAIT_MAX: Duration = Duration::from_secs(10);
 const ANSWER_BYTES_MAX: u64 = 4 * 1024 * 1024;
 
 /// One line of a settings file.
-pub(super) struct Entry {
+pub(super) struct SettingLine {
     /// The file. `None` for a setting that comes from the host's variables.
     pub origin: Option<PathBuf>,
     pub key: String,
@@ -44,20 +44,20 @@ impl<'a> UserGit<'a> {
     }
 
     /// Lists the system's, the user's and the variables' settings in order, with includes not followed.
-    pub(super) fn list_own(&self) -> io::Result<Query> {
+    pub(super) fn list_own(&self) -> io::Result<ConfigQuery> {
         self.start(Path::new("/"), &["--no-includes", "--list"].map(OsStr::new))
     }
 
-    pub(super) fn list_file(&self, file: &Path) -> io::Result<Query> {
+    pub(super) fn list_file(&self, file: &Path) -> io::Result<ConfigQuery> {
         self.start(Path::new("/"), &["--file".as_ref(), file.as_os_str(), "--list".as_ref()])
     }
 
     /// Lists the filters in force in a repository.
-    pub(super) fn list_filters(&self, repository: &Path) -> io::Result<Query> {
+    pub(super) fn list_filters(&self, repository: &Path) -> io::Result<ConfigQuery> {
         self.start(repository, &["--get-regexp", r"^filter\."].map(OsStr::new))
     }
 
-    fn start(&self, folder: &Path, arguments: &[&OsStr]) -> io::Result<Query> {
+    fn start(&self, folder: &Path, arguments: &[&OsStr]) -> io::Result<ConfigQuery> {
         let chooses_settings =
             |name: &&str| ["HOME", "XDG_CONFIG_HOME"].contains(name) || name.starts_with("GIT_CONFIG_");
         let names = self.host.names().filter(chooses_settings);
@@ -74,19 +74,19 @@ impl<'a> UserGit<'a> {
             .stdout(OwnedFd::from(stdout))
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Query { process, answer })
+        Ok(ConfigQuery { process, answer })
     }
 }
 
 /// A running `git config`. Dropping it ends the process.
-pub(super) struct Query {
+pub(super) struct ConfigQuery {
     process: Child,
     answer: UnixStream,
 }
 
-impl Query {
+impl ConfigQuery {
     /// The entries, or `None` if git failed or found no match. This blocks.
-    pub(super) fn entries(mut self) -> Option<Vec<Entry>> {
+    pub(super) fn entries(mut self) -> Option<Vec<SettingLine>> {
         let mut answer = Vec::new();
         let length = (&self.answer).take(ANSWER_BYTES_MAX).read_to_end(&mut answer).ok()?;
         if length as u64 == ANSWER_BYTES_MAX {
@@ -101,16 +101,16 @@ impl Query {
     }
 }
 
-impl Drop for Query {
+impl Drop for ConfigQuery {
     fn drop(&mut self) {
         _ = self.process.kill();
         _ = self.process.wait();
     }
 }
 
-fn parse(origin: &[u8], setting: &[u8]) -> Entry {
+fn parse(origin: &[u8], setting: &[u8]) -> SettingLine {
     let mut parts = setting.splitn(2, |byte| *byte == b'\n');
-    Entry {
+    SettingLine {
         origin: origin.strip_prefix(b"file:").map(|path| Path::new("/").join(OsStr::from_bytes(path))),
         key: String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned(),
         value: parts.next().map(<[u8]>::to_vec),

@@ -15,6 +15,8 @@ use wasmtime::{Config, Engine, OptLevel, PoolingAllocationConfig, RegallocAlgori
 use super::clock;
 
 const POOL_SLOTS: [u32; 3] = [16, 256, 4096];
+/// Wasmtime itself holds a free slot for a moment, to clear it of a module that is dropped.
+const SPARE_SLOTS: u32 = 4;
 
 /// The pools, and then an engine that allocates on demand.
 pub(super) const ENGINES: usize = POOL_SLOTS.len() + 1;
@@ -68,7 +70,8 @@ fn pool(index: usize) -> Option<&'static Engine> {
     let slots = POOL_SLOTS[index];
     let set_up = || {
         let mut pool = PoolingAllocationConfig::new();
-        pool.total_core_instances(slots).total_memories(slots).total_tables(slots).total_stacks(slots);
+        let total = slots + SPARE_SLOTS;
+        pool.total_core_instances(total).total_memories(total).total_tables(total).total_stacks(total);
         pool.max_memory_size(WORKER_MEMORY_BYTES_MAX).table_elements(TABLE_ELEMENTS_MAX);
         start(config().allocation_strategy(pool))
             .inspect_err(|error| {

@@ -3,6 +3,7 @@
 import resource
 import sys
 
+import containers
 import served
 import single
 from model import Model
@@ -11,6 +12,7 @@ BENCHMARKS = [
     single.steps,
     single.shell,
     single.growth,
+    containers.containers,
     served.threads,
     served.live,
     served.parked,

@@ -21,6 +21,8 @@ named_enum! {
         Process = "process",
         /// Inside the host, unconfined.
         None = "none",
+        /// In a container of its own, with no network.
+        Container = "container",
     } else Unrecognized
 }
 

@@ -9,6 +9,3 @@ pub(crate) fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
     let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
     (text, !had_errors)
 }
-
-/// Words a hint, which names options as the library does, for one front end's users.
-pub(crate) type WordHint = fn(&str) -> String;

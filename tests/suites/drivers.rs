@@ -3,6 +3,7 @@
 mod conformance;
 mod containers;
 mod copies;
+mod workers;
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
@@ -178,4 +179,23 @@ async fn an_embedders_tool_works_in_the_runs_place_and_in_a_test_with_no_host() 
     let context = turnhost::CallContext::for_test(&world.workspace()).unwrap();
     assert!(Copy.call(Value::Null, &context).await.text().starts_with(&world.read("second")));
     assert_eq!(world.read("second"), context.thread().to_string());
+}
+
+#[test]
+#[ignore = "needs strace in TEST_STRACE"]
+fn a_local_run_with_no_shell_starts_no_process() {
+    let steps =
+        [write("a", "x"), call("read", json!({"path": "a"})), call("search", json!({"pattern": "x"}))];
+    let world = World::new().script([calls(steps), say("Done.")]).env("TURNHOST_ISOLATION", "none");
+    let started = |flags: &[&str]| {
+        let mut strace = world.program(std::env::var("TEST_STRACE").expect("set TEST_STRACE"));
+        strace.args(["-f", "-e", "trace=fork,vfork,clone,clone3", "-o"]).arg(world.path("trace"));
+        strace.args([env!("CARGO_BIN_EXE_turnhost"), "run", "--json", "--workspace", ".", "Go."]).args(flags);
+        assert_eq!(Live::start(strace).finish().exits(0).statuses(), ["ok"; 3]);
+        let trace = fs::read_to_string(world.path("trace")).unwrap();
+        let is_start = |line: &&str| ["fork(", "clone(", "clone3("].iter().any(|call| line.contains(call));
+        trace.lines().filter(is_start).filter(|line| !line.contains("CLONE_THREAD")).count()
+    };
+    assert_eq!(started(&[]), 0);
+    assert!(started(&["--worker", "rust:process"]) > 0);
 }

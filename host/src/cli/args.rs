@@ -194,7 +194,7 @@ pub struct SettingArgs {
     /// pi, rust, or the path of a worker's manifest
     #[arg(long)]
     pub worker: Option<String>,
-    /// wasm, process or none
+    /// wasm, process, container or none
     #[arg(long)]
     pub isolation: Option<String>,
     #[command(flatten)]

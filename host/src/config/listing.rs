@@ -62,6 +62,7 @@ impl Settings {
             Key::SandboxLevel => self.sandbox_level.map(|level| level.to_string()),
             Key::Driver => self.driver_choice.driver.clone(),
             Key::Image => self.driver_choice.image.clone(),
+            Key::WorkerDriver => given,
             Key::Model => self.model.clone(),
             Key::BaseUrl => given.map(|url| format!("{:?}", Address(url))),
             Key::Store => self.shared_store.as_ref().map(|store| store.address.to_string()),

@@ -34,7 +34,7 @@ use crate::{
     launch::{Lane, is_path},
     model::{ModelSettings, ProviderSettings},
     network::{Credential, CredentialSettings},
-    sandbox::{Allowances, DriverChoice, DriverSettings, Drivers, Environment},
+    sandbox::{Allowances, DriverChoice, DriverSettings, Drivers, Engine, Environment},
     secret::{Secret, Variables},
     tool::mcp::McpSettings,
 };
@@ -61,6 +61,8 @@ pub(crate) struct Settings {
     /// For new sandboxes.
     pub(crate) driver_choice: DriverChoice,
     pub(crate) drivers: Arc<Drivers>,
+    /// The driver whose engine runs workers' containers.
+    pub(crate) worker_driver: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) budget: Budget,
     pub(crate) home: PathBuf,
@@ -153,6 +155,9 @@ impl Settings {
             variables: variables.clone(),
             cache: cache.clone(),
         };
+        if let Some(name) = values.get(Key::WorkerDriver) {
+            Engine::check_driver(&drivers, &name.text).map_err(|error| name.error(error))?;
+        }
         Ok(Self {
             hosts: hosts(&file, &layers)?,
             grants: grants(&file, &chain.tables, &credentials)?,
@@ -171,6 +176,7 @@ impl Settings {
             budget: budget(&values)?,
             cache,
             driver_choice: driver_choice(&values, &drivers)?,
+            worker_driver: values.text(Key::WorkerDriver),
             drivers: Arc::new(drivers),
             workspace_root: path(Key::WorkspaceRoot).unwrap_or_else(|| home.join("workspaces")),
             shared_store: SharedStore::load(&values, &variables)?,
@@ -204,6 +210,18 @@ impl Settings {
             context_tokens: self.context_tokens,
             variables: &self.variables,
         }
+    }
+
+    /// The built-in lanes, and the one in force if that is another. Those in containers count only once the settings
+    /// ask for containers, since most machines have no engine.
+    pub(crate) fn lanes(&self) -> Vec<Lane> {
+        let is_contained = |lane: &Lane| lane.isolation == Isolation::Container;
+        let has_containers = self.worker_driver.is_some() || self.lane.as_ref().is_ok_and(is_contained);
+        let mut lanes = Lane::built_in();
+        lanes.retain(|lane| has_containers || !is_contained(lane));
+        let outside = self.lane.clone().ok().filter(|lane| !lanes.contains(lane));
+        lanes.extend(outside);
+        lanes
     }
 
     /// Whether anything but the profile chooses the lane.

@@ -36,6 +36,7 @@ keys! {
     SandboxLevel = "sandbox_level",
     Driver = "driver",
     Image = "image",
+    WorkerDriver = "worker_driver",
     Model = "model",
     BaseUrl = "base_url",
     ApiKey = "api_key",

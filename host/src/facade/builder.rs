@@ -8,11 +8,11 @@ use super::Host;
 use crate::{
     assemble::{UnknownTools, check_rule_target},
     config::{Settings, Sources},
-    launch::{self, Launcher, Progress, Tap},
+    launch::{self, Launcher, Progress, Tap, WorkerDriver},
     model::Model,
     nearest::nearest,
+    sandbox::WordHint,
     services::Services,
-    text::WordHint,
     tool::{AnyTool, Tool, Toolbox, Typed, builtin, mcp::McpSettings},
 };
 
@@ -34,6 +34,7 @@ pub struct HostBuilder {
     progress: Option<Progress>,
     word_hint: WordHint,
     tap: Option<Arc<dyn Tap>>,
+    worker_driver: Option<WorkerDriver>,
     /// The first setting that was not text.
     not_text: Option<String>,
 }
@@ -68,6 +69,7 @@ impl HostBuilder {
             progress: None,
             word_hint: str::to_owned,
             tap: None,
+            worker_driver: None,
             not_text: None,
         }
     }
@@ -145,6 +147,11 @@ impl HostBuilder {
         Self { tap: Some(tap), ..self }
     }
 
+    /// Runs workers' containers on another host's driver, in place of the one in the settings.
+    pub(crate) fn worker_driver(self, driver: WorkerDriver) -> Self {
+        Self { worker_driver: Some(driver), ..self }
+    }
+
     /// Checks the settings and the tools. The store, the sandbox and workers are opened on first use.
     pub fn build(self) -> Result<Host, Error> {
         let refused = |message| Error::new(ErrorCode::InvalidSettings, message);
@@ -185,7 +192,11 @@ impl HostBuilder {
         };
         let progress = self.progress.unwrap_or_else(|| Arc::new(|text| tracing::info!("{text}")));
         let (cache, variables) = (settings.cache.clone(), settings.variables.clone());
-        let launcher = Launcher::new(cache, settings.protected(), variables, progress, tap);
+        let worker_driver = self.worker_driver.unwrap_or_else(|| WorkerDriver {
+            drivers: settings.drivers.clone(),
+            name: settings.worker_driver.clone(),
+        });
+        let launcher = Launcher::new(cache, settings.protected(), variables, worker_driver, progress, tap);
         let mut services = Services::new(settings, launcher, tools);
         services.disabled_tools = disabled;
         services.own_model = self.model;

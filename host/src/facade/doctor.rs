@@ -53,13 +53,10 @@ impl Host {
         note("model", settings.model.is_some(), model);
         note("settings", true, self.try_settings().await.map_err(|error| self.0.masked(error)));
 
-        let mut lanes = Lane::built_in();
-        match &settings.lane {
-            Ok(lane) if lanes.contains(lane) => {}
-            Ok(lane) => lanes.push(lane.clone()),
-            Err(error) => note("worker", true, Err(error.clone())),
+        if let Err(error) = &settings.lane {
+            note("worker", true, Err(error.clone()));
         }
-        for lane in lanes {
+        for lane in settings.lanes() {
             let in_force = settings.lane.as_ref() == Ok(&lane);
             let result = if in_force || self.0.launcher.is_installed(&lane) {
                 self.try_lane(&lane).await
@@ -176,6 +173,7 @@ impl Host {
             .set("cache", &settings.cache)
             .set("worker", &lane.worker)
             .set("isolation", lane.isolation.as_str())
+            .worker_driver(self.0.launcher.worker_driver.clone())
             .without_built_in_tools();
         Ok((builder, home))
     }

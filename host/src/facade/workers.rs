@@ -27,12 +27,10 @@ pub struct LaneInfo {
 }
 
 impl Host {
-    /// The built-in lanes, and the one that the settings choose if that is another.
+    /// The built-in lanes, and the one that the settings choose if that is another. Lanes in containers are among
+    /// them if the settings name that isolation or a `worker_driver`.
     pub fn lanes(&self) -> Vec<LaneInfo> {
-        let mut lanes = Lane::built_in();
-        let outside = self.0.settings.lane.clone().ok().filter(|lane| !lanes.contains(lane));
-        lanes.extend(outside);
-        lanes.into_iter().map(|lane| self.describe_lane(lane)).collect()
+        self.0.settings.lanes().into_iter().map(|lane| self.describe_lane(lane)).collect()
     }
 
     /// Installs and compiles what a lane or a manifest needs, so that its first run does not have to.

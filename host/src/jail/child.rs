@@ -12,11 +12,14 @@ use std::{
 use rustix::process::{self, Resource, Signal};
 use serde::{Deserialize, Serialize};
 
-use crate::confine::{
-    helper::Helper,
-    landlock::{self, Landlock, Right},
-    layout::DEVICES,
-    lower_limit, seccomp, step,
+use crate::{
+    confine::{
+        helper::{self, Helper},
+        landlock::{self, Landlock, Right},
+        layout::DEVICES,
+        lower_limit, seccomp, step,
+    },
+    process::own_program,
 };
 
 pub(super) const RUST_LOOP: Helper = Helper { name: c"turnhost/rust-loop/" };
@@ -30,6 +33,7 @@ static CONSTRUCTOR: extern "C" fn() = before_main;
 extern "C" fn before_main() {
     RUST_LOOP.take_over(run_rust_loop);
     PROGRAM.take_over(run_program);
+    helper::take_over_as(own_program::RUST_LOOP, serve_rust_loop);
 }
 
 /// A loop only routes messages, so even a very long run needs a small part of this.
@@ -65,6 +69,10 @@ impl JailPlan {
 
 fn run_rust_loop(plan: io::Result<String>) -> io::Result<()> {
     confine(&serde_json::from_str(&plan?)?, &[])?;
+    serve_rust_loop()
+}
+
+fn serve_rust_loop() -> io::Result<()> {
     // Rust's own stdout would flush at every newline byte of a frame.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     turnhost_worker::run(

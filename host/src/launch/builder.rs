@@ -8,6 +8,7 @@ use super::{
     cache::Cache,
     recipe::{Recipe, Runnable},
 };
+use crate::jail::Program;
 
 /// Shared by all runs of a lane, for as long as its recipe stays the same.
 pub(super) struct Builder {
@@ -49,10 +50,7 @@ impl Builder {
         }
         let builder = self.clone();
         let runnable = blocking(move || builder.recipe.build(&builder.cache, &builder.search_path)).await?;
-        let files = match &runnable {
-            Runnable::Process(program) => program.files(),
-            _ => Vec::new(),
-        };
+        let files = runnable.program().map(Program::files).unwrap_or_default();
         let runnable = Arc::new(runnable);
         *built = Some(Built { runnable: runnable.clone(), files });
         Ok(runnable)

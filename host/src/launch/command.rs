@@ -1,4 +1,4 @@
-//! Turns a manifest's command into one that works in the jail, where nothing is searched for or started.
+//! Turns a manifest's command into one that works in the jail, where nothing is searched for or started, or in an image.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -15,25 +15,55 @@ use crate::{
 pub(super) fn resolve(
     program: &str,
     arguments: &[String],
-    mut readable: Vec<PathBuf>,
+    readable: Vec<PathBuf>,
     folder: &Path,
     search_path: &OsStr,
 ) -> Result<Program, String> {
-    if let Some(missing) = readable.iter().find(|path| !path.exists()) {
-        return Err(format!("{} does not exist; correct `readable` in the manifest", missing.display()));
-    }
     let found = if program.contains(std::path::is_separator) {
         Some(folder.join(program)).filter(|path| is_executable(path))
     } else {
         search::find(program, search_path).find_map(|path| behind_shim(path, search_path))
     };
-    let program = found.and_then(|path| path.canonicalize().ok()).ok_or_else(|| {
-        format!("no executable {program} was found; install it, or correct `command` in the manifest")
-    })?;
-    let mut argv = vec![OsString::from(program)];
+    let program = found.and_then(|path| path.canonicalize().ok()).ok_or_else(|| not_found(program))?;
+    with_arguments(program.into(), arguments, readable, |_| true, folder)
+}
+
+/// As [`resolve`], but only relative paths name the host's files. Absolute ones, and a program's bare name, are the image's.
+pub(super) fn resolve_for_image(
+    program: &str,
+    arguments: &[String],
+    mut readable: Vec<PathBuf>,
+    folder: &Path,
+) -> Result<Program, String> {
+    let is_own = |word: &str| Path::new(word).is_relative();
+    if !program.contains(std::path::is_separator) || !is_own(program) {
+        return with_arguments(program.into(), arguments, readable, is_own, folder);
+    }
+    let own = folder.join(program).canonicalize().ok().filter(|path| is_executable(path));
+    let own = own.ok_or_else(|| not_found(program))?;
+    readable.push(own.clone());
+    with_arguments(own.into(), arguments, readable, is_own, folder)
+}
+
+fn not_found(program: &str) -> String {
+    format!("no executable {program} was found; install it, or correct `command` in the manifest")
+}
+
+/// `is_own` says whether an argument can name a file of the host's.
+fn with_arguments(
+    program: OsString,
+    arguments: &[String],
+    mut readable: Vec<PathBuf>,
+    is_own: fn(&str) -> bool,
+    folder: &Path,
+) -> Result<Program, String> {
+    if let Some(missing) = readable.iter().find(|path| !path.exists()) {
+        return Err(format!("{} does not exist; correct `readable` in the manifest", missing.display()));
+    }
+    let mut argv = vec![program];
     for argument in arguments {
         match folder.join(argument).canonicalize() {
-            Ok(file) if file.is_file() => {
+            Ok(file) if file.is_file() && is_own(argument) => {
                 argv.push(file.clone().into());
                 readable.push(file);
             }

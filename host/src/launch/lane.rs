@@ -11,11 +11,13 @@ pub(super) const PI: &str = "pi";
 pub(super) const RUST: &str = "rust";
 
 /// A worker's first lane is its default.
-const BUILT_IN: [(&str, Isolation, Visibility); 4] = [
+const BUILT_IN: [(&str, Isolation, Visibility); 6] = [
     (PI, Isolation::Wasm, Visibility::Resolved),
     (PI, Isolation::Process, Visibility::Resolved),
     (RUST, Isolation::Process, Visibility::Blind),
     (RUST, Isolation::None, Visibility::Blind),
+    (PI, Isolation::Container, Visibility::Resolved),
+    (RUST, Isolation::Container, Visibility::Blind),
 ];
 
 /// Which loop runs, where, and what it may learn.
@@ -92,7 +94,7 @@ fn split(lane: &str) -> Result<(&str, Option<Isolation>), Error> {
         Some(isolation) => Ok((worker.trim(), Some(isolation))),
         None if is_path(suffix) => Ok((lane, None)),
         None => Err(invalid(format!(
-            "{suffix:?} is not an isolation; did you mean {}? The isolations are wasm, process and none",
+            "{suffix:?} is not an isolation; did you mean {}? The isolations are wasm, process, container and none",
             nearest(suffix, Isolation::ALL.iter().map(|isolation| isolation.as_str()))
         ))),
     }
@@ -131,8 +133,8 @@ mod tests {
     fn a_wrong_lane_is_refused_with_the_nearest_right_one() {
         assert!(resolved("rsut", None).contains("did you mean rust?"));
         assert!(resolved("pi:proces", None).contains("did you mean process?"));
-        assert!(resolved("pi", Some(Isolation::None)).ends_with("use pi:wasm or pi:process"));
-        assert!(resolved("rust:wasm", None).ends_with("use rust:process or rust:none"));
+        assert!(resolved("pi", Some(Isolation::None)).contains("use pi:wasm or pi:process"));
+        assert!(resolved("rust:wasm", None).contains("use rust:process or rust:none"));
         assert!(resolved("pi:wasm", Some(Isolation::Process)).contains("contradicts"));
     }
 

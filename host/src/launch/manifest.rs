@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use turnhost_contracts::{Isolation, Visibility};
 
-use crate::text;
+use crate::{sandbox::check_image, text};
 
 /// The manifest of a worker that is named by its folder.
 const DEFAULT_NAME: &str = "worker.toml";
@@ -22,6 +22,8 @@ pub(super) struct Manifest {
     /// What relative paths start from.
     pub folder: PathBuf,
     pub code: Code,
+    /// For the isolation `container`.
+    pub image: Option<String>,
     pub visibility: Visibility,
 }
 
@@ -39,6 +41,7 @@ struct ManifestFile {
     command: Option<Vec<String>>,
     wasm: Option<PathBuf>,
     javascript: Option<PathBuf>,
+    image: Option<String>,
     visibility: Option<Visibility>,
     #[serde(default)]
     readable: Vec<PathBuf>,
@@ -76,20 +79,31 @@ impl Manifest {
             (None, ..) if !keys.readable.is_empty() => {
                 return Err("only a `command` can read files; remove `readable`".into());
             }
+            (None, Some(_), None) if keys.image.is_some() => {
+                return Err("a `wasm` module runs in no container; remove `image`".into());
+            }
             (None, Some(module), None) => Code::Wasm(folder.join(module)),
             (None, None, Some(bundle)) => Code::JavaScript(folder.join(bundle)),
             _ => return Err("give exactly one of `command`, `wasm` and `javascript`".into()),
         };
+        keys.image.as_deref().map(check_image).transpose().map_err(|error| error.message)?;
         let path = path.into_os_string().into_string().map_err(|_| "its path is not UTF-8; move it")?;
-        Ok(Self { path, folder, code, visibility: keys.visibility.unwrap_or(Visibility::Blind) })
+        Ok(Self {
+            path,
+            folder,
+            code,
+            image: keys.image,
+            visibility: keys.visibility.unwrap_or(Visibility::Blind),
+        })
     }
 
     /// Where this worker can run. The first is its default.
     pub(super) fn isolations(&self) -> &'static [Isolation] {
-        match self.code {
-            Code::Command { .. } => &[Isolation::Process],
-            Code::Wasm(_) => &[Isolation::Wasm],
-            Code::JavaScript(_) => &[Isolation::Wasm, Isolation::Process],
+        match (&self.code, &self.image) {
+            (Code::Command { .. } | Code::JavaScript(_), Some(_)) => &[Isolation::Container],
+            (Code::Command { .. }, None) => &[Isolation::Process, Isolation::Container],
+            (Code::JavaScript(_), None) => &[Isolation::Wasm, Isolation::Process, Isolation::Container],
+            (Code::Wasm(_), _) => &[Isolation::Wasm],
         }
     }
 }
@@ -130,6 +144,8 @@ mod tests {
             ("wasm = 'a'\njavascript = 'b'", "exactly one of"),
             ("command = []", "`command` is empty"),
             ("wasm = 'a'\nreadable = ['b']", "remove `readable`"),
+            ("wasm = 'a'\nimage = 'b'", "remove `image`"),
+            ("command = ['a']\nimage = '--privileged'", "is not an image's name"),
             ("wasm = 'a'\nvisibility = 'all'", "line 2: unknown variant `all`"),
             ("wasm = 'a'\n\nisolation = 'none'", "line 3: unknown field `isolation`"),
         ] {

@@ -3,6 +3,7 @@
 mod builder;
 mod cache;
 mod command;
+mod container;
 mod inline;
 mod install;
 mod lane;
@@ -34,11 +35,17 @@ use self::{
 };
 pub(crate) use self::{
     cache::Progress,
+    container::WorkerDriver,
     lane::{Lane, is_path},
     link::Link,
     tap::{Tap, Traffic, wire_log},
 };
-use crate::{jail, process::shortage, secret::Variables};
+use crate::{
+    jail::{self, Jailed},
+    process::shortage,
+    sandbox::Engine,
+    secret::Variables,
+};
 
 /// Makes lanes ready. It does nothing until it is used.
 pub(crate) struct Launcher {
@@ -46,6 +53,7 @@ pub(crate) struct Launcher {
     /// What no worker may read.
     protected: Arc<[PathBuf]>,
     variables: Variables,
+    pub(crate) worker_driver: WorkerDriver,
     tap: Option<Arc<dyn Tap>>,
     /// By the name of the lane.
     builders: Mutex<HashMap<String, Arc<Builder>>>,
@@ -56,11 +64,12 @@ impl Launcher {
         cache: PathBuf,
         protected: Vec<PathBuf>,
         variables: Variables,
+        worker_driver: WorkerDriver,
         progress: Progress,
         tap: Option<Arc<dyn Tap>>,
     ) -> Self {
         let cache = Cache { folder: std::path::absolute(&cache).unwrap_or(cache), progress };
-        Self { cache, protected: protected.into(), variables, tap, builders: Mutex::default() }
+        Self { cache, protected: protected.into(), variables, worker_driver, tap, builders: Mutex::default() }
     }
 
     /// Installs, compiles and loads whatever the lane needs, unless that is done.
@@ -81,9 +90,18 @@ impl Launcher {
             }
         };
         let visibility = if granted == Visibility::Resolved { lane.visibility } else { granted };
+        let engine = match &recipe {
+            Recipe::Container { image, .. } => {
+                let WorkerDriver { drivers, name } = &self.worker_driver;
+                let opened = Engine::open(drivers, name.as_deref(), image.as_deref()).await;
+                Some(Arc::new(opened.map_err(|error| error.message)?))
+            }
+            _ => None,
+        };
         let prepared = Prepared {
             lane: Lane { visibility, ..lane.clone() },
             builder: self.builder(lane, recipe),
+            engine,
             protected: self.protected.clone(),
             tap: self.tap.clone(),
         };
@@ -132,6 +150,8 @@ impl Launcher {
 pub(crate) struct Prepared {
     lane: Lane,
     builder: Arc<Builder>,
+    /// Set for the isolation `container`.
+    engine: Option<Arc<Engine>>,
     protected: Arc<[PathBuf]>,
     tap: Option<Arc<dyn Tap>>,
 }
@@ -146,16 +166,21 @@ impl Prepared {
     pub(crate) fn launch(&self, run: RunId) -> Result<Link, Error> {
         tracing::debug!(%run, lane = %self.lane, "launching a worker");
         let prepared = self.clone();
-        let starting = async move { shortage::retry("a worker", || prepared.start()).await };
+        let starting = async move { shortage::retry("a worker", || prepared.start(run)).await };
         Link::start(run, Box::pin(starting), self.tap.clone())
     }
 
-    async fn start(&self) -> Result<Box<dyn Pipe>, Error> {
+    async fn start(&self, run: RunId) -> Result<Box<dyn Pipe>, Error> {
         let unavailable = |cause: String| unavailable(&self.lane, &cause);
         Ok(match &*self.runnable().await.map_err(unavailable)? {
             Runnable::Inline => Box::new(InlinePipe::start()),
             Runnable::Process(program) => {
-                Box::new(ProcessPipe::new(jail::start(program, &self.protected).await?))
+                let Jailed { stdin, stdout, process } = jail::start(program, &self.protected).await?;
+                Box::new(ProcessPipe::new(stdin, stdout, Box::pin(process.end())))
+            }
+            Runnable::Container(contained) => {
+                let engine = self.engine.clone().expect("`prepare` opens the engine of a container's recipe");
+                contained.start(engine, run, &self.protected).await.map_err(unavailable)?
             }
             Runnable::Wasm(guest) => guest.start().map_err(unavailable)?,
         })
@@ -163,7 +188,7 @@ impl Prepared {
 
     async fn runnable(&self) -> Result<Arc<Runnable>, String> {
         let runnable = self.builder.runnable().await?;
-        if let (Recipe::Command { .. }, Runnable::Process(program)) = (&self.builder.recipe, &*runnable) {
+        if let Some(program) = runnable.program().filter(|_| self.builder.recipe.is_command()) {
             program.check_outside(&self.protected)?;
         }
         Ok(runnable)

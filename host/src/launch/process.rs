@@ -1,4 +1,4 @@
-//! A worker in a confined child process, on its stdin and stdout.
+//! A worker that is a process, in the jail or in a container, on its stdin and stdout.
 
 use std::{
     collections::VecDeque,
@@ -13,23 +13,29 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use turnhost_wire::Deframer;
 
 use super::link::Pipe;
-use crate::jail::Jailed;
 
 const READ_BYTES_MAX: usize = 16 * 1024;
 
-pub(super) struct ProcessPipe {
-    child: Jailed,
+pub(super) struct ProcessPipe<Stdin, Stdout> {
+    stdin: Stdin,
+    stdout: Stdout,
+    /// Awaiting it is [`Pipe::end`], and dropping it ends the worker too.
+    end: BoxFuture<'static, (String, String)>,
     queue: VecDeque<Bytes>,
     backlog: usize,
 }
 
-impl ProcessPipe {
-    pub(super) fn new(child: Jailed) -> Self {
-        Self { child, queue: VecDeque::new(), backlog: 0 }
+impl<Stdin, Stdout> ProcessPipe<Stdin, Stdout> {
+    pub(super) fn new(stdin: Stdin, stdout: Stdout, end: BoxFuture<'static, (String, String)>) -> Self {
+        Self { stdin, stdout, end, queue: VecDeque::new(), backlog: 0 }
     }
 }
 
-impl Pipe for ProcessPipe {
+impl<Stdin, Stdout> Pipe for ProcessPipe<Stdin, Stdout>
+where
+    Stdin: AsyncWrite + Send + Unpin + 'static,
+    Stdout: AsyncRead + Send + Unpin + 'static,
+{
     fn write(&mut self, bytes: Vec<u8>) {
         self.backlog += bytes.len();
         self.queue.push_back(bytes.into());
@@ -42,7 +48,7 @@ impl Pipe for ProcessPipe {
 
     fn advance(&mut self, cx: &mut Context<'_>) {
         while let Some(front) = self.queue.front_mut() {
-            let Poll::Ready(written) = Pin::new(&mut self.child.stdin).poll_write(cx, front) else { return };
+            let Poll::Ready(written) = Pin::new(&mut self.stdin).poll_write(cx, front) else { return };
             // A worker that has closed its stdin may still have said `finish`, so the verdict is the reader's.
             let taken = written.unwrap_or(front.len());
             self.backlog -= taken;
@@ -57,7 +63,7 @@ impl Pipe for ProcessPipe {
         self.advance(cx);
         let mut chunk = [MaybeUninit::uninit(); READ_BYTES_MAX];
         let mut chunk = ReadBuf::uninit(&mut chunk);
-        let read = ready!(Pin::new(&mut self.child.stdout).poll_read(cx, &mut chunk));
+        let read = ready!(Pin::new(&mut self.stdout).poll_read(cx, &mut chunk));
         frames.push(chunk.filled());
         Poll::Ready(read.is_ok() && !chunk.filled().is_empty())
     }
@@ -65,8 +71,8 @@ impl Pipe for ProcessPipe {
     fn end(self: Box<Self>) -> BoxFuture<'static, (String, String)> {
         Box::pin(async move {
             // The pipes stay open until the end, or closing them would be what the worker died of.
-            let Jailed { stdin: _stdin, stdout: _stdout, process } = self.child;
-            process.end().await
+            let Self { stdin: _stdin, stdout: _stdout, end, .. } = *self;
+            end.await
         })
     }
 }

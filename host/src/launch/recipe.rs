@@ -10,12 +10,13 @@ use turnhost_contracts::{Isolation, Visibility};
 use super::{
     cache::{Cache, digest},
     command,
+    container::Contained,
     install::{BUN, BUN_GLUE, PI_BUNDLE, Package, pi_version},
     lane::{Lane, PI, RUST},
     manifest::{Code, Manifest, read_file},
     wasm::Guest,
 };
-use crate::jail::Program;
+use crate::{jail::Program, paths};
 
 /// An outside worker's module or bundle.
 const CODE_BYTES_MAX: u64 = 64 * 1024 * 1024;
@@ -36,13 +37,28 @@ pub(super) enum Recipe {
     QuickJs(Option<Vec<u8>>),
     /// A bundle's path, or none for Pi.
     Bun(Option<PathBuf>),
+    /// What would be a process on the host, in a container. Without an image, it is the driver's.
+    Container {
+        process: Box<Recipe>,
+        image: Option<String>,
+    },
 }
 
 /// A worker that can be started at once.
 pub(super) enum Runnable {
     Inline,
     Process(Program),
+    Container(Contained),
     Wasm(Box<Guest>),
+}
+
+impl Runnable {
+    pub(super) fn program(&self) -> Option<&Program> {
+        match self {
+            Self::Process(program) | Self::Container(Contained { program, .. }) => Some(program),
+            Self::Inline | Self::Wasm(_) => None,
+        }
+    }
 }
 
 impl Recipe {
@@ -51,6 +67,8 @@ impl Recipe {
             (PI, Isolation::Wasm) => Some(Self::QuickJs(None)),
             (PI, Isolation::Process) => Some(Self::Bun(None)),
             (RUST, Isolation::Process) => Some(Self::RustProcess),
+            (PI, Isolation::Container) => Some(Self::Bun(None).in_container(None)),
+            (RUST, Isolation::Container) => Some(Self::RustProcess.in_container(None)),
             (RUST, Isolation::None) => Some(Self::RustInline),
             _ => None,
         }
@@ -58,25 +76,39 @@ impl Recipe {
 
     /// Reads an outside worker as it is now, with the visibility that its manifest grants. This blocks.
     pub(super) fn outside(lane: &Lane) -> Result<(Self, Visibility), String> {
-        let Manifest { folder, code, visibility, .. } = Manifest::read(Path::new(&lane.worker))?;
+        let manifest = Manifest::read(Path::new(&lane.worker))?;
+        if !manifest.isolations().contains(&lane.isolation) {
+            return Err(
+                "its manifest no longer has that isolation; name the worker again to take its own".into()
+            );
+        }
+        let Manifest { folder, code, image, visibility, .. } = manifest;
         let read = |path: &Path| {
             read_file(path, CODE_BYTES_MAX)
                 .map_err(|cause| format!("{cause}; restore it, or choose another worker"))
         };
-        let recipe = match (code, lane.isolation) {
-            (Code::Command { program, arguments, readable }, Isolation::Process) => {
+        let recipe = match code {
+            Code::Command { program, arguments, readable } => {
                 Self::Command { folder, program, arguments, readable }
             }
-            (Code::Wasm(path), Isolation::Wasm) => Self::Module(read(&path)?),
-            (Code::JavaScript(path), Isolation::Wasm) => Self::QuickJs(Some(read(&path)?)),
-            (Code::JavaScript(path), Isolation::Process) => read(&path).map(|_| Self::Bun(Some(path)))?,
-            _ => {
-                return Err(
-                    "its manifest no longer has that isolation; name the worker again to take its own".into(),
-                );
-            }
+            Code::Wasm(path) => Self::Module(read(&path)?),
+            Code::JavaScript(path) if lane.isolation == Isolation::Wasm => Self::QuickJs(Some(read(&path)?)),
+            Code::JavaScript(path) => read(&path).map(|_| Self::Bun(Some(path)))?,
         };
-        Ok((recipe, visibility))
+        let is_contained = lane.isolation == Isolation::Container;
+        Ok((if is_contained { recipe.in_container(image) } else { recipe }, visibility))
+    }
+
+    fn in_container(self, image: Option<String>) -> Self {
+        Self::Container { process: Box::new(self), image }
+    }
+
+    /// Whether a manifest chooses the program and its files.
+    pub(super) fn is_command(&self) -> bool {
+        match self {
+            Self::Container { process, .. } => process.is_command(),
+            _ => matches!(self, Self::Command { .. }),
+        }
     }
 
     /// The lane's recipe, if it can be read. This blocks.
@@ -92,6 +124,7 @@ impl Recipe {
             Self::Module(code) | Self::QuickJs(Some(code)) => Some(digest([&code[..]])),
             Self::Bun(Some(path)) => Some(digest([&read_file(path, CODE_BYTES_MAX).ok()?[..]])),
             Self::Command { .. } => None,
+            Self::Container { process, .. } => process.version(),
         }
     }
 
@@ -100,6 +133,7 @@ impl Recipe {
         match self {
             Self::QuickJs(_) => &[Package::Pi],
             Self::Bun(_) => &[Package::Pi, Package::Bun],
+            Self::Container { process, .. } => process.packages(),
             _ => &[],
         }
     }
@@ -125,21 +159,29 @@ impl Recipe {
                 };
                 Runnable::Wasm(Guest::javascript(cache, &runtime, bundle)?.into())
             }
-            Self::Bun(bundle) => {
-                let runtime = Package::Pi.install(cache, search_path)?;
-                let bun = Package::Bun.install(cache, search_path)?.join(BUN);
-                let bundle = bundle.clone().unwrap_or_else(|| runtime.join(PI_BUNDLE));
-                Runnable::Process(on_bun(bun, runtime, bundle))
-            }
+            Self::Bun(bundle) => Runnable::Process(on_bun(cache, search_path, bundle.as_deref())?),
+            Self::Container { process, .. } => Runnable::Container(match &**process {
+                Self::Command { folder, program, arguments, readable } => {
+                    Contained::new(command::resolve_for_image(program, arguments, readable.clone(), folder)?)
+                }
+                Self::Bun(bundle) => {
+                    Contained::with_libraries(on_bun(cache, search_path, bundle.as_deref())?, search_path)?
+                }
+                _ => Contained::new(Program::RustLoop),
+            }),
         })
     }
 }
 
-fn on_bun(bun: PathBuf, runtime: PathBuf, bundle: PathBuf) -> Program {
+fn on_bun(cache: &Cache, search_path: &OsStr, bundle: Option<&Path>) -> Result<Program, String> {
+    // A container has them at their real paths only.
+    let runtime = paths::real(&Package::Pi.install(cache, search_path)?);
+    let bun = paths::real(&Package::Bun.install(cache, search_path)?.join(BUN));
+    let bundle = bundle.map_or_else(|| runtime.join(PI_BUNDLE), paths::real);
     let mut argv = vec![bun.clone().into()];
     // Bun would otherwise run what a `bunfig.toml` names, read `.env`, and fetch missing packages.
     argv.extend(["--no-install", "--config=/dev/null", "--no-env-file"].map(OsString::from));
     argv.extend([runtime.join(BUN_GLUE).into(), bundle.clone().into()]);
     // Bun lists the folder of the file that it runs.
-    Program::Command { argv, readable: vec![bun, runtime, bundle] }
+    Ok(Program::Command { argv, readable: vec![bun, runtime, bundle] })
 }

@@ -12,7 +12,14 @@ use super::*;
 const RUN: [u8; 16] = [7; 16];
 
 fn launcher(folder: &TempDir) -> Launcher {
-    Launcher::new(folder.path().join("cache"), Vec::new(), Variables::default(), Arc::new(|_| {}), None)
+    launcher_with_cache(folder.path().join("cache"))
+}
+
+fn launcher_with_cache(cache: PathBuf) -> Launcher {
+    let drivers =
+        crate::sandbox::Drivers { tables: [].into(), variables: Variables::default(), cache: cache.clone() };
+    let driver = WorkerDriver { drivers: Arc::new(drivers), name: None };
+    Launcher::new(cache, Vec::new(), Variables::default(), driver, Arc::new(|_| {}), None)
 }
 
 fn farewell() -> WorkerFrame {
@@ -190,7 +197,7 @@ async fn a_javascript_worker_has_the_same_pipe_in_both_runtimes() {
     fs::write(folder.path().join("worker.toml"), "javascript = 'loop.js'").unwrap();
     // The suites' cache spares this test an installation of its own.
     let cache = std::env::var_os("TEST_CACHE").map_or(folder.path().join("cache"), Into::into);
-    let launcher = Launcher::new(cache, Vec::new(), Variables::default(), Arc::new(|_| {}), None);
+    let launcher = launcher_with_cache(cache);
     for isolation in [Isolation::Wasm, Isolation::Process] {
         let mut link =
             launch(&launcher, &Lane::resolve(folder.path().to_str().unwrap(), Some(isolation)).unwrap())

@@ -16,7 +16,7 @@ use turnhost_contracts::record::Access;
 use url::Url;
 
 use super::{Credential, HostPattern, address::special_class, pattern::Target};
-use crate::{secret::Mask, text::WordHint};
+use crate::{sandbox::WordHint, secret::Mask};
 
 /// A refusal costs a command nothing, so one that loops could otherwise fill the store.
 const REFUSALS_JOURNALLED_MAX: u64 = 1000;

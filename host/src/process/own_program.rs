@@ -5,6 +5,9 @@ use std::{io, path::PathBuf};
 /// The executable's name in that folder. Under this name it is an executor, and never reaches `main`.
 pub(crate) const EXECUTOR: &str = "turnhost-executor";
 
+/// Its second name there, under which it is the Rust loop, with the container as its only confinement.
+pub(crate) const RUST_LOOP: &str = "turnhost-rust-loop";
+
 /// The loader's name in that folder.
 pub(crate) const LOADER: &str = "ld.so";
 

@@ -6,7 +6,6 @@ use std::{fs::DirBuilder, io, mem, os::unix::fs::DirBuilderExt, process::Stdio, 
 
 use async_trait::async_trait;
 use tokio::{
-    io::AsyncReadExt,
     process::{Child, ChildStderr},
     sync::Mutex,
     time::timeout,
@@ -294,12 +293,7 @@ impl Session for AttachedSession {
 }
 
 async fn read_tail(stderr: Option<ChildStderr>) -> String {
-    let Some(mut stderr) = stderr else { return String::new() };
-    let mut tail: StderrTail = StderrTail::default();
-    let mut chunk = [0; 1024];
-    while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
-        tail.push(&chunk[..count]);
-    }
+    let Some(stderr) = stderr else { return String::new() };
     // The executor can write here too.
-    shortage::disguise(&tail.text())
+    shortage::disguise(&<StderrTail>::read(stderr).await)
 }

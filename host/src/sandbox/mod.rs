@@ -51,12 +51,15 @@ use self::portable as platform;
 use self::{attached::AttachedSession, local::LocalSession};
 pub(crate) use self::{
     copy::is_pending as has_uncopied_changes,
-    drivers::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL, Place, PlaceName, PlaceRecord},
+    drivers::{
+        DriverChoice, DriverKind, DriverSettings, Drivers, Engine, Job, JobProgram, LOCAL, Place, PlaceName,
+        PlaceRecord, check_image,
+    },
     environment::Environment,
     files::FIRST_READ_BYTES,
     probe::probe,
     saved_output::{OutputWriter, SavedOutputs},
-    spec::{Allowances, Egress, Listener, Location, Spec},
+    spec::{Allowances, Egress, Listener, Location, Spec, WordHint},
     transfer::Direction,
     workspace::check_workspace,
 };

@@ -9,7 +9,10 @@ use turnhost_contracts::SandboxLevel;
 use turnhost_executor::Stream;
 
 use super::{Place, baseline::CommandVariables, environment::Environment};
-use crate::{paths, secret::Variables, text::WordHint};
+use crate::{paths, secret::Variables};
+
+/// Words a hint, which names options as the library does, for one front end's users.
+pub(crate) type WordHint = fn(&str) -> String;
 
 /// The `[sandbox]` table of the settings. A limit that is not set has a default.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

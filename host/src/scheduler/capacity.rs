@@ -18,7 +18,8 @@ pub(super) fn runs_that_fit(services: &Services, lane: &Lane, max_runs: u32) -> 
     let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current else {
         return max_runs;
     };
-    let processes = services.settings.mcp.len() as u64 + u64::from(lane.isolation == Isolation::Process);
+    let has_process = matches!(lane.isolation, Isolation::Process | Isolation::Container);
+    let processes = services.settings.mcp.len() as u64 + u64::from(has_process);
     let shell = if services.is_disabled("shell") { 0 } else { SHELL_DESCRIPTORS };
     let each = RUN_DESCRIPTORS + shell + processes * PROCESS_DESCRIPTORS;
     // A sixteenth is left for clients, and for what is open only for a moment.

@@ -34,8 +34,8 @@ use crate::{
     network::{Credential, Gateway, HostPattern, Journal},
     run::{Backoffs, ThreadCache},
     sandbox,
+    sandbox::WordHint,
     secret::Mask,
-    text::WordHint,
     tool::Toolbox,
 };
 

@@ -146,3 +146,23 @@ fn a_missing_engine_image_or_driver_stops_the_start_with_the_remedy() {
     let bare = World::new().script([say("Done.")]).env("PATH", "/nowhere");
     bare.run(&["--image", BUSYBOX]).refused(&["neither podman nor docker"]);
 }
+
+#[test]
+#[ignore = "needs rootless Podman, and TEST_EMBEDDER"]
+fn the_refund_example_has_its_tools_in_an_image_with_no_turnhost_executable() {
+    let refund = call("refund", json!({ "order": 42, "cents": 1999 }));
+    let world = World::new().script([
+        calls([shell("busybox | head -1 > /tmp/seen")]),
+        calls([refund]),
+        calls([shell("cat /tmp/seen")]),
+        say("Done."),
+    ]);
+    let embedder = world.path("embedder");
+    fs::copy(std::env::var("TEST_EMBEDDER").unwrap(), &embedder).unwrap();
+    let world = Engine::new(world.env("TURNHOST_IMAGE", BUSYBOX).env("TURNHOST_ISOLATION", "container"));
+    let start = || Live::start(world.program(&embedder)).finish().exits(0).stdout;
+    assert!(start().starts_with("parked"));
+    assert_has(&start(), "paid 1999 cents");
+    let run = world.cli(&["runs", "--json"]).events().remove(0);
+    assert_has(&world.journal(text(&run["run"])).outputs().pop().unwrap(), "BusyBox");
+}

@@ -10,11 +10,14 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use crate::process::own_program::{self, EXECUTOR, LOADER};
+use crate::process::own_program::{self, EXECUTOR, LOADER, RUST_LOOP};
 
 /// Another program that shares the cache may be linking a younger copy just now.
 const UNUSED_COPY_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 const STAMP: &str = "stamp";
+
+/// Each file's name in the bundle, with where it is now.
+type Sources = Vec<(String, PathBuf)>;
 
 /// An executor with all that it needs.
 pub(in crate::sandbox) struct Bundle {
@@ -35,26 +38,10 @@ impl Bundle {
         cache: &Path,
         named: Option<&Path>,
     ) -> io::Result<Self> {
-        let files = match named {
-            Some(file) => vec![(EXECUTOR.to_owned(), file.to_owned())],
-            None => own_program::files()?,
-        };
-        let mut hash = Sha256::new();
-        for (name, path) in &files {
-            let file = fs::metadata(path)?;
-            hash.update(format!(
-                "{name} {} {} {} {}\n",
-                file.ino(),
-                file.len(),
-                file.mtime(),
-                file.mtime_nsec()
-            ));
-        }
-        let stamp = hex::encode(&hash.finalize()[..8]);
-
+        let (files, stamp) = sources(named)?;
         let folder = private.join("executor");
         if fs::read_to_string(folder.join(STAMP)).ok().as_ref() != Some(&stamp) {
-            let shared = shared_copy(&cache.join("executors"), &stamp, &files)?;
+            let shared = shared_copy(cache, &stamp, &files)?;
             fs::create_dir_all(&folder)?;
             fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
             for (name, _) in &files {
@@ -65,17 +52,51 @@ impl Bundle {
             }
             fs::write(folder.join(STAMP), &stamp)?;
         }
+        Ok(Self::new(folder, files, stamp))
+    }
+
+    /// The copy in the cache itself, for a container that is never started again. This blocks.
+    pub(super) fn shared(cache: &Path, named: Option<&Path>) -> io::Result<Self> {
+        let (files, stamp) = sources(named)?;
+        let folder = shared_copy(cache, &stamp, &files)?.canonicalize()?;
+        Ok(Self::new(folder, files, stamp))
+    }
+
+    /// The command that starts the executable by this `name`, where the bundle is at `folder`.
+    pub(super) fn command_in(&self, folder: &Path, name: &str) -> Vec<String> {
+        let folder = folder.display();
         let mut command = Vec::new();
-        if files.iter().any(|(name, _)| name == LOADER) {
-            command.extend([format!("./{LOADER}"), "--library-path".to_owned(), ".".to_owned()]);
+        if self.files.iter().any(|file| file == LOADER) {
+            command.extend([format!("{folder}/{LOADER}"), "--library-path".to_owned(), folder.to_string()]);
         }
-        command.push(format!("./{EXECUTOR}"));
-        Ok(Self { folder, files: files.into_iter().map(|(name, _)| name).collect(), stamp, command })
+        command.push(format!("{folder}/{name}"));
+        command
+    }
+
+    fn new(folder: PathBuf, files: Sources, stamp: String) -> Self {
+        let files = files.into_iter().map(|(name, _)| name).collect();
+        let bundle = Self { folder, files, stamp, command: Vec::new() };
+        Self { command: bundle.command_in(Path::new("."), EXECUTOR), ..bundle }
     }
 }
 
+/// The bundle's files, and a name for their contents.
+fn sources(named: Option<&Path>) -> io::Result<(Sources, String)> {
+    let files = match named {
+        Some(file) => vec![(EXECUTOR.to_owned(), file.to_owned())],
+        None => own_program::files()?,
+    };
+    let mut hash = Sha256::new();
+    for (name, path) in &files {
+        let file = fs::metadata(path)?;
+        hash.update(format!("{name} {} {} {} {}\n", file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
+    }
+    Ok((files, hex::encode(&hash.finalize()[..8])))
+}
+
 /// The one copy of `files` that all sandboxes link to.
-fn shared_copy(copies: &Path, stamp: &str, files: &[(String, PathBuf)]) -> io::Result<PathBuf> {
+fn shared_copy(cache: &Path, stamp: &str, files: &Sources) -> io::Result<PathBuf> {
+    let copies = &cache.join("executors");
     let shared = copies.join(stamp);
     if shared.exists() {
         return Ok(shared);
@@ -92,6 +113,7 @@ fn shared_copy(copies: &Path, stamp: &str, files: &[(String, PathBuf)]) -> io::R
         fs::copy(path, draft.path().join(name))?;
         fs::set_permissions(draft.path().join(name), Permissions::from_mode(0o555))?;
     }
+    fs::hard_link(draft.path().join(EXECUTOR), draft.path().join(RUST_LOOP))?;
     match fs::rename(draft.path(), &shared) {
         // Another process was first.
         Err(_) if shared.exists() => Ok(shared),

@@ -13,14 +13,14 @@ use async_trait::async_trait;
 use turnhost_contracts::{Error, ErrorCode, SandboxId};
 
 use super::{
-    AttachRequest, Attacher, Driver, PlaceName,
+    AttachRequest, Attacher, Bundle, Driver, PlaceName,
     mounts::{self, Mount},
     program::DriverProgram,
 };
-use crate::sandbox::errors::unavailable;
+use crate::sandbox::{Allowances, errors::unavailable};
 
 const OWNER_LABEL: &str = "turnhost.owner";
-const EXECUTOR_FOLDER: &str = "/.turnhost";
+pub(super) const EXECUTOR_FOLDER: &str = "/.turnhost";
 
 /// In the private folder: the mounts that the container was made with. Without it, none has been made.
 const MOUNTS_FILE: &str = "mounts.json";
@@ -56,23 +56,37 @@ impl ContainerDriver {
         Ok(containers.into_iter().find(|(sandbox, _)| *sandbox == name.sandbox).map(|(_, runs)| runs))
     }
 
-    /// The command that makes the container and starts it.
+    /// The command that makes a sandbox's container and starts it.
     fn run(&self, request: &AttachRequest<'_>, mounts: &BTreeSet<Mount>) -> io::Result<Command> {
         let AttachRequest { spec, place, bundle, .. } = request;
+        let mut options =
+            vec![format!("--name={}", place.name()), format!("--label={OWNER_LABEL}={}", place.record.owner)];
+        if place.record.workdir.is_none() {
+            // The executor then becomes the workspace's owner.
+            options.push("--user=0:0".to_owned());
+        }
+        let image = place.record.image.as_deref().unwrap_or_default();
+        self.run_executor(&options, &spec.allowances, mounts, bundle, image)
+    }
+
+    /// The command that makes a container with no network, and attaches to the executor in it.
+    pub(super) fn run_executor(
+        &self,
+        options: &[String],
+        limits: &Allowances,
+        mounts: &BTreeSet<Mount>,
+        bundle: &Bundle,
+        image: &str,
+    ) -> io::Result<Command> {
         let mut command = self.program.command(&["run"]);
-        command.args(ATTACHED).arg(format!("--name={}", place.name()));
-        command.arg(format!("--label={OWNER_LABEL}={}", place.record.owner));
+        command.args(ATTACHED).args(options);
         // A log would keep all that crosses the pipe.
         command.args(["--pull=never", "--network=none", "--log-driver=none", "--stop-timeout=0"]);
         command.args(["--security-opt=no-new-privileges", "--no-healthcheck", "--workdir", EXECUTOR_FOLDER]);
-        if place.record.workdir.is_none() {
-            // The executor then becomes the workspace's owner.
-            command.arg("--user=0:0");
-        }
-        if let Some(mib) = spec.allowances.max_memory_mib {
+        if let Some(mib) = limits.max_memory_mib {
             command.arg(format!("--memory={}m", mib.saturating_add(MEMORY_MARGIN_MIB)));
         }
-        if let Some(count) = spec.allowances.max_processes {
+        if let Some(count) = limits.max_processes {
             command.arg(format!("--pids-limit={}", (u64::from(count) + 1) * THREADS_PER_PROCESS));
         }
         let executor =
@@ -81,8 +95,13 @@ impl ContainerDriver {
             command.arg("--mount").arg(mount.option()?);
         }
         command.args(&self.args).arg(format!("--entrypoint={}", bundle.command[0]));
-        command.args(&place.record.image).args(&bundle.command[1..]);
+        command.arg(image).args(&bundle.command[1..]);
         Ok(command)
+    }
+
+    pub(super) async fn remove(&self, name: &str) -> Result<(), Error> {
+        let remove = self.program.command(&["rm", "--force", "--volumes", name]);
+        self.program.output("remove its container", remove).await.map(drop)
     }
 }
 
@@ -150,8 +169,7 @@ impl Driver for ContainerDriver {
     }
 
     async fn destroy(&self, name: &PlaceName) -> Result<(), Error> {
-        let remove = self.program.command(&["rm", "--force", "--volumes", &name.to_string()]);
-        self.program.output("remove its container", remove).await.map(drop)
+        self.remove(&name.to_string()).await
     }
 
     async fn list(&self, owner: &str) -> Result<Vec<SandboxId>, Error> {

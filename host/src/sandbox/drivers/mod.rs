@@ -3,6 +3,7 @@
 mod bundle;
 mod command;
 mod container;
+mod disposable;
 mod mounts;
 mod program;
 mod settings;
@@ -20,7 +21,10 @@ use serde::{Deserialize, Serialize};
 use turnhost_contracts::{Error, ErrorCode, SandboxId};
 
 pub(super) use self::bundle::Bundle;
-pub(crate) use self::settings::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL};
+pub(crate) use self::{
+    disposable::{Engine, Job, JobProgram},
+    settings::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL, check_image},
+};
 use super::{Spec, copy, errors::unavailable, occupancy::Turnstile};
 
 /// One kind of place.

@@ -108,7 +108,7 @@ impl DriverSettings {
 }
 
 /// An image's name becomes an argument of the driver's program, so it must not pass for an option.
-fn check_image(image: &str) -> Result<(), Error> {
+pub(crate) fn check_image(image: &str) -> Result<(), Error> {
     let is_plain = image.bytes().all(|byte| byte.is_ascii_graphic());
     if is_plain && !image.starts_with('-') && (1..=IMAGE_BYTES_MAX).contains(&image.len()) {
         return Ok(());
@@ -195,6 +195,17 @@ impl Drivers {
     /// Fails if the driver is unknown, or its program is not installed.
     pub(crate) fn open(&self, name: &str) -> Result<Box<dyn Driver>, Error> {
         let settings = self.settings(name)?;
+        let program = self.program(name, &settings)?;
+        Ok(match settings.kind {
+            DriverKind::Container => Box::new(ContainerDriver { program, args: settings.args }),
+            DriverKind::Ssh => {
+                Box::new(SshDriver { program, args: settings.args, host: settings.host.unwrap_or_default() })
+            }
+            DriverKind::Command => Box::new(CommandDriver { program, args: settings.args }),
+        })
+    }
+
+    pub(super) fn program(&self, name: &str, settings: &DriverSettings) -> Result<DriverProgram, Error> {
         let word = match settings.program.first() {
             Some(word) => word,
             None if settings.kind == DriverKind::Ssh => "ssh",
@@ -206,17 +217,10 @@ impl Drivers {
                 format!("the driver {name} needs the program {word}; install it, or put it on PATH");
             return Err(Error::new(ErrorCode::SandboxUnavailable, message));
         };
-        let program = DriverProgram::new(name, path, &settings, &self.variables);
-        Ok(match settings.kind {
-            DriverKind::Container => Box::new(ContainerDriver { program, args: settings.args }),
-            DriverKind::Ssh => {
-                Box::new(SshDriver { program, args: settings.args, host: settings.host.unwrap_or_default() })
-            }
-            DriverKind::Command => Box::new(CommandDriver { program, args: settings.args }),
-        })
+        Ok(DriverProgram::new(name, path, settings, &self.variables))
     }
 
-    fn installed_engine(&self) -> Result<&'static str, Error> {
+    pub(super) fn installed_engine(&self) -> Result<&'static str, Error> {
         ENGINES.into_iter().find(|name| self.open(name).is_ok()).ok_or_else(no_engine)
     }
 
@@ -237,6 +241,6 @@ fn is_ssh_address(name: &str) -> bool {
 }
 
 fn no_engine() -> Error {
-    let message = "an image needs a container engine, and neither podman nor docker is on PATH; install one";
+    let message = "a container needs an engine, and neither podman nor docker is on PATH; install one";
     Error::new(ErrorCode::SandboxUnavailable, message)
 }

@@ -183,19 +183,18 @@ async fn an_embedders_tool_works_in_the_runs_place_and_in_a_test_with_no_host() 
 
 #[test]
 #[ignore = "needs strace in TEST_STRACE"]
-fn a_local_run_with_no_shell_starts_no_process() {
-    let steps =
-        [write("a", "x"), call("read", json!({"path": "a"})), call("search", json!({"pattern": "x"}))];
-    let world = World::new().script([calls(steps), say("Done.")]).env("TURNHOST_ISOLATION", "none");
-    let started = |flags: &[&str]| {
+fn a_local_run_with_no_shell_starts_no_process_but_the_hosts_probe() {
+    let programs = |steps: &[Value]| {
+        let script = steps.iter().map(|step| calls([step.clone()])).chain([say("Done.")]);
+        let world = World::new().script(script).env("TURNHOST_WORKER", "rust:none");
         let mut strace = world.program(std::env::var("TEST_STRACE").expect("set TEST_STRACE"));
-        strace.args(["-f", "-e", "trace=fork,vfork,clone,clone3", "-o"]).arg(world.path("trace"));
-        strace.args([env!("CARGO_BIN_EXE_turnhost"), "run", "--json", "--workspace", ".", "Go."]).args(flags);
-        assert_eq!(Live::start(strace).finish().exits(0).statuses(), ["ok"; 3]);
-        let trace = fs::read_to_string(world.path("trace")).unwrap();
-        let is_start = |line: &&str| ["fork(", "clone(", "clone3("].iter().any(|call| line.contains(call));
-        trace.lines().filter(is_start).filter(|line| !line.contains("CLONE_THREAD")).count()
+        strace.args(["-f", "-e", "trace=execve", "-o"]).arg(world.path("trace"));
+        strace.args([env!("CARGO_BIN_EXE_turnhost"), "run", "--json", "--workspace", ".", "Go."]);
+        assert_eq!(Live::start(strace).finish().exits(0).statuses(), vec!["ok"; steps.len()]);
+        fs::read_to_string(world.path("trace")).unwrap().matches("execve(").count()
     };
-    assert_eq!(started(&[]), 0);
-    assert!(started(&["--worker", "rust:process"]) > 0);
+    let files = [write("a", "x"), call("read", json!({"path": "a"})), call("search", json!({"pattern": "x"}))];
+    // The host, and the probe's supervisor and command.
+    assert_eq!(programs(&files), 3);
+    assert!(programs(&[shell("true")]) > 3);
 }

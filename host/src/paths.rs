@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirEntry, File},
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 pub(crate) use turnhost_executor::Resolved;
@@ -23,6 +23,18 @@ pub(crate) fn resolve_own(path: &Path) -> io::Result<Resolved> {
 /// Where `path` leads, or `path` itself if it leads nowhere.
 pub(crate) fn real(path: &Path) -> PathBuf {
     resolve_own(path).map_or_else(|_| path.to_owned(), |resolved| resolved.real)
+}
+
+/// Takes `.` and `..` out of a path, and follows no link.
+pub(crate) fn normalise(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = plain.pop(),
+            other => plain.push(other),
+        }
+    }
+    plain
 }
 
 pub(crate) fn within(path: &Path, folders: &[PathBuf]) -> bool {

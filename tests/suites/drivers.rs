@@ -193,7 +193,8 @@ fn a_local_run_with_no_shell_starts_no_process_but_the_hosts_probe() {
         assert_eq!(Live::start(strace).finish().exits(0).statuses(), vec!["ok"; steps.len()]);
         fs::read_to_string(world.path("trace")).unwrap().matches("execve(").count()
     };
-    let files = [write("a", "x"), call("read", json!({"path": "a"})), call("search", json!({"pattern": "x"}))];
+    let files =
+        [write("a", "x"), call("read", json!({"path": "a"})), call("search", json!({"pattern": "x"}))];
     // The host, and the probe's supervisor and command.
     assert_eq!(programs(&files), 3);
     assert!(programs(&[shell("true")]) > 3);

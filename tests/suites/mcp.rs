@@ -97,3 +97,29 @@ fn no_server_outlives_a_cancel_or_a_killed_host() {
     hanging().crash();
     wait_until("the server died", || servers(&world).is_empty());
 }
+
+#[test]
+fn a_server_may_be_a_bare_script_with_long_arguments_and_ends_with_its_keeper() {
+    let world = World::new().script([calls([call("test__hang", json!({}))]), say("Done.")]);
+    let (server, script) = (repository().join("host/src/tool/mcp/test_server.py"), world.path("server"));
+    let keeper_file = world.path("keeper");
+    // Its child outlives it, unless the keeper ends that too.
+    let lines = format!(
+        "echo $PPID > '{}'\nsh -c 'sleep 600; :' \"$1\" >/dev/null 2>&1 &\nexec python3 '{}' \"$1\"",
+        keeper_file.display(),
+        server.display()
+    );
+    std::fs::write(&script, lines).unwrap();
+    std::fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let arguments = json!(["{workspace}", "x".repeat(100_000)]);
+    let world = world.config(&format!("[mcp.test]\ncommand = {}\nargs = {arguments}", json!(script)));
+    let mut live = world.start(&["--allow", "test__hang"]);
+    live.until("tool.started");
+    assert!(servers(&world).len() >= 2);
+
+    let keeper = std::fs::read_to_string(keeper_file).unwrap();
+    let keeper = rustix::process::Pid::from_raw(keeper.trim().parse().unwrap()).unwrap();
+    rustix::process::kill_process(keeper, rustix::process::Signal::TERM).unwrap();
+    assert_ne!(live.finish().exits(0).statuses(), ["ok"]);
+    assert!(servers(&world).is_empty());
+}

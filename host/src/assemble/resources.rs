@@ -10,7 +10,7 @@ use turnhost_contracts::{Error, SandboxLevel, record::Setup};
 use super::{tools::RunTools, validate::check_price};
 use crate::{
     inspect::Run,
-    launch::{Lane, Prepared},
+    launch::{Lane, PreparedLane},
     model::{Model, ModelInfo},
     policy::Policy,
     run::{
@@ -28,7 +28,7 @@ pub(super) struct RunResources {
     pub(super) services: Arc<Services>,
     pub(super) store: Arc<dyn Store>,
     pub(super) key: SigningKey,
-    pub(super) worker: Prepared,
+    pub(super) worker: PreparedLane,
     pub(super) model: Arc<dyn Model>,
     pub(super) tools: RunTools,
     pub(super) sandbox: SandboxRecord,

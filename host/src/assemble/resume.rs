@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     inspect::Run,
-    launch::Prepared,
+    launch::PreparedLane,
     policy::Policy,
     run::{GreetedWorker, JournalWriter, Ledger, now},
     services::{Services, to_completion},
@@ -174,7 +174,7 @@ async fn load_checkpoint(
 }
 
 /// Starts the worker and reads its greeting, to learn whether it still understands its checkpoint.
-async fn greet(worker: &Prepared, checkpoint: &Checkpoint) -> Result<GreetedWorker, Error> {
+async fn greet(worker: &PreparedLane, checkpoint: &Checkpoint) -> Result<GreetedWorker, Error> {
     let mut link = worker.launch(checkpoint.run).map_err(|error| worker_cannot_go_on(&error.message))?;
     link.started().await;
     let first = tokio::time::timeout(WORKER_SILENCE_MAX, link.recv()).await;

@@ -37,7 +37,7 @@ impl Host {
         mut on_result: impl FnMut(&CheckResult),
     ) -> Result<Vec<CheckResult>, Error> {
         let lane = Lane::resolve(lane, None)?;
-        // Prepared by this host, so that its progress is reported and a missing worker is an error.
+        // PreparedLane by this host, so that its progress is reported and a missing worker is an error.
         self.0.launcher.prepare(&lane).await?;
         let fixture = Fixture::new();
         let (builder, _home) = self.scratch(&lane)?;

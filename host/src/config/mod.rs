@@ -215,13 +215,16 @@ impl Settings {
     /// The built-in lanes, and the one in force if that is another. Those in containers count only once the settings
     /// ask for containers, since most machines have no engine.
     pub(crate) fn lanes(&self) -> Vec<Lane> {
-        let is_contained = |lane: &Lane| lane.isolation == Isolation::Container;
-        let has_containers = self.worker_driver.is_some() || self.lane.as_ref().is_ok_and(is_contained);
         let mut lanes = Lane::built_in();
-        lanes.retain(|lane| has_containers || !is_contained(lane));
+        lanes.retain(|lane| self.has_container_lanes() || lane.isolation != Isolation::Container);
         let outside = self.lane.clone().ok().filter(|lane| !lanes.contains(lane));
         lanes.extend(outside);
         lanes
+    }
+
+    pub(crate) fn has_container_lanes(&self) -> bool {
+        self.worker_driver.is_some()
+            || self.lane.as_ref().is_ok_and(|lane| lane.isolation == Isolation::Container)
     }
 
     /// Whether anything but the profile chooses the lane.

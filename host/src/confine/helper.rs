@@ -66,10 +66,10 @@ impl Helper {
         }
     }
 
-    /// As [`Helper::take_over`], for a helper that keeps its descriptors and may have threads.
-    pub(crate) fn take_over_unconfined(self, job: fn(&str) -> io::Result<()>) {
+    /// As [`Helper::take_over`], for a helper that keeps its descriptors, may have threads and finds its own plan.
+    pub(crate) fn take_over_unconfined(self, job: fn() -> io::Result<()>) {
         if own_name() == Some(self.name) && !is_privileged() {
-            exit_with(job(&std::env::var(PLAN_VARIABLE).unwrap_or_default()));
+            exit_with(job());
         }
     }
 }

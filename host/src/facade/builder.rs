@@ -8,7 +8,7 @@ use super::Host;
 use crate::{
     assemble::{UnknownTools, check_rule_target},
     config::{Settings, Sources},
-    launch::{self, Launcher, Progress, Tap, WorkerDriver},
+    launch::{self, InstallReporter, Launcher, Tap, WorkerDriver},
     model::Model,
     nearest::nearest,
     sandbox::WordHint,
@@ -31,10 +31,10 @@ pub struct HostBuilder {
     servers: Vec<(String, serde_json::Value)>,
     disabled: Vec<String>,
     model: Option<Arc<dyn Model>>,
-    progress: Option<Progress>,
+    progress: Option<InstallReporter>,
     word_hint: WordHint,
     tap: Option<Arc<dyn Tap>>,
-    worker_driver: Option<WorkerDriver>,
+    worker_driver: Option<Arc<WorkerDriver>>,
     /// The first setting that was not text.
     not_text: Option<String>,
 }
@@ -148,7 +148,7 @@ impl HostBuilder {
     }
 
     /// Runs workers' containers on another host's driver, in place of the one in the settings.
-    pub(crate) fn worker_driver(self, driver: WorkerDriver) -> Self {
+    pub(crate) fn worker_driver(self, driver: Arc<WorkerDriver>) -> Self {
         Self { worker_driver: Some(driver), ..self }
     }
 
@@ -192,9 +192,8 @@ impl HostBuilder {
         };
         let progress = self.progress.unwrap_or_else(|| Arc::new(|text| tracing::info!("{text}")));
         let (cache, variables) = (settings.cache.clone(), settings.variables.clone());
-        let worker_driver = self.worker_driver.unwrap_or_else(|| WorkerDriver {
-            drivers: settings.drivers.clone(),
-            name: settings.worker_driver.clone(),
+        let worker_driver = self.worker_driver.unwrap_or_else(|| {
+            Arc::new(WorkerDriver::new(settings.drivers.clone(), settings.worker_driver.clone()))
         });
         let launcher = Launcher::new(cache, settings.protected(), variables, worker_driver, progress, tap);
         let mut services = Services::new(settings, launcher, tools);

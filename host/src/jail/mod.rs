@@ -29,7 +29,7 @@ use crate::paths;
 
 /// What to run in the jail.
 #[derive(Clone, Debug)]
-pub(crate) enum Program {
+pub(crate) enum WorkerProgram {
     /// The Rust loop, in another process of this executable.
     RustLoop,
     /// Any program. It may read and execute `readable`, even where that names a part of a protected folder,
@@ -37,7 +37,7 @@ pub(crate) enum Program {
     Command { argv: Vec<OsString>, readable: Vec<PathBuf> },
 }
 
-impl Program {
+impl WorkerProgram {
     /// The existing files and folders that the program names.
     pub(crate) fn files(&self) -> Vec<PathBuf> {
         let Self::Command { argv, readable } = self else { return Vec::new() };
@@ -85,7 +85,7 @@ impl JailedProcess {
 
 /// Starts a confined worker.
 #[cfg(target_os = "linux")]
-pub(crate) async fn start(program: &Program, protected: &[PathBuf]) -> Result<Jailed, Error> {
+pub(crate) async fn start(program: &WorkerProgram, protected: &[PathBuf]) -> Result<Jailed, Error> {
     Landlock::detect().map_err(|cause| {
         let message = format!(
             "a worker process cannot be confined: {cause}. Use Linux 5.19 or later with Landlock enabled, or \
@@ -98,8 +98,8 @@ pub(crate) async fn start(program: &Program, protected: &[PathBuf]) -> Result<Ja
             .caused_by(error)
     };
     let (helper, plan) = match program {
-        Program::RustLoop => (child::RUST_LOOP, JailPlan::new()),
-        Program::Command { argv, readable } => {
+        WorkerProgram::RustLoop => (child::RUST_LOOP, JailPlan::new()),
+        WorkerProgram::Command { argv, readable } => {
             let path = dependencies::find_program(argv)?;
             (child::PROGRAM, dependencies::plan(path, &argv[1..], readable, protected).map_err(failed)?)
         }
@@ -108,7 +108,7 @@ pub(crate) async fn start(program: &Program, protected: &[PathBuf]) -> Result<Ja
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) async fn start(_program: &Program, _protected: &[PathBuf]) -> Result<Jailed, Error> {
+pub(crate) async fn start(_program: &WorkerProgram, _protected: &[PathBuf]) -> Result<Jailed, Error> {
     let message = "only Linux can confine a worker process; set TURNHOST_ISOLATION to wasm or none";
     Err(Error::new(ErrorCode::SandboxUnavailable, message))
 }

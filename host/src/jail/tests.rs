@@ -11,7 +11,7 @@ use crate::sandbox::tests::{Scene, put_program};
 pub(crate) async fn python(code: &str, arguments: &[&str], readable: &[PathBuf]) -> Jailed {
     let argv = [&["/usr/bin/python3", "-c", code], arguments].concat().into_iter().map(Into::into).collect();
     let protected: Vec<_> = readable.iter().map(|folder| folder.join("home")).collect();
-    start(&Program::Command { argv, readable: readable.to_vec() }, &protected).await.unwrap()
+    start(&WorkerProgram::Command { argv, readable: readable.to_vec() }, &protected).await.unwrap()
 }
 
 /// Its stdout, how it ended, and its stderr's tail.
@@ -68,7 +68,7 @@ async fn the_end_of_a_worker_is_described() {
     drop(process);
     assert_eq!(stdout.read(&mut [0]).await.unwrap(), 0);
 
-    let missing = Program::Command { argv: vec!["no-such-program".into()], readable: Vec::new() };
+    let missing = WorkerProgram::Command { argv: vec!["no-such-program".into()], readable: Vec::new() };
     assert_eq!(start(&missing, &[]).await.err().unwrap().code, ErrorCode::WorkerUnavailable);
 }
 
@@ -77,7 +77,7 @@ async fn a_script_runs_on_its_interpreter() {
     let folder = tempfile::tempdir().unwrap();
     let script = folder.path().join("worker.py");
     put_program(&script, "#!/usr/bin/env python3\nimport json; print(json.dumps(1))");
-    let program = Program::Command { argv: vec![script.into()], readable: Vec::new() };
+    let program = WorkerProgram::Command { argv: vec![script.into()], readable: Vec::new() };
     let ending = finish(start(&program, &[]).await.unwrap()).await;
     assert_eq!(ending, ("1\n".into(), "exited with code 0".into(), String::new()));
 }
@@ -85,7 +85,7 @@ async fn a_script_runs_on_its_interpreter() {
 #[tokio::test]
 async fn the_rust_loop_says_hello_and_outlives_the_thread_that_started_it() {
     let runtime = tokio::runtime::Handle::current();
-    let start_there = move || runtime.block_on(start(&Program::RustLoop, &[])).unwrap();
+    let start_there = move || runtime.block_on(start(&WorkerProgram::RustLoop, &[])).unwrap();
     let mut worker = std::thread::spawn(start_there).join().unwrap();
     assert!(worker.stdout.read_u32().await.unwrap() > 0);
     assert_eq!(worker.stdout.read_u8().await.unwrap(), 2, "the wire's version");

@@ -8,7 +8,7 @@ use super::{
     cache::Cache,
     recipe::{Recipe, Runnable},
 };
-use crate::jail::Program;
+use crate::jail::WorkerProgram;
 
 /// Shared by all runs of a lane, for as long as its recipe stays the same.
 pub(super) struct Builder {
@@ -50,7 +50,7 @@ impl Builder {
         }
         let builder = self.clone();
         let runnable = blocking(move || builder.recipe.build(&builder.cache, &builder.search_path)).await?;
-        let files = runnable.program().map(Program::files).unwrap_or_default();
+        let files = runnable.program().map(WorkerProgram::files).unwrap_or_default();
         let runnable = Arc::new(runnable);
         *built = Some(Built { runnable: runnable.clone(), files });
         Ok(runnable)

@@ -10,12 +10,12 @@ use std::{
 use sha2::{Digest, Sha256};
 
 /// Told what is being installed or compiled.
-pub(crate) type Progress = Arc<dyn Fn(&str) + Send + Sync>;
+pub(crate) type InstallReporter = Arc<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Cache {
     pub folder: PathBuf,
-    pub progress: Progress,
+    pub progress: InstallReporter,
 }
 
 impl Cache {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    jail::Program,
+    jail::WorkerProgram,
     process::search::{self, is_executable},
 };
 
@@ -18,7 +18,7 @@ pub(super) fn resolve(
     readable: Vec<PathBuf>,
     folder: &Path,
     search_path: &OsStr,
-) -> Result<Program, String> {
+) -> Result<WorkerProgram, String> {
     let found = if program.contains(std::path::is_separator) {
         Some(folder.join(program)).filter(|path| is_executable(path))
     } else {
@@ -34,7 +34,7 @@ pub(super) fn resolve_for_image(
     arguments: &[String],
     mut readable: Vec<PathBuf>,
     folder: &Path,
-) -> Result<Program, String> {
+) -> Result<WorkerProgram, String> {
     let is_own = |word: &str| Path::new(word).is_relative();
     if !program.contains(std::path::is_separator) || !is_own(program) {
         return with_arguments(program.into(), arguments, readable, is_own, folder);
@@ -56,7 +56,7 @@ fn with_arguments(
     mut readable: Vec<PathBuf>,
     is_own: fn(&str) -> bool,
     folder: &Path,
-) -> Result<Program, String> {
+) -> Result<WorkerProgram, String> {
     if let Some(missing) = readable.iter().find(|path| !path.exists()) {
         return Err(format!("{} does not exist; correct `readable` in the manifest", missing.display()));
     }
@@ -77,7 +77,7 @@ fn with_arguments(
             _ => argv.push(argument.into()),
         }
     }
-    Ok(Program::Command { argv, readable })
+    Ok(WorkerProgram::Command { argv, readable })
 }
 
 /// The shims of pyenv, rbenv, asdf and mise start other programs, so their owner is asked for the real one.

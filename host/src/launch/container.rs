@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
+    io,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::Arc,
@@ -14,16 +15,16 @@ use tokio_util::sync::CancellationToken;
 use turnhost_contracts::{Error, RunId, limits::WORKER_MEMORY_BYTES_MAX};
 use turnhost_executor::{Ending, Exit, Streams};
 
-use super::{link::Pipe, process::ProcessPipe};
+use super::{Cause, engines::container_name, link::Pipe, process::ProcessPipe};
 use crate::{
-    jail::Program,
+    jail::WorkerProgram,
     paths,
     process::{
         StderrTail,
         own_program::{LOADER, RUST_LOOP},
         search,
     },
-    sandbox::{Drivers, Engine, Job, JobProgram},
+    sandbox::{Engine, Job, JobProgram},
 };
 
 /// Where the loader and the libraries of a runtime lie in the container.
@@ -32,29 +33,23 @@ const LIBRARY_FOLDER: &str = "/.turnhost-runtime";
 const PROCESSES_MAX: u32 = 32;
 const BUFFER_BYTES: usize = 64 * 1024;
 
-/// Which engine runs workers' containers.
-#[derive(Clone)]
-pub(crate) struct WorkerDriver {
-    pub drivers: Arc<Drivers>,
-    /// Without one, it is the first engine that is installed.
-    pub name: Option<String>,
-}
-
 /// A program as a container runs it.
 pub(super) struct Contained {
-    pub program: Program,
+    pub program: WorkerProgram,
+    /// Without one, it is the driver's.
+    pub image: Option<String>,
     /// The loader and the libraries that come with it, by their names. Without any, it uses the image's.
     libraries: BTreeMap<String, PathBuf>,
 }
 
 impl Contained {
-    pub(super) fn new(program: Program) -> Self {
-        Self { program, libraries: BTreeMap::new() }
+    pub(super) fn new(program: WorkerProgram) -> Self {
+        Self { program, image: None, libraries: BTreeMap::new() }
     }
 
     /// A program of the host's own choice, with the libraries that it loads on this machine. This blocks.
-    pub(super) fn with_libraries(program: Program, search_path: &OsStr) -> Result<Self, String> {
-        let Program::Command { argv, .. } = &program else { return Ok(Self::new(program)) };
+    pub(super) fn with_libraries(program: WorkerProgram, search_path: &OsStr) -> Result<Self, String> {
+        let WorkerProgram::Command { argv, .. } = &program else { return Ok(Self::new(program)) };
         let ldd = search::find("ldd", search_path).next();
         let ldd = ldd.ok_or("ldd is needed to find the libraries of the worker's runtime; put it on PATH")?;
         let listed = Command::new(ldd).arg(&argv[0]).env_clear().stdin(Stdio::null()).output();
@@ -64,7 +59,7 @@ impl Contained {
             let said = String::from_utf8_lossy(&listed.stderr);
             return Err(format!("ldd finds no loader for {}: {}", argv[0].display(), said.trim()));
         }
-        Ok(Self { program, libraries })
+        Ok(Self { libraries, ..Self::new(program) })
     }
 
     /// Starts the worker of `run`. No part of a `protected` path is mounted, unless the program names it.
@@ -73,7 +68,7 @@ impl Contained {
         engine: Arc<Engine>,
         run: RunId,
         protected: &[PathBuf],
-    ) -> Result<Box<dyn Pipe>, String> {
+    ) -> Result<Box<dyn Pipe>, Cause> {
         let job = self.job(run, protected)?;
         let (stdin, its_stdin) = tokio::io::duplex(BUFFER_BYTES);
         let (its_stdout, stdout) = tokio::io::duplex(BUFFER_BYTES);
@@ -82,7 +77,7 @@ impl Contained {
         let kill_on_drop = kill.clone().drop_guard();
         // A task of its own, so that the container is removed even if nobody waits for that.
         let report = tokio::spawn(supervise(engine, job, tell_started, its_stdin, its_stdout, kill));
-        started.await.map_err(|error| error.to_string())??;
+        started.await??;
         let end = async move {
             drop(kill_on_drop);
             report.await.unwrap_or_else(|_| ("ended in an unknown way".into(), String::new()))
@@ -90,16 +85,20 @@ impl Contained {
         Ok(Box::new(ProcessPipe::new(stdin, stdout, end.boxed())))
     }
 
-    fn job(&self, run: RunId, protected: &[PathBuf]) -> Result<Job, String> {
+    fn job(&self, run: RunId, protected: &[PathBuf]) -> io::Result<Job> {
         let mut files = BTreeMap::new();
         let program = match &self.program {
-            Program::RustLoop => JobProgram::Own(RUST_LOOP),
-            Program::Command { argv, readable } => {
+            WorkerProgram::RustLoop => JobProgram::Own(RUST_LOOP),
+            WorkerProgram::Command { argv, readable } => {
                 let protected: Vec<_> = protected.iter().map(|path| paths::real(path)).collect();
                 for path in readable {
-                    let parts =
-                        paths::carve(paths::real(path), &protected).map_err(|error| error.to_string())?;
-                    files.extend(parts.into_iter().map(|part| (part.clone(), part)));
+                    // The program may know it by a link's name, or by its real one.
+                    let (written, real) = (paths::normalise(path), paths::real(path));
+                    for part in paths::carve(real.clone(), &protected)? {
+                        let mut linked = written.clone();
+                        linked.extend(part.components().skip(real.components().count()));
+                        files.extend([(linked, part.clone()), (part.clone(), part)]);
+                    }
                 }
                 let mut words = Vec::new();
                 if !self.libraries.is_empty() {
@@ -112,10 +111,8 @@ impl Contained {
         };
         let in_container = |name| Path::new(LIBRARY_FOLDER).join(name);
         files.extend(self.libraries.iter().map(|(name, path)| (in_container(name), paths::real(path))));
-        // A run's last worker may still be on its way out.
-        let unique = getrandom::u32().map_err(|error| error.to_string())?;
         Ok(Job {
-            name: format!("turnhost-worker-{run}-{unique:08x}"),
+            name: container_name(run),
             program,
             files,
             max_memory_mib: WORKER_MEMORY_BYTES_MAX as u64 >> 20,
@@ -128,7 +125,7 @@ impl Contained {
 async fn supervise(
     engine: Arc<Engine>,
     job: Job,
-    tell_started: oneshot::Sender<Result<(), String>>,
+    tell_started: oneshot::Sender<Result<(), Error>>,
     mut stdin: DuplexStream,
     mut stdout: DuplexStream,
     kill: CancellationToken,

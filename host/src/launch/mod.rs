@@ -4,6 +4,7 @@ mod builder;
 mod cache;
 mod command;
 mod container;
+mod engines;
 mod inline;
 mod install;
 mod lane;
@@ -28,14 +29,15 @@ use turnhost_contracts::{Error, ErrorCode, RunId, Visibility};
 use self::{
     builder::{Builder, blocking},
     cache::Cache,
+    container::Contained,
     inline::InlinePipe,
     link::Pipe,
     process::ProcessPipe,
     recipe::{Recipe, Runnable},
 };
 pub(crate) use self::{
-    cache::Progress,
-    container::WorkerDriver,
+    cache::InstallReporter,
+    engines::WorkerDriver,
     lane::{Lane, is_path},
     link::Link,
     tap::{Tap, Traffic, wire_log},
@@ -43,9 +45,11 @@ pub(crate) use self::{
 use crate::{
     jail::{self, Jailed},
     process::shortage,
-    sandbox::Engine,
     secret::Variables,
 };
+
+/// Why a worker cannot start. It becomes the source of an error that names the lane.
+type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Makes lanes ready. It does nothing until it is used.
 pub(crate) struct Launcher {
@@ -53,7 +57,7 @@ pub(crate) struct Launcher {
     /// What no worker may read.
     protected: Arc<[PathBuf]>,
     variables: Variables,
-    pub(crate) worker_driver: WorkerDriver,
+    pub(crate) worker_driver: Arc<WorkerDriver>,
     tap: Option<Arc<dyn Tap>>,
     /// By the name of the lane.
     builders: Mutex<HashMap<String, Arc<Builder>>>,
@@ -64,8 +68,8 @@ impl Launcher {
         cache: PathBuf,
         protected: Vec<PathBuf>,
         variables: Variables,
-        worker_driver: WorkerDriver,
-        progress: Progress,
+        worker_driver: Arc<WorkerDriver>,
+        progress: InstallReporter,
         tap: Option<Arc<dyn Tap>>,
     ) -> Self {
         let cache = Cache { folder: std::path::absolute(&cache).unwrap_or(cache), progress };
@@ -75,13 +79,11 @@ impl Launcher {
     /// Installs, compiles and loads whatever the lane needs, unless that is done.
     ///
     /// A manifest and its code are read afresh, and the visibility in force is the lesser of the two.
-    pub(crate) async fn prepare(&self, lane: &Lane) -> Result<Prepared, Error> {
-        shortage::retry("a worker", || self.try_prepare(lane))
-            .await
-            .map_err(|cause| unavailable(lane, &cause))
+    pub(crate) async fn prepare(&self, lane: &Lane) -> Result<PreparedLane, Error> {
+        shortage::retry("a worker", || self.try_prepare(lane)).await.map_err(|cause| unavailable(lane, cause))
     }
 
-    async fn try_prepare(&self, lane: &Lane) -> Result<Prepared, String> {
+    async fn try_prepare(&self, lane: &Lane) -> Result<PreparedLane, Cause> {
         let (recipe, granted) = match Recipe::built_in(lane) {
             Some(recipe) => (recipe, lane.visibility),
             None => {
@@ -90,18 +92,13 @@ impl Launcher {
             }
         };
         let visibility = if granted == Visibility::Resolved { lane.visibility } else { granted };
-        let engine = match &recipe {
-            Recipe::Container { image, .. } => {
-                let WorkerDriver { drivers, name } = &self.worker_driver;
-                let opened = Engine::open(drivers, name.as_deref(), image.as_deref()).await;
-                Some(Arc::new(opened.map_err(|error| error.message)?))
-            }
-            _ => None,
-        };
-        let prepared = Prepared {
+        if let Recipe::Container { image, .. } = &recipe {
+            self.worker_driver.open(image).await?;
+        }
+        let prepared = PreparedLane {
             lane: Lane { visibility, ..lane.clone() },
             builder: self.builder(lane, recipe),
-            engine,
+            worker_driver: self.worker_driver.clone(),
             protected: self.protected.clone(),
             tap: self.tap.clone(),
         };
@@ -109,9 +106,12 @@ impl Launcher {
         Ok(prepared)
     }
 
-    /// Whether the lane can be prepared with no download.
+    /// Whether the lane can be prepared with nothing to install.
     pub(crate) fn is_installed(&self, lane: &Lane) -> bool {
         let Some(recipe) = Recipe::of(lane) else { return false };
+        if matches!(recipe, Recipe::Container { .. }) && !self.worker_driver.is_installed() {
+            return false;
+        }
         let builder = self.builders().get(&lane.to_string()).cloned();
         builder.is_some_and(|builder| builder.recipe == recipe && builder.is_ready())
             || recipe.packages().iter().all(|package| package.is_installed(&self.cache))
@@ -147,16 +147,15 @@ impl Launcher {
 
 /// A lane that is ready to start workers.
 #[derive(Clone)]
-pub(crate) struct Prepared {
+pub(crate) struct PreparedLane {
     lane: Lane,
     builder: Arc<Builder>,
-    /// Set for the isolation `container`.
-    engine: Option<Arc<Engine>>,
+    worker_driver: Arc<WorkerDriver>,
     protected: Arc<[PathBuf]>,
     tap: Option<Arc<dyn Tap>>,
 }
 
-impl Prepared {
+impl PreparedLane {
     /// The lane, with the visibility in force.
     pub(crate) fn lane(&self) -> &Lane {
         &self.lane
@@ -171,7 +170,7 @@ impl Prepared {
     }
 
     async fn start(&self, run: RunId) -> Result<Box<dyn Pipe>, Error> {
-        let unavailable = |cause: String| unavailable(&self.lane, &cause);
+        let unavailable = |cause| unavailable(&self.lane, cause);
         Ok(match &*self.runnable().await.map_err(unavailable)? {
             Runnable::Inline => Box::new(InlinePipe::start()),
             Runnable::Process(program) => {
@@ -179,14 +178,25 @@ impl Prepared {
                 Box::new(ProcessPipe::new(stdin, stdout, Box::pin(process.end())))
             }
             Runnable::Container(contained) => {
-                let engine = self.engine.clone().expect("`prepare` opens the engine of a container's recipe");
-                contained.start(engine, run, &self.protected).await.map_err(unavailable)?
+                self.start_contained(contained, run).await.map_err(unavailable)?
             }
-            Runnable::Wasm(guest) => guest.start().map_err(unavailable)?,
+            Runnable::Wasm(guest) => guest.start().map_err(|cause| unavailable(cause.into()))?,
         })
     }
 
-    async fn runnable(&self) -> Result<Arc<Runnable>, String> {
+    async fn start_contained(&self, contained: &Contained, run: RunId) -> Result<Box<dyn Pipe>, Cause> {
+        let engine = self.worker_driver.open(&contained.image).await?;
+        let started = contained.start(engine, run, &self.protected).await;
+        if started.is_ok() {
+            return started;
+        }
+        // The image may have been removed since. Asking again makes the empty one anew, and names any other.
+        self.worker_driver.forget(&contained.image).await;
+        let engine = self.worker_driver.open(&contained.image).await?;
+        contained.start(engine, run, &self.protected).await
+    }
+
+    async fn runnable(&self) -> Result<Arc<Runnable>, Cause> {
         let runnable = self.builder.runnable().await?;
         if let Some(program) = runnable.program().filter(|_| self.builder.recipe.is_command()) {
             program.check_outside(&self.protected)?;
@@ -195,6 +205,7 @@ impl Prepared {
     }
 }
 
-fn unavailable(lane: &Lane, cause: &str) -> Error {
+fn unavailable(lane: &Lane, cause: Cause) -> Error {
     Error::new(ErrorCode::WorkerUnavailable, format!("the worker {lane} is unavailable: {cause}"))
+        .caused_by(cause)
 }

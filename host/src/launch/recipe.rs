@@ -16,7 +16,7 @@ use super::{
     manifest::{Code, Manifest, read_file},
     wasm::Guest,
 };
-use crate::{jail::Program, paths};
+use crate::{jail::WorkerProgram, paths};
 
 /// An outside worker's module or bundle.
 const CODE_BYTES_MAX: u64 = 64 * 1024 * 1024;
@@ -47,13 +47,13 @@ pub(super) enum Recipe {
 /// A worker that can be started at once.
 pub(super) enum Runnable {
     Inline,
-    Process(Program),
+    Process(WorkerProgram),
     Container(Contained),
     Wasm(Box<Guest>),
 }
 
 impl Runnable {
-    pub(super) fn program(&self) -> Option<&Program> {
+    pub(super) fn program(&self) -> Option<&WorkerProgram> {
         match self {
             Self::Process(program) | Self::Container(Contained { program, .. }) => Some(program),
             Self::Inline | Self::Wasm(_) => None,
@@ -142,7 +142,7 @@ impl Recipe {
     pub(super) fn build(&self, cache: &Cache, search_path: &OsStr) -> Result<Runnable, String> {
         Ok(match self {
             Self::RustInline => Runnable::Inline,
-            Self::RustProcess => Runnable::Process(Program::RustLoop),
+            Self::RustProcess => Runnable::Process(WorkerProgram::RustLoop),
             Self::Command { folder, program, arguments, readable } => Runnable::Process(command::resolve(
                 program,
                 arguments,
@@ -160,20 +160,25 @@ impl Recipe {
                 Runnable::Wasm(Guest::javascript(cache, &runtime, bundle)?.into())
             }
             Self::Bun(bundle) => Runnable::Process(on_bun(cache, search_path, bundle.as_deref())?),
-            Self::Container { process, .. } => Runnable::Container(match &**process {
-                Self::Command { folder, program, arguments, readable } => {
-                    Contained::new(command::resolve_for_image(program, arguments, readable.clone(), folder)?)
-                }
-                Self::Bun(bundle) => {
-                    Contained::with_libraries(on_bun(cache, search_path, bundle.as_deref())?, search_path)?
-                }
-                _ => Contained::new(Program::RustLoop),
-            }),
+            Self::Container { process, image } => {
+                let mut contained = match &**process {
+                    Self::Command { folder, program, arguments, readable } => Contained::new(
+                        command::resolve_for_image(program, arguments, readable.clone(), folder)?,
+                    ),
+                    Self::Bun(bundle) => Contained::with_libraries(
+                        on_bun(cache, search_path, bundle.as_deref())?,
+                        search_path,
+                    )?,
+                    _ => Contained::new(WorkerProgram::RustLoop),
+                };
+                contained.image.clone_from(image);
+                Runnable::Container(contained)
+            }
         })
     }
 }
 
-fn on_bun(cache: &Cache, search_path: &OsStr, bundle: Option<&Path>) -> Result<Program, String> {
+fn on_bun(cache: &Cache, search_path: &OsStr, bundle: Option<&Path>) -> Result<WorkerProgram, String> {
     // A container has them at their real paths only.
     let runtime = paths::real(&Package::Pi.install(cache, search_path)?);
     let bun = paths::real(&Package::Bun.install(cache, search_path)?.join(BUN));
@@ -183,5 +188,5 @@ fn on_bun(cache: &Cache, search_path: &OsStr, bundle: Option<&Path>) -> Result<P
     argv.extend(["--no-install", "--config=/dev/null", "--no-env-file"].map(OsString::from));
     argv.extend([runtime.join(BUN_GLUE).into(), bundle.clone().into()]);
     // Bun lists the folder of the file that it runs.
-    Ok(Program::Command { argv, readable: vec![bun, runtime, bundle] })
+    Ok(WorkerProgram::Command { argv, readable: vec![bun, runtime, bundle] })
 }

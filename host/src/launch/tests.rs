@@ -18,7 +18,7 @@ fn launcher(folder: &TempDir) -> Launcher {
 fn launcher_with_cache(cache: PathBuf) -> Launcher {
     let drivers =
         crate::sandbox::Drivers { tables: [].into(), variables: Variables::default(), cache: cache.clone() };
-    let driver = WorkerDriver { drivers: Arc::new(drivers), name: None };
+    let driver = Arc::new(WorkerDriver::new(Arc::new(drivers), None));
     Launcher::new(cache, Vec::new(), Variables::default(), driver, Arc::new(|_| {}), None)
 }
 

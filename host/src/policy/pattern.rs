@@ -3,10 +3,12 @@
 //! In doubt, the safe side wins: a rule that allows matches narrowly, and one that asks or denies
 //! matches widely.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 use turnhost_contracts::{Permission, Rule, ToolCall};
+
+use crate::paths;
 
 /// Characters with which one shell command can carry another, or write to a file.
 const SHELL_OPERATORS: &[char] = &[';', '&', '|', '<', '>', '(', ')', '{', '}', '`', '$', '\n', '\r'];
@@ -60,7 +62,7 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
             wildcard(pattern, &value, &[]) || parts.any(|part| may_run(pattern, part))
         }
         "path" => {
-            let absolute = normalise(&workspace.join(value));
+            let absolute = paths::normalise(&workspace.join(value));
             let relative = absolute.strip_prefix(workspace).ok().filter(|_| !pattern.starts_with('/'));
             wildcard(pattern.trim_start_matches("./"), &relative.unwrap_or(&absolute).to_string_lossy(), &[])
         }
@@ -106,17 +108,6 @@ fn canonical_url(text: &str) -> Option<String> {
         _ = url.set_password(None);
     }
     Some(url.into())
-}
-
-fn normalise(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => _ = plain.pop(),
-            other => plain.push(other),
-        }
-    }
-    plain
 }
 
 /// Whether all of `text` matches `pattern`, in which `*` stands for any characters but the `excluded` ones.

@@ -24,7 +24,7 @@ use super::{
     machine::{Action, Conclusion, Durability, Input, refusal},
     recover::load_messages,
 };
-use crate::launch::{Link, Prepared};
+use crate::launch::{Link, PreparedLane};
 
 /// How long a record that nothing depends on may wait for others to share its commit.
 const COMMIT_DELAY_MS: Millis = 5;
@@ -48,7 +48,7 @@ pub(crate) struct RunSignals {
 
 /// Everything outside the journal that a driver acts on or listens to.
 pub(crate) struct DriverIo {
-    pub(crate) worker: Prepared,
+    pub(crate) worker: PreparedLane,
     pub(crate) greeted: Option<GreetedWorker>,
     pub(crate) model: ModelSlot,
     pub(crate) tools: ToolSlots,

@@ -58,6 +58,14 @@ pub(crate) async fn gc(services: &Services, age: Duration, dry_run: bool) -> Res
     }
 
     if !dry_run {
+        if services.settings.has_container_lanes()
+            && let Err(error) = services.launcher.worker_driver.remove_leftovers(&**store).await
+        {
+            tracing::warn!(
+                "what a crash may have left of workers' containers stays: {}",
+                services.masked(error)
+            );
+        }
         store.finish_removals().await?;
     }
     let mut is_old = BTreeMap::new();

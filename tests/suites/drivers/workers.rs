@@ -66,6 +66,7 @@ const PROBE: &str = r#"
         change_image: () => fs.writeFileSync("/planted", "x"),
         workspace: () => fs.readFileSync(`${PLACES.workspace}/notes`),
         home: () => fs.readFileSync(`${PLACES.home}/config.toml`),
+        hosts: () => fs.readFileSync("/etc/hosts", "utf8").match(/./).length,
         server: () => Bun.connect({ hostname: "127.0.0.1", port: PLACES.port, socket: { data() {} } }),
         variable: () => process.env.PLANTED.length,
     };
@@ -151,7 +152,10 @@ fn a_missing_engine_image_or_program_is_named() {
     let world = World::new().script([say("Done.")]).env("TURNHOST_ISOLATION", "container");
     let world = world.env("TURNHOST_WORKER_DRIVER", "ssh://box");
     world.run(&[]).refused(&["TURNHOST_WORKER_DRIVER", "makes no containers"]);
-    world.without("TURNHOST_WORKER_DRIVER").env("PATH", "/nowhere").run(&[]).refused(&["podman", "install"]);
+    let world = world.without("TURNHOST_WORKER_DRIVER").env("PATH", "/nowhere");
+    world.run(&[]).refused(&["podman", "install"]);
+    let lanes = world.cli(&["worker", "list", "--json"]).exits(0).events();
+    assert_eq!(lanes.last().unwrap()["installed"], false);
 
     let world = with_script("", "");
     let manifest = |text: String| fs::write(world.path("worker.toml"), text).unwrap();
@@ -160,4 +164,43 @@ fn a_missing_engine_image_or_program_is_named() {
     manifest(format!("command = ['python3']\nimage = '{BUSYBOX}'"));
     let ran = world.run(&[]).exits(1);
     assert_has(text(&ran.stopped()["error"]["message"]), "name an `image` that has its program");
+}
+
+#[test]
+#[ignore = "needs rootless Podman"]
+fn a_readable_link_is_there_under_its_own_name() {
+    let world = with_script("cat ${0%/*}/linked/note >&2; exit 7", "readable = ['linked']");
+    fs::create_dir(world.path("real")).unwrap();
+    fs::write(world.path("real/note"), "found it").unwrap();
+    std::os::unix::fs::symlink("real", world.path("linked")).unwrap();
+    assert_has(text(&world.run(&[]).exits(1).stopped()["error"]["message"]), "found it");
+}
+
+#[test]
+#[ignore = "needs rootless Podman"]
+fn the_tools_engine_table_does_not_reach_a_worker_unless_it_is_named() {
+    let table = "[drivers.podman]\nkind = 'container'\nimage = 'localhost/nonesuch'\nargs = ['--nonesuch']";
+    let world = || World::new().config(table).script([say("Done.")]).env("TURNHOST_ISOLATION", "container");
+    Engine::new(world()).run(&[]).exits(0);
+    Engine::new(world().env("TURNHOST_WORKER_DRIVER", "podman")).run(&[]).refused(&["localhost/nonesuch"]);
+}
+
+#[test]
+#[ignore = "needs rootless Podman"]
+fn gc_removes_a_workers_container_that_never_started_but_not_another_stores() {
+    let world = || Engine::new(World::new().script([say("Done.")]).env("TURNHOST_ISOLATION", "container"));
+    let (own, other) = (world(), world());
+    let run = own.run(&[]).exits(0).id();
+    own.podman(&["create", "--name", &format!("turnhost-worker-{run}-00000000"), BUSYBOX, "true"]);
+    other.cli(&["gc"]).exits(0);
+    assert!(own.container(&run).is_some());
+    own.cli(&["gc"]).exits(0);
+    assert_eq!(own.container(&run), None);
+}
+
+#[test]
+#[ignore = "needs rootless Podman"]
+fn the_rust_loop_conforms_in_a_container() {
+    let checked = Engine::new(World::new()).cli(&["worker", "check", "rust:container", "--json"]).exits(0);
+    assert!(checked.events().iter().all(|result| result["passed"] == true), "{}", checked.stdout);
 }

@@ -127,6 +127,8 @@ pub(crate) struct MachineConfig {
 /// A driver feeds [`Machine::handle`] each [`Input`], beginning with the run's mail, and performs the actions that
 /// it returns, in order. It sends a tick at [`Machine::deadline`]. Once [`Machine::conclusion`] gives the last
 /// entry, the driver commits that and the run has stopped.
+///
+/// The machine launches the worker, and the worker leads from there: each model call begins with a frame of its.
 pub(crate) struct Machine {
     run: RunId,
     secret: RunSecret,

@@ -25,6 +25,7 @@ const SILENCE_MS: Millis = WORKER_SILENCE_MAX.as_millis() as Millis;
 const CANCEL_GRACE_MS: Millis = 1000;
 const HELLO_FIELD_BYTES_MAX: usize = 128;
 
+/// How far the run's worker has come, from its launch to its end.
 pub(super) enum Worker {
     /// None is running. The last one may have finished with a claim about the outcome, which the host found true.
     Absent {

@@ -29,7 +29,7 @@ use super::{
     recover::{load_messages, recover},
 };
 use crate::{
-    launch::{Link, Prepared},
+    launch::{Link, PreparedLane},
     model::{ModelError, ModelReply},
     tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput, Toolbox},
 };
@@ -56,7 +56,11 @@ pub struct Difference {
     pub replayed: String,
 }
 
-pub(crate) async fn replay(store: &dyn Store, row: &RunRow, worker: &Prepared) -> Result<Replayed, Error> {
+pub(crate) async fn replay(
+    store: &dyn Store,
+    row: &RunRow,
+    worker: &PreparedLane,
+) -> Result<Replayed, Error> {
     let mut entries = Vec::new();
     read_journal(store, row, 0, row.head, |entry, _| entries.push(entry)).await?;
     let opens = |entry: &&Entry| {
@@ -116,7 +120,7 @@ pub(crate) async fn replay(store: &dyn Store, row: &RunRow, worker: &Prepared) -
 struct Player<'a> {
     store: &'a dyn Store,
     row: &'a RunRow,
-    worker: &'a Prepared,
+    worker: &'a PreparedLane,
     recorded: Recording,
     replayed: Recording,
     /// The replay's own messages, by the sequence number of their record.

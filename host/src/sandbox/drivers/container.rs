@@ -38,16 +38,21 @@ pub(super) struct ContainerDriver {
 }
 
 impl ContainerDriver {
-    /// The containers that have both this owner's label and its name, and whether each runs.
-    async fn containers(&self, owner: &str) -> Result<Vec<(SandboxId, bool)>, Error> {
-        let filter = format!("label={OWNER_LABEL}={owner}");
+    /// The names of the containers that pass the engine's `filter`, and whether each runs.
+    pub(super) async fn listed(&self, filter: &str) -> Result<Vec<(String, bool)>, Error> {
         let list =
-            self.program.command(&["ps", "--all", "--filter", &filter, "--format", "{{.Names}} {{.Status}}"]);
+            self.program.command(&["ps", "--all", "--filter", filter, "--format", "{{.Names}} {{.Status}}"]);
         let parse = |line: &str| {
             let (name, status) = line.split_once(' ')?;
-            Some((PlaceName::sandbox_in(name, owner)?, status.starts_with("Up")))
+            Some((name.to_owned(), status.starts_with("Up")))
         };
         Ok(self.program.output("list its containers", list).await?.lines().filter_map(parse).collect())
+    }
+
+    /// The containers that have both this owner's label and its name, and whether each runs.
+    async fn containers(&self, owner: &str) -> Result<Vec<(SandboxId, bool)>, Error> {
+        let listed = self.listed(&format!("label={OWNER_LABEL}={owner}")).await?.into_iter();
+        Ok(listed.filter_map(|(name, runs)| Some((PlaceName::sandbox_in(&name, owner)?, runs))).collect())
     }
 
     /// Whether the container runs, if there is one.

@@ -1,7 +1,8 @@
 //! Containers that run one program and keep nothing. Workers run in them.
 //!
 //! The executor is the first process here too, so the program ends when the host dies or hangs, and the engine then
-//! removes the container. That is why none needs a claim in the store.
+//! removes the container. That is why none needs a claim in the store. One is left only if the engine's own program
+//! dies before it has started the container.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,13 +18,13 @@ use turnhost_contracts::{Error, ErrorCode};
 use turnhost_executor::{Client, Ending, Invocation, Program, Start, Streams};
 
 use super::{
-    Bundle, Driver, DriverKind, Drivers,
+    Bundle, Driver, DriverKind, DriverSettings, Drivers,
     container::{ContainerDriver, EXECUTOR_FOLDER},
     mounts::Mount,
 };
 use crate::{
     process::{StderrTail, shortage},
-    sandbox::Allowances,
+    sandbox::{Allowances, errors::unavailable},
 };
 
 /// An image with no files, for a program that the host brings in whole.
@@ -33,6 +34,8 @@ const EMPTY_TAR: [u8; 1024] = [0; 1024];
 
 /// Podman puts unbounded memory file systems at these paths of a read-only container.
 const WRITABLE: [&str; 3] = ["/tmp:size=32m", "/var/tmp:size=1m", "/run:size=1m"];
+/// Engines copy these from the host.
+const BLANKED: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
 
 const START_WAIT_MAX: Duration = Duration::from_secs(120);
 /// For the engine to remove the container, once its pipe is closed.
@@ -81,12 +84,7 @@ impl Engine {
         name: Option<&str>,
         image: Option<&str>,
     ) -> Result<Self, Error> {
-        let name = match name {
-            Some(name) => name,
-            None => drivers.installed_engine()?,
-        };
-        let settings = drivers.settings(name)?;
-        let driver = ContainerDriver { program: drivers.program(name, &settings)?, args: settings.args };
+        let (driver, settings) = engine_of(drivers, name)?;
         let named = image.map(str::to_owned).or(settings.image);
         let found = driver.check(Some(named.as_deref().unwrap_or(EMPTY_IMAGE))).await;
         if named.is_none() && found.is_err() {
@@ -96,6 +94,25 @@ impl Engine {
         }
         let image = named.unwrap_or_else(|| EMPTY_IMAGE.to_owned());
         Ok(Self { driver, image, executor: settings.executor, cache: drivers.cache.clone() })
+    }
+
+    /// Whether the engine's program is there.
+    pub(crate) fn is_installed(drivers: &Drivers, name: Option<&str>) -> bool {
+        engine_of(drivers, name).is_ok()
+    }
+
+    /// The containers whose name has `prefix` and that do not run.
+    pub(crate) async fn idle(
+        drivers: &Drivers,
+        name: Option<&str>,
+        prefix: &str,
+    ) -> Result<Vec<String>, Error> {
+        let listed = engine_of(drivers, name)?.0.listed(&format!("name={prefix}")).await?;
+        Ok(listed.into_iter().filter(|(_, runs)| !runs).map(|(container, _)| container).collect())
+    }
+
+    pub(crate) async fn remove(drivers: &Drivers, name: Option<&str>, container: &str) -> Result<(), Error> {
+        engine_of(drivers, name)?.0.remove(container).await
     }
 
     /// Fails unless `name` is a driver that has an engine.
@@ -113,16 +130,17 @@ impl Engine {
     }
 
     /// Makes the container. Its program does not start yet.
-    pub(crate) async fn start(&self, job: Job) -> Result<Container<'_>, String> {
+    pub(crate) async fn start(&self, job: Job) -> Result<Container<'_>, Error> {
         let (cache, named) = (self.cache.clone(), self.executor.clone());
         let bundle = tokio::task::spawn_blocking(move || Bundle::shared(&cache, named.as_deref())).await;
         let bundle = bundle.map_err(io::Error::from).flatten();
-        let bundle = bundle.map_err(|error| format!("cannot bring the executor in: {error}"))?;
-        let mut process = self.spawn(&job, &bundle).map_err(|error| error.to_string())?;
+        let bundle = bundle.map_err(|error| unavailable("cannot bring the executor in", error))?;
+        let mut process =
+            self.spawn(&job, &bundle).map_err(|error| unavailable("cannot start the engine", error))?;
         let (Some(input), Some(output), Some(errors)) =
             (process.stdout.take(), process.stdin.take(), process.stderr.take())
         else {
-            return Err("the engine has no pipe".to_owned());
+            unreachable!("all three streams are piped");
         };
         let stderr = tokio::spawn(<StderrTail>::read(errors));
         let start = Start {
@@ -147,9 +165,8 @@ impl Engine {
             Err(reason) => {
                 self.wait_until_removed(&job.name, process).await;
                 let said = timeout(EXIT_WAIT_MAX, stderr).await.ok().and_then(Result::ok).unwrap_or_default();
-                Err(format!("{reason}. {}", shortage::disguise(said.trim()))
-                    .trim_end_matches([' ', '.'])
-                    .into())
+                let message = format!("{reason}. {}", shortage::disguise(said.trim()));
+                Err(Error::new(ErrorCode::SandboxUnavailable, message.trim_end_matches([' ', '.'])))
             }
         }
     }
@@ -158,20 +175,17 @@ impl Engine {
     fn spawn(&self, job: &Job, bundle: &Bundle) -> io::Result<Child> {
         let mut options = vec![format!("--name={}", job.name)];
         // The executor then becomes the owner of the mounted files.
-        options.extend(["--rm", "--read-only", "--user=0:0"].map(str::to_owned));
+        options.extend(["--rm", "--read-only", "--shm-size=1m", "--user=0:0"].map(str::to_owned));
         options.extend(WRITABLE.map(|place| format!("--tmpfs={place}")));
         let limits = Allowances {
             max_memory_mib: Some(job.max_memory_mib),
             max_processes: Some(job.max_processes),
             ..Allowances::default()
         };
-        let mounts: BTreeSet<_> = (job.files.iter())
-            .map(|(target, source)| Mount {
-                target: target.clone(),
-                source: source.clone(),
-                is_read_only: true,
-            })
-            .collect();
+        let blanks = BLANKED.map(|path| (PathBuf::from(path), PathBuf::from("/dev/null")));
+        let files: BTreeMap<_, _> = blanks.into_iter().chain(job.files.clone()).collect();
+        let mounts: BTreeSet<_> =
+            files.into_iter().map(|(target, source)| Mount { target, source, is_read_only: true }).collect();
         let command = self.driver.run_executor(&options, &limits, &mounts, bundle, &self.image)?;
         let mut command = tokio::process::Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
@@ -203,10 +217,23 @@ impl Container<'_> {
     }
 }
 
+/// The engine of the driver `name`, or the first that is installed, with the settings that apply.
+fn engine_of(drivers: &Drivers, name: Option<&str>) -> Result<(ContainerDriver, DriverSettings), Error> {
+    let (name, settings) = match name {
+        Some(name) => (name, drivers.settings(name)?),
+        None => {
+            let name = drivers.installed_engine()?;
+            // Its table is meant for tools, so its image and mounts may hold what a blind worker must not read.
+            (name, DriverSettings { image: None, args: Vec::new(), ..drivers.settings(name)? })
+        }
+    };
+    let driver = ContainerDriver { program: drivers.program(name, &settings)?, args: settings.args.clone() };
+    Ok((driver, settings))
+}
+
 async fn import_empty_image(driver: &ContainerDriver) -> Result<(), Error> {
     let archive = io::pipe().and_then(|(archive, mut writer)| writer.write_all(&EMPTY_TAR).map(|()| archive));
-    let archive =
-        archive.map_err(|error| crate::sandbox::errors::unavailable("cannot make a pipe", error))?;
+    let archive = archive.map_err(|error| unavailable("cannot make a pipe", error))?;
     let import = driver.program.command(&["import", "-", EMPTY_IMAGE]);
     driver.program.output_for("make an empty image", import, archive.into()).await.map(drop)
 }

@@ -14,6 +14,7 @@ mod follow_ups;
 mod full_disk;
 mod git;
 mod golden;
+mod habits;
 mod kills;
 mod lanes;
 mod library;

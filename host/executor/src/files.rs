@@ -36,8 +36,13 @@ const IN_PLACE_BYTES_MAX: usize = 256 * 1024;
 
 /// What file tools reach beyond the workspace.
 pub trait Reach: Send + Sync {
-    /// What `~` stands for.
+    /// What `~` and `$HOME` stand for.
     fn home(&self) -> Option<PathBuf>;
+
+    /// What `$TMPDIR` stands for.
+    fn tmp(&self) -> Option<PathBuf> {
+        None
+    }
 
     /// Where a path leads for commands, if they have something else there than this process has.
     /// `is_final` says that it is the end of a path, and not a folder on the way.
@@ -123,16 +128,22 @@ impl Files {
         &self.workspace
     }
 
-    /// Judges a path, which is absolute, starts with `~`, or is relative to the workspace.
+    /// Judges a path, which is absolute, starts with `~`, `$HOME` or `$TMPDIR`, or is relative to the workspace.
     pub(crate) fn locate(&self, path: &Path, access: Access) -> Result<Location, FileError> {
         let outside = match access {
             Access::Read => FileError::NotReadable,
             Access::Write => FileError::NotWritable,
         };
-        let real = match path.strip_prefix("~").map(|rest| (self.reach.home(), rest)) {
-            Ok((Some(home), rest)) => self.resolve(&home.join(rest))?,
-            Ok((None, _)) => return Err(outside),
-            Err(_) => self.resolve(path)?,
+        let mut names = path.iter();
+        let start = match names.next().and_then(OsStr::to_str) {
+            Some("~" | "$HOME" | "${HOME}") => Some(self.reach.home()),
+            Some("$TMPDIR" | "${TMPDIR}") => Some(self.reach.tmp()),
+            _ => None,
+        };
+        let real = match start {
+            Some(Some(folder)) => self.resolve(&folder.join(names.as_path()))?,
+            Some(None) => return Err(outside),
+            None => self.resolve(path)?,
         };
         let (root, inner) = match real.strip_prefix(&self.workspace) {
             Ok(inner) => (self.workspace_handle()?, inner),

@@ -84,6 +84,7 @@ pub fn with_flags(
 }
 
 async fn turn(host: &Host, mut args: RunArgs, console: &Console) -> Result<Turn, Error> {
+    args.prompt.iter().for_each(|prompt| super::command_line::blank_out(prompt));
     let mut turn = input::turn(input::text(args.prompt.take())?, &args.attach, console)?;
     if args.continues {
         turn = continued(host, turn, &args).await?;

@@ -4,6 +4,7 @@ mod acp;
 mod approval;
 mod args;
 mod bench;
+mod command_line;
 mod conformance;
 mod control;
 mod drive;

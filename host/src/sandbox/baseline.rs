@@ -47,7 +47,7 @@ impl Spec {
         set("PATH", toolchain::search_path(&self.host));
         set("LANG", self.host.get("LANG").unwrap_or("C.UTF-8"));
         set("HOME", &self.home().to_string_lossy());
-        set("TMPDIR", &self.tmp_link().unwrap_or_else(|| self.tmp()).to_string_lossy());
+        set("TMPDIR", &self.short_tmp().to_string_lossy());
         if git.system_file.is_none() {
             // The machine's git settings may hold credentials, and git stops if it is refused them.
             set("GIT_CONFIG_NOSYSTEM", "1");

@@ -36,8 +36,8 @@ static SHELL: LazyLock<&str> = LazyLock::new(|| {
     candidates.find(|path| search::is_executable(Path::new(path))).unwrap_or("/bin/sh")
 });
 
-/// With a trap set, a shell does not `exec` its last command, and so goes on reaping orphans.
-const SCRIPT_PREFIX: &str = "trap : EXIT; ";
+/// Carries a script to its shell. On the shell's command line, `pgrep -f` and `pkill -f` would find their own words.
+const SCRIPT_VARIABLE: &str = "TURNHOST_0";
 
 pub(super) struct LocalSession {
     pub(super) spawner: Box<dyn Spawner>,
@@ -120,15 +120,19 @@ impl LocalSession {
         cancel: &CancellationToken,
         exited: &CancellationToken,
     ) -> Result<Ending, Error> {
+        let mut variables = invocation.variables.clone();
         let argv = match &invocation.program {
             Program::Words(words) => words.clone(),
             Program::Script(script) => {
-                vec![SHELL.to_string(), "-c".into(), format!("{SCRIPT_PREFIX}{script}")]
+                // With a trap set, a shell does not `exec` its last command, and so goes on reaping orphans.
+                let script = format!("unset {SCRIPT_VARIABLE}; trap : EXIT; {script}");
+                variables.insert(SCRIPT_VARIABLE.into(), script);
+                vec![SHELL.to_string(), "-c".into(), format!("eval \"${SCRIPT_VARIABLE}\"")]
             }
         };
         let attempt = || async {
             let kill = cancel.child_token();
-            let mut running = pin!(self.spawner.execute(&argv, &invocation.variables, &streams, &kill));
+            let mut running = pin!(self.spawner.execute(&argv, &variables, &streams, &kill));
             let ending = match tokio::time::timeout(timeout, &mut running).await {
                 Ok(ending) => ending?,
                 Err(_) => {

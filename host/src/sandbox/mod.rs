@@ -27,6 +27,7 @@ mod probe;
 mod reach;
 mod repository;
 mod saved_output;
+mod short_tmp;
 mod spawner;
 mod spec;
 #[cfg(all(test, target_os = "linux"))]
@@ -132,7 +133,9 @@ impl Sandbox {
 
 /// Ends the processes of every local session of the sandbox with this private folder, and confirms that.
 pub(crate) async fn stop_all(private: &Path) -> Result<(), Error> {
-    platform::stop_all(private).await
+    platform::stop_all(private).await?;
+    short_tmp::remove(private);
+    Ok(())
 }
 
 /// Whether the sandbox with this private folder has a live session, in any process.

@@ -22,6 +22,15 @@ impl Reach for Allowed {
         }
     }
 
+    fn tmp(&self) -> Option<PathBuf> {
+        match &self.0.location {
+            Location::Inside(variables) => {
+                Some(variables.get("TMPDIR").map_or("/tmp", String::as_str).into())
+            }
+            _ => None,
+        }
+    }
+
     /// The outermost such folder.
     fn root(&self, real: &Path, access: Access) -> io::Result<Option<PathBuf>> {
         let spec = &self.0;

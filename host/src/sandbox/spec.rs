@@ -114,11 +114,6 @@ impl Spec {
         paths::real(&self.private).join("git")
     }
 
-    /// A short way to the temporary folder, where the sandbox has a root of its own. A socket's path holds only 107 bytes.
-    pub(super) fn tmp_link(&self) -> Option<PathBuf> {
-        (self.level == SandboxLevel::Full).then(|| "/.tmp".into())
-    }
-
     /// The real folders whose content a command may have chosen.
     pub(super) fn changeable(&self) -> Vec<PathBuf> {
         let extra = self.allowances.writable.iter().map(|path| paths::real(path));

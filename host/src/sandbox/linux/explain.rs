@@ -21,6 +21,24 @@ const REFUSED: [&str; 4] =
 const MISSING: [&str; 4] = ["no such file", "not found", "enoent", "nonexistent"];
 const TOO_LARGE: [&str; 2] = ["file too large", "file size limit exceeded"];
 
+const READ_ONLY: &str =
+    "The sandbox keeps that path read-only. The user can add it to the setting `sandbox.writable`.";
+const OUTSIDE: &str = "That path is outside the sandbox. Use $TMPDIR for temporary files. The user can add the path \
+                       to the setting `sandbox.readable` or `sandbox.writable`.";
+
+/// Whether a real path that has no grant lies in a `/tmp` that the sandbox cannot have for itself.
+pub(super) fn is_in_closed_tmp(spec: &Spec, real: &Path) -> bool {
+    spec.level == SandboxLevel::Reduced && real.starts_with(TMP)
+}
+
+pub(super) fn closed_tmp(spec: &Spec) -> String {
+    format!(
+        "The machine's /tmp is outside the sandbox. Use $TMPDIR, which is {}, in commands and in file tools. The user \
+         can add a path to the setting `sandbox.readable` or `sandbox.writable`.",
+        spec.short_tmp().display()
+    )
+}
+
 pub(super) fn explain(spec: &Spec, layout: &Layout, output: &str) -> Option<String> {
     let lowered = output.to_lowercase();
     if mentions(&lowered, &TOO_LARGE) {
@@ -36,17 +54,19 @@ pub(super) fn explain(spec: &Spec, layout: &Layout, output: &str) -> Option<Stri
     if seems_offline(&lowered) {
         return Some(network.into());
     }
-    output.lines().rev().find_map(|line| explain_line(spec, layout, line)).map(String::from)
+    output.lines().rev().find_map(|line| explain_line(spec, layout, line))
 }
 
-fn explain_line(spec: &Spec, layout: &Layout, line: &str) -> Option<&'static str> {
+fn explain_line(spec: &Spec, layout: &Layout, line: &str) -> Option<String> {
     let lowered = line.to_lowercase();
     let refused = mentions(&lowered, &REFUSED);
     if !layout.frozen.is_empty()
         && line.contains(".git")
         && mentions(&lowered, &["read-only file", "resource busy"])
     {
-        return Some("The sandbox protects the repository's hooks and settings, and keeps `.git` in place.");
+        return Some(
+            "The sandbox protects the repository's hooks and settings, and keeps `.git` in place.".into(),
+        );
     }
     if !refused && !mentions(&lowered, &MISSING) {
         return None;
@@ -59,23 +79,25 @@ fn explain_line(spec: &Spec, layout: &Layout, line: &str) -> Option<&'static str
     words.filter(|word| word.starts_with('/') || word.starts_with("../")).find_map(|word| {
         let path = paths::resolve(&spec.workspace, Path::new(word)).ok()?.real;
         let is_in_own_tmp = layout.lasting_tmp.is_some()
-            && path.ancestors().any(|entry| entry.parent() == Some(Path::new(TMP)) && !layout.has_anything_in(entry));
-        let is_own = is_in_own_tmp || path.starts_with("/proc") || DEVICES.iter().any(|device| path == Path::new(device));
+            && path
+                .ancestors()
+                .any(|entry| entry.parent() == Some(Path::new(TMP)) && !layout.has_anything_in(entry));
+        let is_own = is_in_own_tmp
+            || path.starts_with("/proc")
+            || DEVICES.iter().any(|device| path == Path::new(device));
         if is_own || covers(&layout.writable, &path) {
             None
         } else if spec.protected.iter().any(|protected| path.starts_with(paths::real(protected))) {
-            Some("The sandbox never lets commands reach turnhost's own files.")
+            Some("The sandbox never lets commands reach turnhost's own files.".into())
         } else if covers(&layout.readable, &path) {
-            refused.then_some(
-                "The sandbox keeps that path read-only. The user can add it to the setting `sandbox.writable`.",
-            )
+            refused.then(|| READ_ONLY.into())
+        } else if is_in_closed_tmp(spec, &path) {
+            (refused || path.parent() == Some(Path::new(TMP))).then(|| closed_tmp(spec))
         } else {
             // At the `full` level, what is outside seems not to exist.
-            let hidden = path.exists() || path.parent().is_some_and(|parent| parent.exists() && parent.parent().is_some());
-            (refused || spec.level == SandboxLevel::Full && hidden).then_some(
-                "That path is outside the sandbox. Use $TMPDIR for temporary files. The user can add the path \
-                 to the setting `sandbox.readable` or `sandbox.writable`.",
-            )
+            let hidden = path.exists()
+                || path.parent().is_some_and(|parent| parent.exists() && parent.parent().is_some());
+            (refused || spec.level == SandboxLevel::Full && hidden).then(|| OUTSIDE.into())
         }
     })
 }

@@ -58,13 +58,13 @@ pub(super) fn layout(spec: &Spec) -> io::Result<Layout> {
     let mut writable = grant([spec.allowances.writable.clone(), repository.writable].concat())?;
     writable.extend([spec.workspace.clone(), spec.home(), spec.tmp()]);
     readable.insert(spec.git_folder());
-    layout.links.extend(spec.tmp_link().map(|link| (link, spec.tmp())));
     readable.retain(|path| !covers(&writable, path));
     layout.readable = outermost(&readable);
     layout.writable = outermost(&writable);
     layout.pinned = repository.pinned.into_iter().filter(|path| covers(&writable, path)).collect();
     layout.frozen = repository.frozen.into_iter().filter(|path| covers(&writable, path)).collect();
     if spec.level == SandboxLevel::Full {
+        layout.links.extend(spec.tmp_link().map(|link| (link, spec.tmp())));
         let has_machines_tmp = covers(&layout.readable, Path::new(TMP)) || covers(&writable, Path::new(TMP));
         layout.lasting_tmp = (!has_machines_tmp).then(|| spec.tmp());
         for file in repository::worktree_files(&layout.writable, &repository.git_folders)? {

@@ -8,7 +8,7 @@ use std::{
 
 use turnhost_executor::{Access, Reach};
 
-use super::grants;
+use super::{explain, grants};
 use crate::{
     confine::layout::{Layout, TMP},
     sandbox::{
@@ -43,6 +43,10 @@ impl Reach for ConfinedView {
         Some(self.spec.home())
     }
 
+    fn tmp(&self) -> Option<PathBuf> {
+        Some(self.spec.tmp())
+    }
+
     fn alias(&self, path: &Path, is_final: bool) -> io::Result<Option<PathBuf>> {
         if self.spec.tmp_link().is_some_and(|link| link == path) {
             return Ok(Some(self.spec.tmp()));
@@ -66,6 +70,9 @@ impl Reach for ConfinedView {
         let own = [self.spec.home(), self.spec.tmp()];
         let readable = layout.readable.iter().chain(&layout.writable).filter(|_| access == Access::Read);
         let grant = own.iter().chain(readable).find(|grant| real.starts_with(grant));
+        if grant.is_none() && explain::is_in_closed_tmp(&self.spec, real) {
+            return Err(io::Error::other(explain::closed_tmp(&self.spec).trim_end_matches('.')));
+        }
         Ok(grant.and_then(|grant| folder_of_grant(grant)))
     }
 }

@@ -106,6 +106,8 @@ async fn run(command: &str, seconds: f64, context: &CallContext) -> ToolOutput {
     };
     let hint = match limit {
         None if status != ToolStatus::Ok => context.sandbox.explain(&text),
+        // The exit code is only the last command's, so an earlier one may have been refused.
+        None => text.lines().rfind(|line| is_refusal(line)).and_then(|line| context.sandbox.explain(line)),
         limit => limit,
     };
     for note in verdict.into_iter().chain(hint).chain(ended_jobs) {
@@ -115,4 +117,9 @@ async fn run(command: &str, seconds: f64, context: &CallContext) -> ToolOutput {
         text.push_str(&format!("[{note}]"));
     }
     ToolOutput::new(status, text)
+}
+
+/// Whether a line ends as a program's own complaint about a file does.
+fn is_refusal(line: &str) -> bool {
+    line.ends_with(": Permission denied") || line.ends_with(": Read-only file system")
 }

@@ -117,7 +117,9 @@ fn commands_reach_only_allowed_hosts_and_each_decision_is_in_the_journal() {
         "hello"
     );
     let world = world.env("TURNHOST_SANDBOX_LEVEL", "reduced");
-    assert_has(&world.exec(&world.create_sandbox(&[]), "true").exits(125).stderr, "no network");
+    let fetch = format!("curl -sS {}; curl -sS {}", open.url("/"), closed.url("/"));
+    let fetched = world.exec(&world.create_sandbox(&[]), &fetch).stdout;
+    assert!(fetched.starts_with("hello") && fetched.contains("not an allowed host"), "{fetched}");
 }
 
 #[test]
@@ -146,9 +148,6 @@ fn the_http_tool_waits_for_approval_and_gets_its_credential_afresh_at_both_level
         let world = with_credential(World::new(), &server.url("/acme/"), "Bearer {}")
             .env("TURNHOST_SANDBOX_LEVEL", level);
         let world = world.script([calls([post("/acme/issues"), post("/acme-corp")]), say("Done.")]);
-        if level == "reduced" {
-            world.run(&["--credential", "api"]).refused(&["reduced", "AppArmor", "--deny shell"]);
-        }
         let run = world.run(&["--credential", "api", "--deny", "shell"]).exits(3).id();
         world.cli(&["approve", &run]).exits(0);
         assert_eq!(server.connections(), 0);

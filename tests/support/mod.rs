@@ -12,6 +12,7 @@ mod service;
 mod world;
 
 pub use process::{Live, Ran, processes_with, wait_until};
+pub use sandboxing::python;
 use serde_json::{Value, json};
 pub use server::{Client, Server, TOKEN};
 pub use service::Service;

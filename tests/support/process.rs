@@ -199,7 +199,7 @@ pub(super) fn processes_by(file: &str, marker: &str) -> Vec<u32> {
         fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let has_marker = |pid: &u32| {
         fs::read(format!("/proc/{pid}/{file}"))
-            .is_ok_and(|line| String::from_utf8_lossy(&line).contains(marker))
+            .is_ok_and(|line| String::from_utf8_lossy(&line).replace('\0', " ").contains(marker))
     };
     pids.filter(has_marker).filter(|pid| is_alive(*pid)).collect()
 }

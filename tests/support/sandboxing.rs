@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, process::Command};
 
 use serde_json::Value;
 
-use super::{Live, Ran, World};
+use super::{Live, Ran, World, calls, say, shell};
 
 impl World {
     /// Runs `sandbox create` with these flags, and gives the id.
@@ -28,6 +28,11 @@ impl World {
         self.cli(&[&["run", "--json", "--sandbox", sandbox, "Do the task."], flags].concat())
     }
 
+    /// Has a scripted model run these commands in the workspace, one after the other.
+    pub fn commands(self, commands: &[&str]) -> Self {
+        self.script([calls(commands.iter().map(|command| shell(command))), say("Done.")])
+    }
+
     /// The world's files that hold `needle`: in the home, the store, the sandboxes, the workspace or the logs.
     pub fn files_with(&self, needle: &str) -> Vec<PathBuf> {
         let files =
@@ -37,4 +42,9 @@ impl World {
             |path: &PathBuf| memchr::memmem::find(&fs::read(path).unwrap(), needle.as_bytes()).is_some();
         plain.map(ignore::DirEntry::into_path).filter(holds).collect()
     }
+}
+
+/// A shell command that runs this Python program from a file, as `multiprocessing` needs.
+pub fn python(program: &str) -> String {
+    format!("cat > $TMPDIR/program.py <<'END'\n{program}\nEND\npython3 $TMPDIR/program.py")
 }

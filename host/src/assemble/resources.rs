@@ -12,7 +12,6 @@ use crate::{
     inspect::Run,
     launch::{Lane, PreparedLane},
     model::{Model, ModelInfo},
-    policy::Policy,
     run::{
         DriverIo, GreetedWorker, JournalWriter, Ledger, Machine, MachineConfig, ModelSlot, RunDriver,
         ToolSlots,
@@ -75,7 +74,6 @@ impl RunResources {
         let (store, level, worker, key) = (store?.clone(), level?, worker?, key?.clone());
         setup.sandbox_level = level;
         setup.visibility = worker.lane().visibility;
-        tools.check_network(level, Policy::new(setup).offers("shell"))?;
         Ok(Self { services: services.clone(), store, key, worker, model, tools, sandbox, env })
     }
 

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
-use turnhost_contracts::{Error, ErrorCode, SandboxLevel, ToolSpec, record::Setup};
+use turnhost_contracts::{Error, ToolSpec, record::Setup};
 
 use crate::{
     network::{Gateway, Journal},
@@ -62,18 +62,6 @@ impl RunTools {
     pub(super) fn offered(&self, setup: &Setup) -> Vec<ToolSpec> {
         let policy = Policy::new(setup);
         self.toolbox.specs().filter(|tool| policy.offers(&tool.name)).cloned().collect()
-    }
-
-    /// Refuses to let commands run with grants for a network that `level` does not have.
-    pub(crate) fn check_network(&self, level: SandboxLevel, offers_shell: bool) -> Result<(), Error> {
-        let runs_commands = offers_shell && self.toolbox.get("shell").is_some();
-        if level != SandboxLevel::Reduced || self.gateway.is_none() || !runs_commands {
-            return Ok(());
-        }
-        let message = "commands have no network at the sandbox level `reduced`, and hosts or credentials are granted. \
-            Allow user namespaces to get the level `full` (docs/sandbox.md has an AppArmor profile for Ubuntu), \
-            or use the http tool alone, with `deny` shell";
-        Err(Error::new(ErrorCode::SandboxUnavailable, message).option("deny"))
     }
 }
 

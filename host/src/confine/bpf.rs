@@ -32,6 +32,8 @@ const FIRST_UNKNOWN_CALL: u32 = 452;
 #[derive(Clone, Copy)]
 pub(crate) enum Verdict {
     Fail(i32),
+    /// Reports success, and does nothing.
+    Ignore,
     /// Asks whoever holds the filter's listener.
     Notify,
 }
@@ -39,7 +41,8 @@ pub(crate) enum Verdict {
 /// A condition on the low 32 bits of an argument, which are all that the kernel reads of an `int`.
 #[derive(Clone, Copy)]
 pub(crate) struct Condition {
-    argument: usize,
+    /// Which of the arguments' 32-bit words, with the low word of each first.
+    word: usize,
     mask: u32,
     value: u32,
     equal: bool,
@@ -47,7 +50,7 @@ pub(crate) struct Condition {
 
 impl Condition {
     pub(crate) fn is(argument: usize, value: i32) -> Self {
-        Self { argument, mask: u32::MAX, value: value as u32, equal: true }
+        Self { word: 2 * argument, mask: u32::MAX, value: value as u32, equal: true }
     }
 
     pub(crate) fn is_not(argument: usize, value: i32) -> Self {
@@ -56,6 +59,11 @@ impl Condition {
 
     pub(crate) fn has_any(argument: usize, bits: i32) -> Self {
         Self::is_not(argument, 0).masked(bits)
+    }
+
+    /// The same condition on the argument's high 32 bits.
+    pub(crate) fn high(self) -> Self {
+        Self { word: self.word + 1, ..self }
     }
 
     pub(crate) fn masked(self, mask: i32) -> Self {
@@ -95,7 +103,7 @@ impl Filter {
             let skip = to_end(conditions.len() - index - 1);
             let (if_equal, otherwise) = if condition.equal { (0, skip) } else { (skip, 0) };
             self.0.extend([
-                load(offset_of!(seccomp_data, args) + size_of::<u64>() * condition.argument),
+                load(offset_of!(seccomp_data, args) + size_of::<u32>() * condition.word),
                 statement(BPF_ALU | BPF_AND, condition.mask),
                 jump(BPF_JEQ, condition.value, if_equal, otherwise),
             ]);
@@ -140,6 +148,7 @@ fn jump(comparison: u32, value: u32, skip_if_true: u8, skip_if_false: u8) -> soc
 fn return_verdict(verdict: Verdict) -> sock_filter {
     let code = match verdict {
         Verdict::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
+        Verdict::Ignore => libc::SECCOMP_RET_ERRNO,
         Verdict::Notify => libc::SECCOMP_RET_USER_NOTIF,
     };
     statement(BPF_RET, code)

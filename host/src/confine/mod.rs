@@ -3,7 +3,7 @@
 //! A process confines itself, and all that it starts inherits that. So the host starts a [`helper`] for it.
 
 pub(crate) mod bpf;
-pub(crate) mod chmod_broker;
+pub(crate) mod broker;
 pub(crate) mod helper;
 pub(crate) mod landlock;
 pub(crate) mod layout;

@@ -6,13 +6,15 @@ use libc::*;
 
 use super::{
     bpf::{Condition, Filter, Verdict},
-    chmod_broker,
+    broker::CHMOD_CALLS,
     landlock::Landlock,
 };
 
 const REFUSE: Verdict = Verdict::Fail(EPERM);
 /// Makes programs fall back on an older call.
 const ABSENT: Verdict = Verdict::Fail(ENOSYS);
+/// Programs take this for a file system or a kernel without the feature, and go on.
+const UNSUPPORTED: Verdict = Verdict::Fail(EOPNOTSUPP);
 const NO_NETWORK: Verdict = Verdict::Fail(ENETUNREACH);
 
 /// Not all C libraries name these.
@@ -20,6 +22,7 @@ const F_SETSIG: i32 = 10;
 const F_SETOWN_EX: i32 = 15;
 const FS_IOC_FSSETXATTR: i32 = 0x401c_5820;
 const FS_IOC_ENABLE_VERITY: i32 = 0x4080_6685;
+const FS_IOC_RESERVING: [i32; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
 const FIOSETOWN: i32 = 0x8901;
 const SIOCSPGRP: i32 = 0x8902;
 const SOCKET_KIND_BITS: i32 = 0xf;
@@ -27,15 +30,28 @@ const SOCKET_KIND_BITS: i32 = 0xf;
 /// Calls whose first argument is the process or thread that gets a signal.
 const SIGNALLING: [c_long; 5] = [SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
 
+/// What a filter for commands depends on.
+#[derive(Clone, Copy)]
+pub(crate) struct Confinement {
+    pub landlock: Landlock,
+    /// Whether a [`broker`](super::broker) listens. Without one, what it would judge is refused.
+    pub has_broker: bool,
+    pub file_bytes_max: u64,
+}
+
 /// Commands at the `full` level, where namespaces hide most of the machine.
-pub(crate) fn full(landlock: Landlock) -> io::Result<Filter> {
-    let mut filter = command_filter()?;
+pub(crate) fn full(confinement: Confinement) -> io::Result<Filter> {
+    let mut filter = command_filter(confinement)?;
     // Other families, such as vsock, reach past a network namespace.
     let mut families = vec![AF_INET, AF_INET6, AF_NETLINK];
-    if landlock.guards_unix_sockets() {
+    if confinement.landlock.guards_unix_sockets() {
         families.push(AF_UNIX);
     } else {
-        only_connected_pairs(&mut filter);
+        no_unix_datagrams(&mut filter);
+        if confinement.has_broker {
+            families.push(AF_UNIX);
+            filter.always(&[SYS_bind, SYS_listen, SYS_connect], Verdict::Notify);
+        }
     }
     let others: Vec<_> = families.into_iter().map(|family| Condition::is_not(0, family)).collect();
     filter.when(SYS_socket, &others, Verdict::Fail(EAFNOSUPPORT));
@@ -43,11 +59,18 @@ pub(crate) fn full(landlock: Landlock) -> io::Result<Filter> {
 }
 
 /// Commands at the `reduced` level. `guarded` are the threads that they must not signal.
-pub(crate) fn reduced(landlock: Landlock, guarded: &[i32], on_chmod: Verdict) -> io::Result<Filter> {
-    let mut filter = command_filter()?;
-    without_namespaces(&mut filter, landlock);
-    only_connected_pairs(&mut filter);
-    filter.always(chmod_broker::CALLS, on_chmod);
+pub(crate) fn reduced(confinement: Confinement, guarded: &[i32]) -> io::Result<Filter> {
+    let mut filter = command_filter(confinement)?;
+    without_namespaces(&mut filter, confinement.landlock);
+    no_unix_datagrams(&mut filter);
+    if confinement.has_broker {
+        filter.always(CHMOD_CALLS, Verdict::Notify);
+        filter.always(&[SYS_socket, SYS_bind, SYS_listen, SYS_connect, SYS_getsockname], Verdict::Notify);
+        only_brokered_connections(&mut filter);
+    } else {
+        filter.always(CHMOD_CALLS, REFUSE);
+        filter.always(&[SYS_socket], NO_NETWORK);
+    }
     // The supervisor shares its commands' Landlock domain, so that one call can end another's job.
     for &id in guarded {
         for call in SIGNALLING {
@@ -63,7 +86,8 @@ pub(crate) fn reduced(landlock: Landlock, guarded: &[i32], on_chmod: Verdict) ->
 pub(crate) fn worker(landlock: Landlock, own: i32) -> io::Result<Filter> {
     let mut filter = common_filter()?;
     without_namespaces(&mut filter, landlock);
-    filter.always(chmod_broker::CALLS, REFUSE);
+    filter.always(&[SYS_socket], NO_NETWORK);
+    filter.always(CHMOD_CALLS, REFUSE);
     filter.always(&[SYS_socketpair, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev], REFUSE);
     // A watch would show the names of files, and a memory file would escape the limit on memory.
     filter.always(&[SYS_inotify_add_watch, SYS_fanotify_init, SYS_memfd_create, SYS_memfd_secret], ABSENT);
@@ -98,16 +122,52 @@ fn common_filter() -> io::Result<Filter> {
     Ok(filter)
 }
 
-fn command_filter() -> io::Result<Filter> {
+fn command_filter(confinement: Confinement) -> io::Result<Filter> {
     let mut filter = common_filter()?;
     // A command's first process collects its orphans, which is how its whole tree can be found.
     filter.when(SYS_prctl, &[Condition::is(0, PR_SET_CHILD_SUBREAPER), Condition::is(1, 0)], REFUSE);
+    // It would hide the process's memory and descriptors from the broker and the watchdog.
+    filter.when(SYS_prctl, &[Condition::is(0, PR_SET_DUMPABLE), Condition::is(1, 0)], Verdict::Ignore);
+    limit_reservations(&mut filter, confinement.file_bytes_max);
     Ok(filter)
+}
+
+/// `RLIMIT_FSIZE` limits a file's length, and not the space that is reserved past its end.
+fn limit_reservations(filter: &mut Filter, file_bytes_max: u64) {
+    filter.when(SYS_fallocate, &[Condition::has_any(1, FALLOC_FL_INSERT_RANGE)], UNSUPPORTED);
+    let reserves = Condition::is(1, FALLOC_FL_KEEP_SIZE).masked(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE);
+    // A filter cannot add, so the offset and the length must each be below half of the limit.
+    let too_large = u64::MAX << (file_bytes_max / 2).max(1).ilog2();
+    for argument in [2, 3] {
+        let low = Condition::has_any(argument, too_large as i32);
+        for word in [low, Condition::has_any(argument, (too_large >> 32) as i32).high()] {
+            filter.when(SYS_fallocate, &[reserves, word], UNSUPPORTED);
+        }
+    }
+    for request in FS_IOC_RESERVING {
+        filter.when(SYS_ioctl, &[Condition::is(1, request)], UNSUPPORTED);
+    }
+}
+
+/// Closes the ways in which a TCP socket could connect by itself, leave the loopback, or drop its key.
+fn only_brokered_connections(filter: &mut Filter) {
+    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        filter.when(call, &[Condition::has_any(flags, MSG_FASTOPEN)], UNSUPPORTED);
+    }
+    for (level, options) in [
+        (SOL_SOCKET, &[SO_BINDTODEVICE, SO_BINDTOIFINDEX][..]),
+        (IPPROTO_IP, &[IP_OPTIONS, IP_UNICAST_IF]),
+        (IPPROTO_TCP, &[TCP_MD5SIG, TCP_MD5SIG_EXT, TCP_FASTOPEN_CONNECT, TCP_ULP]),
+    ] {
+        for &option in options {
+            let is_option = [Condition::is(1, level), Condition::is(2, option)];
+            filter.when(SYS_setsockopt, &is_option, Verdict::Fail(ENOPROTOOPT));
+        }
+    }
 }
 
 /// Closes what namespaces and read-only mounts would have put out of reach.
 fn without_namespaces(filter: &mut Filter, landlock: Landlock) {
-    filter.always(&[SYS_socket], NO_NETWORK);
     filter.always(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_mq_open, SYS_mq_unlink], REFUSE);
     filter.always(&[SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl], REFUSE);
     filter.always(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl], REFUSE);
@@ -117,10 +177,8 @@ fn without_namespaces(filter: &mut Filter, landlock: Landlock) {
     for request in [FIOSETOWN, SIOCSPGRP, FS_IOC_SETFLAGS as i32, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY] {
         filter.when(SYS_ioctl, &[Condition::is(1, request)], REFUSE);
     }
-    // Copying tools take this answer for a file system without attributes, and go on.
-    let unsupported = Verdict::Fail(EOPNOTSUPP);
-    filter.always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr], unsupported);
-    filter.always(&[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr], unsupported);
+    filter.always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr], UNSUPPORTED);
+    filter.always(&[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr], UNSUPPORTED);
     #[cfg(target_arch = "x86_64")]
     filter.always(&[SYS_utime, SYS_utimes, SYS_futimesat], ABSENT);
     if !landlock.guards_truncation() {
@@ -137,11 +195,17 @@ fn without_namespaces(filter: &mut Filter, landlock: Landlock) {
     }
 }
 
-/// Runtimes need socket pairs, but one half of a datagram pair could send to any socket with a name.
-fn only_connected_pairs(filter: &mut Filter) {
-    let others =
+/// A datagram socket, even one half of a pair, can send to any socket file with no call that a broker could judge.
+fn no_unix_datagrams(filter: &mut Filter) {
+    let [not_stream, not_packets] =
         [SOCK_STREAM, SOCK_SEQPACKET].map(|kind| Condition::is_not(1, kind).masked(SOCKET_KIND_BITS));
-    filter.when(SYS_socketpair, &others, REFUSE);
+    for call in [SYS_socket, SYS_socketpair] {
+        filter.when(
+            call,
+            &[Condition::is(0, AF_UNIX), not_stream, not_packets],
+            Verdict::Fail(ESOCKTNOSUPPORT),
+        );
+    }
     filter.when(SYS_socketpair, &[Condition::is_not(0, AF_UNIX)], REFUSE);
 }
 
@@ -166,11 +230,12 @@ mod tests {
 
     #[test]
     fn filters_make_up_for_an_old_landlock() {
-        let old = Landlock { version: 2 };
+        let old =
+            Confinement { landlock: Landlock { version: 2 }, has_broker: false, file_bytes_max: u64::MAX };
         let file = tempfile::NamedTempFile::new().unwrap();
         let truncate =
             |mode| rustix::fs::open(file.path(), mode | OFlags::TRUNC | OFlags::CLOEXEC, Mode::empty());
-        under(reduced(old, &[], REFUSE), || {
+        under(reduced(old, &[]), || {
             assert!(truncate(OFlags::RDONLY).is_err() && truncate(OFlags::WRONLY).is_ok());
         });
         under(full(old), || {

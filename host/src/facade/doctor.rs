@@ -9,7 +9,6 @@ use crate::{
     assemble::{PrivateData, RunTools, Turn, check_price},
     launch::Lane,
     model,
-    policy::denies_outright,
     sandbox::{DriverChoice, Environment, LOCAL, Sandbox},
     services::SandboxRecord,
     tool::mcp::Servers,
@@ -135,11 +134,7 @@ impl Host {
         if settings.base.confined {
             self.0.sandboxes().plan(None, Environment::default(), &local).await?.create_workspace()?;
         }
-        let tools = RunTools::new(&self.0, &settings.hosts, &settings.grants)?;
-        if let Ok(level) = self.0.sandboxes().default_level().await {
-            let is_denied = settings.rules.iter().flatten().any(|rule| denies_outright(rule, "shell"));
-            tools.check_network(level, !is_denied)?;
-        }
+        RunTools::new(&self.0, &settings.hosts, &settings.grants)?;
         // No workspace is here for those that need something in one.
         let mut tried = settings.mcp.clone();
         tried.retain(|_, server| !server.reaches_into_workspace());

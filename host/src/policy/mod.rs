@@ -83,7 +83,7 @@ impl Policy {
 }
 
 /// Whether `rule` denies every call of `tool`.
-pub(crate) fn denies_outright(rule: &Rule, tool: &str) -> bool {
+fn denies_outright(rule: &Rule, tool: &str) -> bool {
     rule.action == Permission::Deny && rule.pattern.is_none() && pattern::matches_tool(rule, tool)
 }
 

@@ -2,7 +2,9 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs, io, thread,
+    fs, io,
+    os::unix::fs::DirEntryExt,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -29,20 +31,60 @@ impl Process {
 
 /// Every process beneath `root`, parents first.
 pub(crate) fn descendants(root: Pid) -> io::Result<Vec<Process>> {
-    let mut children = HashMap::<Pid, Vec<Process>>::new();
-    for entry in fs::read_dir("/proc")? {
-        let id = entry?.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-        if let Some((Some(parent), process)) = id.and_then(inspect) {
-            children.entry(parent).or_default().push(process);
+    Census::default().descendants(root)
+}
+
+/// Lists the processes beneath one root again and again, and inspects each of the machine's others only once.
+#[derive(Default)]
+pub(crate) struct Census {
+    /// With the inode of each one's folder in `/proc`, which tells it from a later process with the same id.
+    outsiders: HashMap<Pid, u64>,
+}
+
+impl Census {
+    /// Every process beneath `root`, parents first.
+    pub(crate) fn descendants(&mut self, root: Pid) -> io::Result<Vec<Process>> {
+        let mut inodes = HashMap::new();
+        for entry in fs::read_dir("/proc")? {
+            let entry = entry?;
+            let id = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+            inodes.extend(id.filter(|id| *id != root).map(|id| (id, entry.ino())));
         }
+        self.outsiders.retain(|id, inode| inodes.get(id) == Some(inode));
+        // The children of outsiders are under `None`, with the processes that have no parent.
+        let mut children = HashMap::<Option<Pid>, Vec<Process>>::new();
+        let mut unknown: Vec<_> =
+            inodes.keys().copied().filter(|id| !self.outsiders.contains_key(id)).collect();
+        unknown.sort_by_key(|id| id.as_raw_pid());
+        for (parent, process) in unknown.into_iter().filter_map(inspect) {
+            children.entry(parent.filter(|id| !self.outsiders.contains_key(id))).or_default().push(process);
+        }
+        let mut beneath = |top| {
+            let mut found = children.remove(&top).unwrap_or_default();
+            let mut visited = 0;
+            while let Some(process) = found.get(visited) {
+                found.extend(children.remove(&Some(process.id)).unwrap_or_default());
+                visited += 1;
+            }
+            found
+        };
+        // One whose parent has just died is in neither tree, and is inspected again next time.
+        self.outsiders.extend(beneath(None).iter().map(|process| (process.id, inodes[&process.id])));
+        Ok(beneath(Some(root)))
     }
-    let mut found = children.remove(&root).unwrap_or_default();
-    let mut visited = 0;
-    while let Some(process) = found.get(visited) {
-        found.extend(children.remove(&process.id).unwrap_or_default());
-        visited += 1;
-    }
-    Ok(found)
+}
+
+/// The CPU time that all threads of a process have used. `None` if it has gone.
+#[expect(unsafe_code)]
+pub(crate) fn cpu_time(id: Pid) -> Option<Duration> {
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: each call writes only to the value that it is given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(id.as_raw_pid(), &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// Whether a process other than the first was started from outside this process namespace, and still lives.

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite};
-use turnhost_contracts::{Error, ErrorCode, SandboxId, SandboxLevel};
+use turnhost_contracts::{Error, SandboxId, SandboxLevel};
 
 use super::Services;
 use crate::{
@@ -37,12 +37,6 @@ pub(crate) async fn exec(
         SandboxLevel::None if settings.base.confined => sandbox::probe(None).await?,
         level => level,
     };
-    if level == SandboxLevel::Reduced && gateway.is_some() {
-        let message = "commands have no network at the sandbox level `reduced`, and the settings grant hosts or \
-            credentials. Allow user namespaces to get the level `full` (docs/sandbox.md has an AppArmor \
-            profile for Ubuntu), or move those grants to a profile of their own";
-        return Err(Error::new(ErrorCode::SandboxUnavailable, message));
-    }
     let store = services.store().await?;
 
     let sandbox = Sandbox::new(sandboxes.spec(&record, level, env, gateway.clone()));

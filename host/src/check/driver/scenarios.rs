@@ -46,7 +46,7 @@ scenarios! {
     timeout: "A timeout kills the command's whole tree, and confirms that.",
     parking: "Background jobs last until the session stops. Files last longer.",
     two_sessions: "A second session works beside the first, and outlives it.",
-    gateway except [Reduced]: "Commands reach an allowed host through the gateway.",
+    gateway: "Commands reach an allowed host through the gateway.",
     confinement except [None]: "Commands reach neither the host's other files nor its loopback.",
     lease: "When the host's lease runs out, commands die, and the call is no success.",
     removal: "A place is listed while it exists, and is gone once its sandbox is stopped.",

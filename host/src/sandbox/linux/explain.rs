@@ -2,7 +2,7 @@
 //!
 //! The kernel tells only the command that was refused, so its error message is all there is to go on.
 
-use std::path::Path;
+use std::{os::unix::fs::FileTypeExt, path::Path};
 
 use turnhost_contracts::SandboxLevel;
 
@@ -19,7 +19,36 @@ use crate::{
 const REFUSED: [&str; 4] =
     ["permission denied", "operation not permitted", "read-only file system", "eacces"];
 const MISSING: [&str; 4] = ["no such file", "not found", "enoent", "nonexistent"];
-const TOO_LARGE: [&str; 2] = ["file too large", "file size limit exceeded"];
+const TOO_LARGE: [&str; 3] = ["file too large", "file size limit exceeded", "keep size mode is unsupported"];
+const SHARED_MEMORY: [&str; 6] =
+    ["/dev/shm", "semlock", "sem_open", "shm_open", "shared_memory", "shared memory"];
+const TERMINALS: [&str; 4] = ["/dev/ptmx", "openpty", "out of pty", "pseudo-terminal"];
+
+/// What programs say when they miss something at either level, and what to do.
+const MISSING_FEATURES: [(&[&str], &str); 2] = [
+    (
+        &["socket type not supported", "esocktnosupport"],
+        "This sandbox has no Unix datagram sockets, and at the `reduced` level no abstract ones. Use a stream socket \
+         with a path in $TMPDIR.",
+    ),
+    (
+        &[
+            "no usable sandbox",
+            "without --no-sandbox",
+            "failed to move to new namespace",
+            "suid sandbox helper",
+        ],
+        "A browser cannot make its own sandbox inside this one. Start it with --no-sandbox.",
+    ),
+];
+
+const NO_SHARED_MEMORY: &str = "The sandbox's `reduced` level closes /dev/shm, which locks and queues between processes \
+    need. Use threads, or a browser's --disable-dev-shm-usage. The user can add /dev/shm to the setting \
+    `sandbox.writable`, or enable the `full` level.";
+const NO_TERMINALS: &str =
+    "The sandbox's `reduced` level has no terminals. Use pipes. The user can enable the `full` level.";
+const ONLY_TCP: &str = "That loopback has only TCP, unless the user enables the `full` level.";
+const OUTSIDE_SOCKET: &str = "Commands reach only the sockets that this session's own commands listen on.";
 
 const READ_ONLY: &str =
     "The sandbox keeps that path read-only. The user can add it to the setting `sandbox.writable`.";
@@ -44,15 +73,25 @@ pub(super) fn explain(spec: &Spec, layout: &Layout, output: &str) -> Option<Stri
     if mentions(&lowered, &TOO_LARGE) {
         return ResourceLimits::new(spec).file_mib.map(file_limit_note);
     }
-    let network = match spec.level {
-        SandboxLevel::None => return None,
-        SandboxLevel::Full => NO_NETWORK,
-        _ => {
-            "The sandbox has no network at the `reduced` level. The setting allow_hosts or `allow_host` opens a host to the `http` tool."
-        }
-    };
+    if spec.level == SandboxLevel::None {
+        return None;
+    }
+    let is_reduced = spec.level == SandboxLevel::Reduced;
+    if is_reduced
+        && mentions(&lowered, &SHARED_MEMORY)
+        && mentions(&lowered, &REFUSED)
+        && !covers(&layout.writable, Path::new("/dev/shm"))
+    {
+        return Some(NO_SHARED_MEMORY.into());
+    }
+    if let Some((_, hint)) = MISSING_FEATURES.iter().find(|(signs, _)| mentions(&lowered, signs)) {
+        return Some((*hint).into());
+    }
+    if is_reduced && mentions(&lowered, &TERMINALS) {
+        return Some(NO_TERMINALS.into());
+    }
     if seems_offline(&lowered) {
-        return Some(network.into());
+        return Some(if is_reduced { format!("{NO_NETWORK} {ONLY_TCP}") } else { NO_NETWORK.into() });
     }
     output.lines().rev().find_map(|line| explain_line(spec, layout, line))
 }
@@ -68,7 +107,7 @@ fn explain_line(spec: &Spec, layout: &Layout, line: &str) -> Option<String> {
             "The sandbox protects the repository's hooks and settings, and keeps `.git` in place.".into(),
         );
     }
-    if !refused && !mentions(&lowered, &MISSING) {
+    if !refused && !mentions(&lowered, &MISSING) && !lowered.contains("connect") {
         return None;
     }
     // An error message often starts with the program's own path.
@@ -85,7 +124,9 @@ fn explain_line(spec: &Spec, layout: &Layout, line: &str) -> Option<String> {
         let is_own = is_in_own_tmp
             || path.starts_with("/proc")
             || DEVICES.iter().any(|device| path == Path::new(device));
-        if is_own || covers(&layout.writable, &path) {
+        if path.metadata().is_ok_and(|found| found.file_type().is_socket()) {
+            Some(OUTSIDE_SOCKET.into())
+        } else if is_own || !refused && !mentions(&lowered, &MISSING) || covers(&layout.writable, &path) {
             None
         } else if spec.protected.iter().any(|protected| path.starts_with(paths::real(protected))) {
             Some("The sandbox never lets commands reach turnhost's own files.".into())

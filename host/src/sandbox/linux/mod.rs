@@ -4,14 +4,17 @@
 //! from it, and it kills everything beneath it as soon as its socket to the host closes, or the host's
 //! lease runs out.
 
+mod cgroup;
 mod explain;
 mod grants;
+mod memory;
 mod protocol;
 mod resource_limits;
 mod sessions;
 mod setup;
 mod supervisor;
 mod view;
+mod watchdog;
 
 use std::{
     io,
@@ -37,6 +40,7 @@ use turnhost_executor::{Ending, Exit, Files};
 
 pub(super) use self::sessions::{is_in_use, stop_all};
 use self::{
+    cgroup::Cgroup,
     protocol::{Plan, Ready, Request},
     resource_limits::ResourceLimits,
     sessions::{DEATH_WAIT_MAX, Registration},
@@ -78,6 +82,7 @@ struct SupervisorHandle {
     layout: Layout,
     /// Inside a place there is none: stopping the sandbox destroys the place.
     _registration: Option<Registration>,
+    _cgroup: Option<Cgroup>,
 }
 
 impl Supervised {
@@ -161,9 +166,7 @@ impl SupervisorHandle {
         let listener = match spec.level {
             SandboxLevel::None if spec.egress.is_some() => Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?),
             // The kernel silently drops a descriptor for which the receiver has no room.
-            SandboxLevel::Full if spec.egress.is_some() => {
-                Some(passed.pop().ok_or(rustix::io::Errno::MFILE)?.into())
-            }
+            _ if spec.egress.is_some() => Some(passed.pop().ok_or(rustix::io::Errno::MFILE)?.into()),
             _ => None,
         };
         Ok((supervisor, listener))
@@ -178,6 +181,9 @@ impl SupervisorHandle {
             _ => Registration::new(&spec.private)
                 .map(|(registration, fifo)| (Some(registration), fifo.into()))?,
         };
+        let limits = ResourceLimits::new(spec);
+        // In a place, the engine has set the limit.
+        let cgroup = limits.memory_mib.filter(|_| registration.is_some()).and_then(Cgroup::new);
         command.stdin(theirs).stdout(stop_requests).stderr(Stdio::null());
         let process = tokio::process::Command::from(command).spawn()?;
         let plan = Plan {
@@ -185,7 +191,8 @@ impl SupervisorHandle {
             workspace: spec.workspace.clone(),
             scratch: registration.as_ref().map(|own| own.folder().to_owned()).unwrap_or_default(),
             layout: grants::layout(spec)?,
-            limits: ResourceLimits::new(spec),
+            limits,
+            cgroup: cgroup.as_ref().map(|cgroup| cgroup.folder().to_owned()),
             listen: spec.egress.is_some(),
             host: std::process::id(),
         };
@@ -196,6 +203,7 @@ impl SupervisorHandle {
             variables: CommandVariables::new(),
             layout: plan.layout,
             _registration: registration,
+            _cgroup: cgroup,
         };
         Ok((supervisor, encoded))
     }

@@ -34,6 +34,8 @@ pub(super) struct Plan {
     pub scratch: PathBuf,
     pub layout: Layout,
     pub limits: ResourceLimits,
+    /// The cgroup that commands join.
+    pub cgroup: Option<PathBuf>,
     /// Whether the proxy wants a listener.
     pub listen: bool,
     /// The host's process id.

@@ -1,23 +1,17 @@
-//! Limits on a sandbox's processes, memory and files.
-//!
-//! The first two are watched and not set, since `RLIMIT_AS` kills runtimes that reserve address space, and
-//! `RLIMIT_NPROC` does not bind root.
+//! Limits on a sandbox's processes, memory and files. The [`watchdog`](super::watchdog) sees to the first two.
 
-use std::{io, time::Duration};
+use std::io;
 
-use rustix::process::{Pid, Resource};
+use rustix::process::Resource;
 use serde::{Deserialize, Serialize};
 use turnhost_contracts::SandboxLevel;
 
 use crate::{
     confine::lower_limit,
-    process::tree::{self, Process},
     sandbox::{Location, Spec},
 };
 
-pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-
-const MIB: u64 = 1024 * 1024;
+pub(super) const MIB: u64 = 1024 * 1024;
 const PROCESSES_DEFAULT: u32 = 1024;
 const FILE_MIB_DEFAULT: u64 = 8 * 1024;
 
@@ -44,43 +38,11 @@ impl ResourceLimits {
     /// Sets what the kernel enforces, for this process and all that it starts.
     pub(super) fn set(self) -> io::Result<()> {
         lower_limit(Resource::Core, 0)?;
-        self.file_mib.map_or(Ok(()), |mib| lower_limit(Resource::Fsize, mib.saturating_mul(MIB)))
+        self.file_bytes().map_or(Ok(()), |bytes| lower_limit(Resource::Fsize, bytes))
     }
 
-    pub(super) fn need_watching(self) -> bool {
-        self.processes.is_some() || self.memory_mib.is_some()
-    }
-
-    /// Kills what must die for the processes beneath `root` to fit, and says why.
-    pub(super) fn enforce(self, root: Pid) -> Option<String> {
-        let all = tree::descendants(root).ok()?;
-        if let Some(max) = self.processes.filter(|max| all.len() > *max as usize) {
-            tree::kill_descendants(root);
-            return Some(format!(
-                "The sandbox killed all its processes, since there were more than {max}. The user can raise \
-                 the setting `sandbox.max_processes`."
-            ));
-        }
-        let max_mib = self.memory_mib?;
-        let fits = |bytes: u64| bytes <= max_mib.saturating_mul(MIB);
-        let resident = |process: &Process| process.resident_bytes;
-        // Resident sizes are already known, but count files, and shared pages many times over.
-        if fits(all.iter().map(resident).sum()) {
-            return None;
-        }
-        let share = |process: &Process| {
-            tree::memory_bytes(process.id, "smaps_rollup", &["Pss_Anon", "Pss_Shmem"]).ok()?
-        };
-        let sizes: Vec<_> =
-            all.iter().map(|process| (share(process).unwrap_or(resident(process)), process)).collect();
-        if fits(sizes.iter().map(|(bytes, _)| bytes).sum()) {
-            return None;
-        }
-        sizes.iter().max_by_key(|(bytes, _)| bytes)?.1.kill();
-        Some(format!(
-            "The sandbox killed its largest process, since its processes used more than {max_mib} MiB of \
-             memory. The user can raise the setting `sandbox.max_memory_mib`."
-        ))
+    pub(super) fn file_bytes(self) -> Option<u64> {
+        self.file_mib.map(|mib| mib.saturating_mul(MIB))
     }
 
     /// Explains an exit code that means a file grew too large.

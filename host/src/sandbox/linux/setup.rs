@@ -5,24 +5,26 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     os::{fd::AsFd, unix::net::UnixStream},
     path::Path,
-    sync::mpsc,
-    thread,
 };
 
 use rustix::process::{self, DumpableBehavior};
 use turnhost_contracts::SandboxLevel;
 
 use super::{
+    cgroup::Membership,
     protocol::{self, Plan, Ready},
     supervisor::{self, Supervisor},
+    watchdog::Watchdog,
 };
 use crate::confine::{
-    bpf::Verdict,
-    chmod_broker,
+    bpf::Filter,
+    broker::{self, Broker, Loopback, Sockets},
     helper::Helper,
     landlock::{self, Landlock, Right},
     layout::DEVICES,
-    namespaces, seccomp, step,
+    namespaces,
+    seccomp::{self, Confinement},
+    step,
 };
 
 pub(super) const SUPERVISOR: Helper = Helper { name: c"turnhost/supervisor/" };
@@ -46,46 +48,86 @@ fn run(isolated: io::Result<()>) -> io::Result<()> {
     let plan: Plan = protocol::read(&control)?;
     let lease_timer = protocol::receive_descriptors(&control)?.pop();
     let stops: Vec<_> = [stop_requests].into_iter().chain(lease_timer).collect();
-    let confined = isolated.and_then(|()| confine(&plan));
+    let mut cgroup = None;
+    let confined = isolated.and_then(|()| {
+        cgroup = step("open the cgroup", plan.cgroup.as_deref().map(Membership::open).transpose())?;
+        confine(&plan)
+    });
     let listener = confined.iter().flatten().map(AsFd::as_fd);
     protocol::send_descriptors(&control, &listener.collect::<Vec<_>>())?;
     let ready: Ready = confined.map(drop).map_err(|error| error.to_string());
     control.write_all(&protocol::encode(&ready)?)?;
     ready.map_err(io::Error::other)?;
-    Supervisor::new(plan.workspace, plan.limits).serve(&control, &stops, &child_exits);
+    let watchdog = Watchdog::new(plan.limits, cgroup, plan.level == SandboxLevel::Full);
+    Supervisor::new(plan.workspace, watchdog).serve(&control, &stops, &child_exits);
     Ok(())
 }
 
 /// Returns the listener for the proxy, if that has to be made in here.
 fn confine(plan: &Plan) -> io::Result<Option<TcpListener>> {
-    let mut listener = None;
-    match plan.level {
-        SandboxLevel::None => {}
-        SandboxLevel::Full => {
-            let landlock = Landlock::detect()?;
-            namespaces::enter(&plan.layout, &plan.scratch, plan.limits.memory_mib)?;
-            if plan.listen {
-                listener = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
-            }
-            // The root holds nothing but the layout and what is the sandbox's own.
-            let own = namespaces::IN_MEMORY.map(|folder| (folder, Right::Write));
-            restrict(
-                plan,
-                &[&own[..], &[(namespaces::TERMINALS, Right::Device), ("/", Right::Read)]].concat(),
-            )?;
-            step("apply seccomp", seccomp::full(landlock)?.install())?;
-        }
-        _ => {
-            let landlock = Landlock::detect()?;
-            restrict(plan, &[("/proc", Right::Read)])?;
-            step("apply seccomp", filter_reduced(plan, landlock))?;
-        }
+    if plan.level == SandboxLevel::Full {
+        // Files in memory count against a cgroup, and must leave room for a command that deletes them.
+        let memory_mib =
+            plan.limits.memory_mib.map(|mib| if plan.cgroup.is_some() { mib.div_ceil(2) } else { mib });
+        namespaces::enter(&plan.layout, &plan.scratch, memory_mib)?;
     }
     // No command can now trace this process, or reach its memory or descriptors.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let listener = match plan.level {
+        SandboxLevel::None => None,
+        SandboxLevel::Full => confine_full(plan)?,
+        _ => confine_reduced(plan)?,
+    };
     process::set_child_subreaper(Some(process::getpid()))?;
     step("set limits", plan.limits.set())?;
     Ok(listener)
+}
+
+fn confine_full(plan: &Plan) -> io::Result<Option<TcpListener>> {
+    let confinement = confinement(plan)?;
+    let listener = plan.listen.then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
+    // The root holds nothing but the layout and what is the sandbox's own.
+    let own = namespaces::IN_MEMORY.map(|folder| (folder, Right::Write));
+    restrict(plan, &[&own[..], &[(namespaces::TERMINALS, Right::Device), ("/", Right::Read)]].concat())?;
+    if confinement.landlock.guards_unix_sockets() || !broker::can_copy_descriptors() {
+        step("apply seccomp", seccomp::full(confinement)?.install())?;
+    } else {
+        let mut writable = plan.layout.writable.clone();
+        writable.extend(namespaces::IN_MEMORY.map(Into::into));
+        install_brokered(Broker::start(writable, Sockets::new(None))?, confinement, seccomp::full)?;
+    }
+    Ok(listener)
+}
+
+fn confine_reduced(plan: &Plan) -> io::Result<Option<TcpListener>> {
+    let confinement = confinement(plan)?;
+    restrict(plan, &[("/proc", Right::Read)])?;
+    let mut loopback = Loopback::new()?;
+    let listener =
+        step("listen for the proxy", plan.listen.then(|| loopback.listen_for_proxy()).transpose())?;
+    let broker = Broker::start(plan.layout.writable.clone(), Sockets::new(Some(loopback)))?;
+    let guarded = [process::getpid().as_raw_pid(), broker.thread_id, plan.host as i32];
+    install_brokered(broker, confinement, |confinement| seccomp::reduced(confinement, &guarded))?;
+    Ok(listener)
+}
+
+fn confinement(plan: &Plan) -> io::Result<Confinement> {
+    let file_bytes_max = plan.limits.file_bytes().unwrap_or(u64::MAX);
+    Ok(Confinement { landlock: Landlock::detect()?, has_broker: false, file_bytes_max })
+}
+
+fn install_brokered(
+    broker: Broker,
+    confinement: Confinement,
+    filter: impl Fn(Confinement) -> io::Result<Filter>,
+) -> io::Result<()> {
+    let installed = match filter(Confinement { has_broker: true, ..confinement })?.install_listening() {
+        Ok(listener) => broker.serve(listener),
+        // A process can have only one listener, and a sandbox around this one has it.
+        Err(error) if error.raw_os_error() == Some(libc::EBUSY) => filter(confinement)?.install(),
+        Err(error) => Err(error),
+    };
+    step("apply seccomp", installed)
 }
 
 fn restrict(plan: &Plan, more: &[(&str, Right)]) -> io::Result<()> {
@@ -93,27 +135,4 @@ fn restrict(plan: &Plan, more: &[(&str, Right)]) -> io::Result<()> {
     let readable = plan.layout.readable.iter().map(|path| (path.as_path(), Right::Execute));
     let writable = plan.layout.writable.iter().map(|path| (path.as_path(), Right::Write));
     landlock::restrict(fixed.map(|(path, right)| (Path::new(path), right)).chain(readable).chain(writable))
-}
-
-fn filter_reduced(plan: &Plan, landlock: Landlock) -> io::Result<()> {
-    let (send_thread_id, thread_id) = mpsc::channel();
-    let (send_listener, listener) = mpsc::channel();
-    let writable = plan.layout.writable.clone();
-    // The broker's thread starts before the filter, or its own changes would be handed back to it.
-    thread::Builder::new().spawn(move || {
-        _ = send_thread_id.send(rustix::thread::gettid().as_raw_pid());
-        if let Ok(listener) = listener.recv() {
-            chmod_broker::serve(&listener, &writable);
-        }
-    })?;
-    let guarded =
-        [process::getpid().as_raw_pid(), thread_id.recv().map_err(io::Error::other)?, plan.host as i32];
-    match seccomp::reduced(landlock, &guarded, Verdict::Notify)?.install_listening() {
-        Ok(listener) => send_listener.send(listener).map_err(io::Error::other),
-        // A process can have only one listener, and a sandbox around this one has it. So these calls are refused.
-        Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-            seccomp::reduced(landlock, &guarded, Verdict::Fail(libc::EPERM))?.install()
-        }
-        Err(error) => Err(error),
-    }
 }

@@ -20,14 +20,15 @@ use rustix::{
 use turnhost_executor::{Ending, Exit};
 
 use super::{
+    cgroup::Membership,
     protocol::{self, Request},
-    resource_limits::{ResourceLimits, WATCH_INTERVAL},
+    watchdog::{WATCH_INTERVAL, Watchdog},
 };
 use crate::{confine::checked, process::tree};
 
 pub(super) struct Supervisor {
     workspace: PathBuf,
-    limits: ResourceLimits,
+    watchdog: Watchdog,
     commands: Vec<RunningCommand>,
     /// When to check the limits next. `None` while there are no processes to check.
     next_watch: Option<Instant>,
@@ -44,8 +45,8 @@ struct RunningCommand {
 }
 
 impl Supervisor {
-    pub(super) fn new(workspace: PathBuf, limits: ResourceLimits) -> Self {
-        Self { workspace, limits, commands: Vec::new(), next_watch: None, unreported: None }
+    pub(super) fn new(workspace: PathBuf, watchdog: Watchdog) -> Self {
+        Self { workspace, watchdog, commands: Vec::new(), next_watch: None, unreported: None }
     }
 
     /// Serves until the host goes or one of `stops` is readable. Returns only when no process is left.
@@ -84,9 +85,7 @@ impl Supervisor {
         }
         if *has_exit {
             rustix::io::read(child_exits, &mut [0; size_of::<libc::signalfd_siginfo>()])?;
-            if !self.reap() {
-                self.next_watch = None;
-            }
+            self.reap();
         }
         if *has_request {
             self.start(protocol::receive_descriptors(control)?, stops);
@@ -110,7 +109,7 @@ impl Supervisor {
         let mut command = Command::new(program);
         command.args(arguments).envs(variables).current_dir(&self.workspace);
         command.stdout(stream()).stderr(stream()).stdin(stream());
-        match spawn(command) {
+        match spawn(command, self.watchdog.cgroup.as_ref()) {
             Ok(id) => {
                 self.commands.push(RunningCommand {
                     id,
@@ -118,7 +117,8 @@ impl Supervisor {
                     killed: None,
                     limit: self.unreported.take(),
                 });
-                if self.limits.need_watching() {
+                if self.watchdog.is_needed() {
+                    self.watchdog.note_new_command();
                     self.next_watch.get_or_insert_with(|| Instant::now() + WATCH_INTERVAL);
                 }
             }
@@ -141,13 +141,18 @@ impl Supervisor {
                 other => break other.is_ok(),
             }
         };
+        let kernel_kill = self.watchdog.kernel_kill();
+        if let Some(note) = kernel_kill.clone().filter(|_| ended.is_empty()) {
+            self.tell_commands(note);
+        }
         for (RunningCommand { channel, killed, limit, .. }, status) in ended {
+            let limit = kernel_kill.clone().or(limit);
             let exit = match killed {
                 Some(confirmed) => Exit::Killed { confirmed },
                 None => Exit::from_status(status.exit_status(), status.terminating_signal()),
             };
             let limit = match exit {
-                Exit::Code(code) => limit.or_else(|| self.limits.explain_exit(code)),
+                Exit::Code(code) => limit.or_else(|| self.watchdog.limits.explain_exit(code)),
                 _ => limit,
             };
             report(&channel, &Ending { exit, limit, leaves_jobs: any_left });
@@ -156,12 +161,16 @@ impl Supervisor {
     }
 
     fn watch(&mut self) {
-        let Some(note) = self.limits.enforce(process::getpid()) else {
-            self.next_watch = Some(Instant::now() + WATCH_INTERVAL);
+        let Some(note) = self.watchdog.enforce() else {
+            self.next_watch = self.reap().then(|| Instant::now() + WATCH_INTERVAL);
             return;
         };
         // After a kill it looks again soon, since one kill may not have been enough.
         self.next_watch = Some(Instant::now() + WATCH_INTERVAL / 10);
+        self.tell_commands(note);
+    }
+
+    fn tell_commands(&mut self, note: String) {
         for command in &mut self.commands {
             command.limit = Some(note.clone());
         }
@@ -202,8 +211,10 @@ fn report(mut channel: &UnixStream, ending: &Ending) {
 }
 
 #[expect(unsafe_code)]
-fn spawn(mut command: Command) -> io::Result<Pid> {
-    let prepare = || {
+fn spawn(mut command: Command, cgroup: Option<&Membership>) -> io::Result<Pid> {
+    let door = cgroup.map(Membership::door).transpose()?;
+    let prepare = move || {
+        door.as_ref().map_or(Ok(()), |mut door| door.write_all(b"0"))?;
         process::setsid()?;
         // This lasts through `exec`, so the command's orphans stay beneath it while it runs.
         process::set_child_subreaper(Some(process::getpid()))?;

@@ -143,7 +143,7 @@ async fn the_full_level_has_its_own_tmp_terminals_and_loopback() {
 }
 
 #[tokio::test]
-async fn commands_reach_the_proxy_where_a_level_has_one() {
+async fn commands_reach_the_proxy() {
     struct Greeter;
     impl Egress for Greeter {
         fn serve(self: Arc<Self>, listener: Listener) -> Vec<(String, String)> {
@@ -153,11 +153,8 @@ async fn commands_reach_the_proxy_where_a_level_has_one() {
             vec![("PROXY_PORT".into(), port.to_string())]
         }
     }
-    for level in [SandboxLevel::Full, SandboxLevel::None] {
+    for level in LOCAL_LEVELS {
         let scene = Scene::with(level, |spec, _| spec.egress = Some(Arc::new(Greeter)));
         assert_eq!(scene.succeeds("cat < /dev/tcp/127.0.0.1/$PROXY_PORT").await, "hello");
     }
-    let scene = Scene::with(SandboxLevel::Reduced, |spec, _| spec.egress = Some(Arc::new(Greeter)));
-    let text = scene.fails("test -z $PROXY_PORT && python3 -c 'import socket; socket.socket()'").await;
-    assert!(text.contains("`allow_host`"), "{text}");
 }

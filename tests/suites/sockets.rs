@@ -1,0 +1,161 @@
+//! Commands reach each other's sockets at both levels and on every kernel, and no outside process's.
+
+use std::{
+    io::ErrorKind,
+    net::{TcpListener, TcpStream},
+    os::unix::net::UnixListener,
+    time::Duration,
+};
+
+use crate::support::*;
+
+fn at(level: &str) -> World {
+    World::new().env("TURNHOST_SANDBOX_LEVEL", level)
+}
+
+#[test]
+fn unix_sockets_of_their_own_work() {
+    let program = python(
+        "import multiprocessing as m, os, socket, threading
+if __name__ == '__main__':
+    with m.Manager() as manager:
+        shared = manager.list()
+        child = m.get_context('forkserver').Process(target=shared.append, args=('managed',))
+        child.start(); child.join()
+        print(*shared)
+    os.mkdir('folder'); os.chdir('folder'); os.umask(0o077)
+    for kind in socket.SOCK_STREAM, socket.SOCK_SEQPACKET:
+        server = socket.socket(socket.AF_UNIX, kind)
+        server.bind('first'); server.listen(0); os.rename('first', 'second')
+        def send():
+            client = socket.socket(socket.AF_UNIX, kind)
+            client.connect('../folder/second'); client.send(b'x')
+        # More than the backlog holds, so some have to wait.
+        for _ in range(4): threading.Thread(target=send).start()
+        print(server.getsockname(), oct(os.stat('second').st_mode), *(server.accept()[0].recv(1) for _ in range(4)))
+        server.close()
+        print(os.strerror(socket.socket(socket.AF_UNIX, kind).connect_ex('second')))",
+    );
+    for level in LEVELS {
+        let round = "first 0o140700 b'x' b'x' b'x' b'x'\nConnection refused\n";
+        assert_eq!(
+            at(level).commands(&[&program]).run(&[]).exits(0).outputs(),
+            [format!("managed\n{round}{round}")]
+        );
+    }
+}
+
+#[test]
+fn an_outside_socket_stays_closed_even_in_the_place_of_their_own() {
+    let program = python(
+        "import os, socket
+def reaches(path): return socket.socket(socket.AF_UNIX).connect_ex(path) == 0
+server = socket.socket(socket.AF_UNIX)
+server.bind('own'); os.rename('own', 'moved'); os.link('outside', 'own'); server.listen()
+os.symlink('outside', 'link')
+print(*map(reaches, ['moved', 'own', 'outside', 'link']))",
+    );
+    for level in LEVELS {
+        let world = at(level);
+        let path = world.workspace().join("outside");
+        let outside = UnixListener::bind(&path).unwrap();
+        let failing = format!(
+            "python3 -c \"import socket; socket.socket(1).connect('outside')\" || ! echo Cannot connect to {}",
+            path.display()
+        );
+        let outputs = world.commands(&[&program, &failing]).run(&[]).exits(0).outputs();
+        assert_eq!(outputs[0], "True False False False\n");
+        assert_has(&outputs[1], "only the sockets that this session's own commands listen on");
+        outside.set_nonblocking(true).unwrap();
+        assert_eq!(outside.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}
+
+#[test]
+fn servers_have_a_loopback_of_their_own() {
+    for level in LEVELS {
+        // The user's own server has the same port.
+        let users = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = users.local_addr().unwrap().port();
+        let program = python(&format!(
+            "import asyncio, errno, socket
+def result(code): return errno.errorcode.get(code, 'connected')
+print(result(socket.socket().connect_ex(('127.0.0.1', {port}))))
+server = socket.create_server(('', {port}))
+print(server.getsockname())
+try: socket.create_server(('127.0.0.1', {port}))
+except OSError as error: print(result(error.errno))
+client = socket.create_connection(('localhost', {port}))
+accepted = server.accept()[0]
+client.close()
+try:
+    while True: accepted.send(bytes(65536))
+except ConnectionError: print('noticed')
+server.close()
+print(result(socket.socket().connect_ex(('127.0.0.1', {port}))))
+async def main():
+    async def greet(reader, writer): writer.write(b'hello'); writer.close()
+    await asyncio.start_server(greet, ['0.0.0.0', '::'], {port})
+    for host in '127.0.0.1', '::1':
+        reader, writer = await asyncio.open_connection(host, {port})
+        print(await reader.read())
+asyncio.run(main())"
+        ));
+        let expected = format!(
+            "ECONNREFUSED\n('0.0.0.0', {port})\nEADDRINUSE\nnoticed\nECONNREFUSED\nb'hello'\nb'hello'\n"
+        );
+        assert_eq!(at(level).commands(&[&program]).run(&[]).exits(0).outputs(), [expected], "{level}");
+        users.set_nonblocking(true).unwrap();
+        assert_eq!(users.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}
+
+#[test]
+fn without_a_namespace_no_connection_crosses_in_either_direction() {
+    let users = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = users.local_addr().unwrap().port();
+    let program = python(&format!(
+        "import os, socket, time
+for attempt in (
+    lambda: socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {port})),
+    lambda: socket.socket(socket.AF_INET6).connect(('::ffff:127.0.0.1', {port})),
+    lambda: socket.socket().setsockopt(socket.IPPROTO_TCP, 14, bytes([2]) + bytes(215)),
+    lambda: socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b'lo'),
+):
+    try: attempt(); print('allowed')
+    except OSError: pass
+server = socket.socket(); server.listen()
+open('draft', 'w').write(f'{{server.getsockname()[1]}} ' + os.environ['HTTP_PROXY'].split(':')[2]); os.rename('draft', 'ports')
+while not os.path.exists('tried'): time.sleep(0.05)
+print(server.getsockname()[0])"
+    ));
+    let world = at("reduced").commands(&[&program]);
+    let live = world.start(&["--allow-host", "example.invalid"]);
+    world.wait_for_file("ports");
+    for port in world.read("ports").split(' ') {
+        let address = ([127, 0, 0, 1], port.parse().unwrap()).into();
+        assert!(TcpStream::connect_timeout(&address, Duration::from_millis(500)).is_err());
+    }
+    std::fs::write(world.workspace().join("tried"), "").unwrap();
+    assert_eq!(live.finish().exits(0).outputs(), ["127.0.0.1\n"]);
+    users.set_nonblocking(true).unwrap();
+    assert_eq!(users.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn what_the_reduced_level_lacks_is_named_with_its_remedy() {
+    let lock = "python3 -c 'import multiprocessing as m; m.Lock()'";
+    let cases = [
+        (lock, "add /dev/shm to the setting `sandbox.writable`"),
+        ("python3 -c 'from multiprocessing.shared_memory import *; SharedMemory(None, True, 1)'", "/dev/shm"),
+        ("python3 -c 'import socket; socket.socket(type=socket.SOCK_DGRAM)'", "only TCP"),
+        ("python3 -c 'import socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)'", "a stream socket"),
+        ("python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(b\"\\0name\")'", "with a path"),
+        ("python3 -c 'import pty; pty.openpty()'", "no terminals"),
+    ];
+    let outputs = at("reduced").commands(&cases.map(|(command, _)| command)).run(&[]).exits(0).outputs();
+    assert_eq!(outputs.len(), cases.len());
+    outputs.iter().zip(cases).for_each(|(output, (_, remedy))| assert_has(output, remedy));
+    let world = at("reduced").config("sandbox.writable = ['/dev/shm']").commands(&[lock]);
+    assert_eq!(world.run(&[]).exits(0).statuses(), ["ok"]);
+}

@@ -5,6 +5,7 @@ mod attachments;
 mod bench;
 mod cluster;
 mod confinement;
+mod corporate_proxy;
 mod crashes;
 mod drivers;
 mod environment;

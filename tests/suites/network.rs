@@ -141,6 +141,42 @@ fn package_managers_use_the_proxy_unchanged() {
 }
 
 #[test]
+#[ignore = "needs Python with venv"]
+fn pip_installs_through_the_gateway_at_the_reduced_level() {
+    let world = World::new().env("TURNHOST_SANDBOX_LEVEL", "reduced");
+    let pack = python(
+        "import zipfile
+with zipfile.ZipFile('../wheel', 'w') as wheel:
+    wheel.writestr('sample.py', 'print(\"installed\")')
+    wheel.writestr('sample-1.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: sample\\nVersion: 1')
+    wheel.writestr('sample-1.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true')
+    wheel.writestr('sample-1.dist-info/RECORD', '')",
+    );
+    assert!(
+        world.program("sh").args(["-c", &pack]).env("TMPDIR", world.path("")).status().unwrap().success()
+    );
+    let wheel = fs::read(world.path("wheel")).unwrap();
+    let index = Service::start(move |request| match request.uri().path() {
+        "/simple/sample/" => {
+            let page = "<a href='/sample-1-py3-none-any.whl'>sample</a>";
+            Response::builder().header("content-type", "text/html").body(page.into()).unwrap()
+        }
+        _ => Response::new(wheel.clone().into()),
+    });
+    let install = format!(
+        "test -d env || python3 -m venv env
+         env/bin/pip install -q --retries 0 --disable-pip-version-check -i {} sample && env/bin/python -m sample",
+        index.url("/simple")
+    );
+    let world = world.commands(&[&install]);
+    assert_has(&world.run(&[]).exits(0).outputs()[0], "No matching distribution");
+    assert_eq!(index.connections(), 0);
+    let ran = world.run(&["--allow-host", &index.address.to_string()]).exits(0);
+    assert_eq!(ran.outputs(), ["installed\n"]);
+    assert_eq!(decisions(&world, &ran.id()), vec![json!([index.address.port(), true, null]); 2]);
+}
+
+#[test]
 fn the_http_tool_waits_for_approval_and_gets_its_credential_afresh_at_both_levels() {
     for level in ["full", "reduced"] {
         let server = Service::start(|request| Response::new(format!("{:?}", request.headers()).into()));

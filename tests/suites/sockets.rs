@@ -143,6 +143,32 @@ print(server.getsockname()[0])"
 }
 
 #[test]
+fn hoarded_sockets_leave_the_supervisor_able_to_watch_and_kill() {
+    let hoard = python(
+        "import os, socket, threading, time
+threading.stack_size(1 << 16)
+server = socket.socket(socket.AF_UNIX); server.bind('full'); server.listen(0)
+for number in range(150):
+    socket.socket().close()
+    socket.socket(socket.AF_UNIX).bind(f'file-{number}')
+    threading.Thread(target=socket.socket(socket.AF_UNIX).connect_ex, args=['full'], daemon=True).start()
+print('hoarded', flush=True)
+os.system('for _ in $(seq 30); do sleep 999 & done; wait')",
+    );
+    for level in LEVELS {
+        let world = at(level).config("sandbox.max_processes = 20").commands(&[&hoard, "echo alive"]);
+        let mut host = world.program("prlimit");
+        host.args(["--nofile=200", env!("CARGO_BIN_EXE_turnhost"), "run", "--json", "Go."]);
+        let outputs = Live::start(host).finish().exits(0).outputs();
+        assert!(
+            outputs[0].starts_with("hoarded") && outputs[0].contains("sandbox.max_processes"),
+            "{outputs:?}"
+        );
+        assert_eq!(outputs[1], "alive\n");
+    }
+}
+
+#[test]
 fn what_the_reduced_level_lacks_is_named_with_its_remedy() {
     let lock = "python3 -c 'import multiprocessing as m; m.Lock()'";
     let cases = [

@@ -187,7 +187,7 @@ impl Postgres {
 }
 
 /// Below the ports that the kernel hands out, so that no connection takes it during a restart.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| 20_000 + (getrandom::u32().unwrap() % 10_000) as u16);
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }

@@ -30,7 +30,7 @@ macro_rules! table {
             worker: Worker, isolation: Isolation, sandbox_level: SandboxLevel, model: Model, base_url: BaseUrl,
             context_tokens: ContextTokens, workspace_root: WorkspaceRoot, max_steps: MaxSteps,
             max_tokens: MaxTokens, max_cost: MaxCost, timeout: Timeout, driver: Driver, image: Image,
-            worker_driver: WorkerDriver, $($own)*
+            worker_driver: WorkerDriver, gateway_proxy: GatewayProxy, $($own)*
         ] $fields);
     };
     (@with $name:ident [$($scalar:ident: $key:ident,)*] { $($field:ident: $kind:ty,)* }) => {

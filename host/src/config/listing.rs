@@ -64,7 +64,7 @@ impl Settings {
             Key::Image => self.driver_choice.image.clone(),
             Key::WorkerDriver => given,
             Key::Model => self.model.clone(),
-            Key::BaseUrl => given.map(|url| format!("{:?}", Address(url))),
+            Key::BaseUrl | Key::GatewayProxy => given.map(|url| format!("{:?}", Address(url))),
             Key::Store => self.shared_store.as_ref().map(|store| store.address.to_string()),
             Key::Lease => {
                 (self.shared_store.as_ref().map(|store| humantime::format_duration(store.lease).to_string()))

@@ -33,7 +33,7 @@ use crate::{
     http_client::parse_url,
     launch::{Lane, is_path},
     model::{ModelSettings, ProviderSettings},
-    network::{Credential, CredentialSettings},
+    network::{Credential, CredentialSettings, UpstreamProxy},
     sandbox::{Allowances, DriverChoice, DriverSettings, Drivers, Engine, Environment},
     secret::{Secret, Variables},
     tool::mcp::McpSettings,
@@ -82,6 +82,7 @@ pub(crate) struct Settings {
     pub(crate) allowances: Allowances,
     /// The hosts that every run may reach.
     pub(crate) hosts: Vec<String>,
+    pub(crate) gateway_proxy: Option<Arc<UpstreamProxy>>,
     pub(crate) credentials: BTreeMap<String, CredentialSettings>,
     /// The credentials that the profile grants to every run.
     pub(crate) grants: Vec<String>,
@@ -158,8 +159,14 @@ impl Settings {
         if let Some(name) = values.get(Key::WorkerDriver) {
             Engine::check_driver(&drivers, &name.text).map_err(|error| name.error(error))?;
         }
+        let gateway_proxy = values.get(Key::GatewayProxy).map(|address| {
+            UpstreamProxy::new(&address.text, &variables)
+                .map(Arc::new)
+                .map_err(|problem| address.error(problem))
+        });
         Ok(Self {
             hosts: hosts(&file, &layers)?,
+            gateway_proxy: gateway_proxy.transpose()?,
             grants: grants(&file, &chain.tables, &credentials)?,
             credentials,
             mcp: file.named(&file.tables.mcp, McpSettings::check)?,
@@ -257,7 +264,8 @@ impl Settings {
             .flat_map(|credential| credential.secrets().to_vec());
         let servers = self.mcp.values().flat_map(|server| server.secrets(&self.variables));
         let store = self.shared_store.iter().flat_map(|store| store.secrets(&self.values));
-        keys.chain(token).chain(store).chain(credentials).chain(servers).collect()
+        let proxy = self.gateway_proxy.iter().flat_map(|proxy| proxy.secrets().to_vec());
+        keys.chain(token).chain(store).chain(proxy).chain(credentials).chain(servers).collect()
     }
 }
 

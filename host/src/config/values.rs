@@ -45,6 +45,7 @@ keys! {
     MaxTokens = "max_tokens",
     MaxCost = "max_cost",
     Timeout = "timeout",
+    GatewayProxy = "gateway_proxy",
     Home = "home",
     Cache = "cache",
     WorkspaceRoot = "workspace_root",

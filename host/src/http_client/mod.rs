@@ -18,7 +18,7 @@ use url::{Host, Url};
 
 use crate::secret::Secret;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A client for `url`. It follows no redirect, so a key goes only where it was sent.
 ///

@@ -5,12 +5,12 @@ use std::io;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use hyper::{
-    HeaderMap, Method, Response,
+    HeaderMap, Method, Response, StatusCode,
     header::{self, HeaderValue},
 };
 use url::Url;
 
-use super::{Credential, Gateway, GatewayError, pattern::Target};
+use super::{Credential, Gateway, GatewayError, gateway::Route, pattern::Target, upstream};
 use crate::{http_client, secret::Mask};
 
 /// Headers that concern one connection, and not the message.
@@ -58,7 +58,12 @@ impl Gateway {
             .ok_or_else(|| GatewayError::Refused("the URL names no valid host".to_owned()))?;
         let credential =
             credential.filter(|credential| credential.covers(&url) && credential.allows(&method));
-        let addresses = self.admit(&target, credential).await?;
+        let route = self.admit(&target, credential).await?;
+        let failed = |cause: String| route.failure("the request", &target, cause);
+        let is_proxied = matches!(route, Route::Through(_));
+        if is_proxied && method == Method::TRACE {
+            return Err(failed("TRACE is not sent, since it would echo the proxy's login".to_owned()));
+        }
 
         remove_hop_headers(&mut headers);
         if let Some(Credential { header: (name, value), .. }) = credential {
@@ -68,10 +73,14 @@ impl Gateway {
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.insert(name, value.clone());
         }
-        let failed = |cause: String| GatewayError::Failed(format!("the request to {target} failed: {cause}"));
         // A client for each request, so that no connection outlives the decision that allowed it.
         let client = http_client::builder(&url).map_err(failed)?.no_proxy();
-        let client = client.resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses).build();
+        let client = match &route {
+            Route::Direct(addresses) => {
+                client.resolve_to_addrs(url.host_str().unwrap_or_default(), addresses).build()
+            }
+            Route::Through(proxy) => proxy.for_client().and_then(|proxy| client.proxy(proxy).build()),
+        };
         let mut request = client
             .map_err(|error| failed(http_client::cause(error)))?
             .request(method.clone(), url)
@@ -79,12 +88,15 @@ impl Gateway {
         if let Some(body) = body {
             request = request.body(body);
         }
-        let mut upstream = request.send().await.map_err(|error| failed(http_client::cause(error)))?;
+        let mut answer = request.send().await.map_err(|error| failed(http_client::cause(error)))?;
 
-        let status = upstream.status();
-        let mut headers = std::mem::take(upstream.headers_mut());
+        let status = answer.status();
+        if is_proxied && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            return Err(failed(upstream::refusal(status)));
+        }
+        let mut headers = std::mem::take(answer.headers_mut());
         let mut chunks =
-            upstream.bytes_stream().map_err(|error| io::Error::other(http_client::cause(error))).boxed();
+            answer.bytes_stream().map_err(|error| io::Error::other(http_client::cause(error))).boxed();
         if credential.is_some() {
             if is_compressed(&headers) {
                 let reason = format!(

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use futures_util::future::BoxFuture;
@@ -15,11 +16,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use turnhost_contracts::record::Access;
 use url::Url;
 
-use super::{Credential, HostPattern, address::special_class, pattern::Target};
+use super::{Credential, HostPattern, UpstreamProxy, address::special_class, pattern::Target};
 use crate::{sandbox::WordHint, secret::Mask};
 
 /// A refusal costs a command nothing, so one that loops could otherwise fill the store.
 const REFUSALS_JOURNALLED_MAX: u64 = 1000;
+/// Behind a proxy, a lookup of an outside name may never be answered.
+const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Records a decision before any connection is made. If it returns false, the connection is refused.
 pub(crate) type Journal = Arc<dyn Fn(Access) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -31,9 +34,31 @@ pub(crate) struct Gateway {
     /// The mask for the credentials' secrets in all their encodings, then the host's mask.
     pub(super) masks: [Mask; 2],
     pub(super) closed: CancellationToken,
+    upstream: Option<Arc<UpstreamProxy>>,
     journal: Journal,
     word_hint: WordHint,
     refusals: AtomicU64,
+}
+
+/// The only way that an allowed connection may take.
+pub(super) enum Route<'a> {
+    Direct(Vec<SocketAddr>),
+    Through(&'a UpstreamProxy),
+}
+
+impl Route<'_> {
+    /// The failure of `attempt`, such as "the connection", to reach `target` this way.
+    pub(super) fn failure(&self, attempt: &str, target: &Target, cause: impl fmt::Display) -> GatewayError {
+        let way = match self {
+            Self::Direct(_) => String::new(),
+            Self::Through(proxy) => {
+                // Many clients show only the status of a tunnel that failed.
+                tracing::warn!("{attempt} through {proxy} (the setting gateway_proxy) failed: {cause}");
+                format!(" through {proxy} (the setting gateway_proxy)")
+            }
+        };
+        GatewayError::Failed(format!("{attempt} to {target}{way} failed: {cause}"))
+    }
 }
 
 /// Why a request got no response.
@@ -56,13 +81,23 @@ impl Gateway {
     pub(crate) fn new(
         hosts: Vec<HostPattern>,
         credentials: Vec<Credential>,
+        upstream: Option<Arc<UpstreamProxy>>,
         mask: Mask,
         journal: Journal,
         word_hint: WordHint,
     ) -> Arc<Self> {
         let masks = [Mask::new(credentials.iter().flat_map(Credential::secrets)), mask];
         let closed = CancellationToken::new();
-        Arc::new(Self { hosts, credentials, masks, closed, journal, word_hint, refusals: AtomicU64::new(0) })
+        Arc::new(Self {
+            hosts,
+            credentials,
+            masks,
+            closed,
+            upstream,
+            journal,
+            word_hint,
+            refusals: AtomicU64::new(0),
+        })
     }
 
     /// Dropping the guard ends the listeners and every open connection.
@@ -94,19 +129,19 @@ impl Gateway {
         bound.rev().max_by_key(|credential| credential.prefix().len())
     }
 
-    /// Decides on one connection, and returns the only addresses that it may use.
+    /// Decides on one connection.
     ///
     /// `credential` is bound to the request that the connection is for.
     pub(super) async fn admit(
         &self,
         target: &Target,
         credential: Option<&Credential>,
-    ) -> Result<Vec<SocketAddr>, GatewayError> {
+    ) -> Result<Route<'_>, GatewayError> {
         let pattern = self.hosts.iter().find(|pattern| pattern.matches(target));
         let is_granted = credential.is_some() || pattern.is_some();
         // A name that is not allowed is not even looked up, since a lookup carries data out.
         let decision = if is_granted {
-            resolve(target).await.and_then(|found| self.filter_addresses(target, found, credential.is_some()))
+            self.route(target, credential.is_some()).await
         } else {
             Err(GatewayError::Refused(self.not_allowed(target)))
         };
@@ -145,6 +180,17 @@ impl Gateway {
             return Err(GatewayError::Refused("the run is stopping, so its network is closed".to_owned()));
         }
         decision
+    }
+
+    async fn route(&self, target: &Target, has_credential: bool) -> Result<Route<'_>, GatewayError> {
+        let Some(proxy) = self.upstream.as_deref().filter(|proxy| proxy.carries(target)) else {
+            return self.filter_addresses(target, resolve(target).await?, has_credential).map(Route::Direct);
+        };
+        // The proxy looks the name up itself, and often it alone can.
+        if let Ok(Ok(found)) = tokio::time::timeout(PROXIED_LOOKUP_TIMEOUT, resolve(target)).await {
+            self.filter_addresses(target, found, has_credential)?;
+        }
+        Ok(Route::Through(proxy))
     }
 
     fn allows(&self, target: &Target) -> bool {
@@ -202,9 +248,11 @@ async fn resolve(target: &Target) -> Result<Vec<SocketAddr>, GatewayError> {
         return Ok(vec![address]);
     }
     let found = tokio::net::lookup_host((target.host.to_string(), target.port)).await;
-    found
-        .map(Vec::from_iter)
-        .map_err(|error| GatewayError::Failed(format!("cannot resolve {}: {error}", target.host)))
+    found.map(Vec::from_iter).map_err(|error| {
+        let remedy =
+            "If a proxy is this machine's way out, the user can name it in the setting gateway_proxy";
+        GatewayError::Failed(format!("cannot resolve {}: {error}. {remedy}", target.host))
+    })
 }
 
 #[cfg(test)]

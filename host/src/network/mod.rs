@@ -1,6 +1,7 @@
 //! The one way from a sandbox, or from the `http` tool, to the network.
 //!
-//! The gateway decides, has the decision journalled, and only then connects, to the addresses that it judged.
+//! The gateway decides, has the decision journalled, and only then connects, to the addresses that it judged, or
+//! through the proxy that the operator named.
 
 mod address;
 mod credential;
@@ -10,8 +11,10 @@ mod pattern;
 mod proxy;
 #[cfg(test)]
 mod tests;
+mod upstream;
 
 pub(crate) use credential::{Credential, CredentialSettings};
 pub(crate) use forward::Outgoing;
 pub(crate) use gateway::{Gateway, GatewayError, Journal};
 pub(crate) use pattern::HostPattern;
+pub(crate) use upstream::UpstreamProxy;

@@ -25,10 +25,11 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
 };
+use tokio_util::either::Either;
 use tracing::Instrument;
 use url::Url;
 
-use super::{Credential, Gateway, GatewayError, Outgoing, pattern::Target};
+use super::{Credential, Gateway, GatewayError, Outgoing, gateway::Route, pattern::Target};
 use crate::{
     http_client,
     sandbox::{Egress, Listener},
@@ -156,9 +157,12 @@ impl Proxy {
         let target = request.uri().authority().and_then(|to| Target::new(to.host(), to.port_u16()?));
         let target =
             target.ok_or_else(|| GatewayError::Refused("CONNECT needs a valid host and port".to_owned()))?;
-        let connected = connect(&self.gateway.admit(&target, None).await?).await;
-        let mut server = connected
-            .map_err(|error| GatewayError::Failed(format!("cannot connect to {target}: {error}")))?;
+        let route = self.gateway.admit(&target, None).await?;
+        let connected = match &route {
+            Route::Direct(addresses) => connect(addresses).await.map(Either::Left),
+            Route::Through(proxy) => proxy.tunnel(&target).await.map(Either::Right),
+        };
+        let mut server = connected.map_err(|error| route.failure("the connection", &target, error))?;
         self.spawn(async move {
             if let Ok(client) = hyper::upgrade::on(request).await {
                 _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut server).await;

@@ -190,7 +190,10 @@ impl Services {
         let hosts = hosts.iter().map(|host| host.parse()).collect::<Result<Vec<HostPattern>, _>>()?;
         let credentials = credentials.iter().map(open).collect::<Result<Vec<_>, _>>()?;
         let is_needed = !hosts.is_empty() || !credentials.is_empty();
-        Ok(is_needed.then(|| Gateway::new(hosts, credentials, self.mask().clone(), journal, self.word_hint)))
+        let upstream = self.settings.gateway_proxy.clone();
+        Ok(is_needed.then(|| {
+            Gateway::new(hosts, credentials, upstream, self.mask().clone(), journal, self.word_hint)
+        }))
     }
 
     pub(crate) async fn row(&self, run: RunId) -> Result<RunRow, Error> {

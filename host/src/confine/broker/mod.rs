@@ -91,7 +91,8 @@ fn serve(listener: &OwnedFd, writable: &BTreeSet<PathBuf>, sockets: &mut Sockets
         let mut polled = [PollFd::new(listener, PollFlags::IN)];
         let has_call = waiting.is_empty() || rustix::event::poll(&mut polled, Some(&RETRY_PAUSE)) == Ok(1);
         let retried = waiting.drain(..).filter(|(caller, _)| caller.is_waiting());
-        let mut outcomes: Vec<_> = retried.map(|(caller, connection)| (caller, connection.attempt())).collect();
+        let mut outcomes: Vec<_> =
+            retried.map(|(caller, connection)| (caller, connection.attempt())).collect();
         if has_call && let Some(call) = receive(listener)? {
             let caller = Caller::new(listener, &call);
             let outcome = if CHMOD_CALLS.contains(&c_long::from(call.data.nr)) {
@@ -107,7 +108,9 @@ fn serve(listener: &OwnedFd, writable: &BTreeSet<PathBuf>, sockets: &mut Sockets
                 Ok(Outcome::Proceed) => caller.answer(0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
                 Ok(Outcome::Answered) => {}
                 // Each holds a socket and a file.
-                Ok(Outcome::Waiting(_)) if 2 * waiting.len() >= descriptor_share() => caller.answer(libc::EAGAIN, 0),
+                Ok(Outcome::Waiting(_)) if 2 * waiting.len() >= descriptor_share() => {
+                    caller.answer(libc::EAGAIN, 0)
+                }
                 Ok(Outcome::Waiting(connection)) => waiting.push((caller, connection)),
                 Err(error) => caller.answer(error.raw_os_error().unwrap_or(libc::EPERM), 0),
             }

@@ -212,8 +212,14 @@ async fn nothing_connects_without_a_journal_entry_or_from_a_bad_request() {
     let server = greeter().await;
     let address = server.address.to_string();
     let refusing: Journal = Arc::new(|_| Box::pin(async { false }));
-    let unrecorded =
-        Gateway::new(vec![address.parse().unwrap()], Vec::new(), Mask::default(), refusing, str::to_owned);
+    let unrecorded = Gateway::new(
+        vec![address.parse().unwrap()],
+        Vec::new(),
+        None,
+        Mask::default(),
+        refusing,
+        str::to_owned,
+    );
     assert!(
         ask(&unrecorded, &format!("CONNECT {address} HTTP/1.1\r\n\r\n")).await.1.starts_with("HTTP/1.1 403")
     );

@@ -39,6 +39,7 @@ pub(super) fn gateway(
         Gateway::new(
             hosts,
             credentials.iter().map(credential).collect(),
+            None,
             Mask::default(),
             journal,
             str::to_owned,

@@ -44,7 +44,7 @@ async fn only_allowed_hosts_are_reached_and_each_decision_is_journalled() {
         "hello\nhello\n"
     );
     let refusals = run(&gateway, &format!("curl -sS {no}; ! curl -si --proxytunnel {no}")).await;
-    assert_eq!(refusals.matches(&format!("--allow-host {no}")).count(), 2, "{refusals}");
+    assert_eq!(refusals.matches(&format!("`allow_host` {no}")).count(), 2, "{refusals}");
     assert_eq!(other.connections(), 0);
     let decisions: Vec<_> =
         decisions.lock().unwrap().iter().map(|made| (made.port, made.refused.is_none())).collect();

@@ -154,6 +154,12 @@ pub struct RunInfo {
     pub sandbox: SandboxId,
     /// How strongly they are confined.
     pub sandbox_level: SandboxLevel,
+    /// Whether turnhost keeps their commands from all of the network but the allowed hosts.
+    #[serde(default)]
+    pub network_confined: bool,
+    /// The limits, such as `max_memory_mib`, that a container's engine was given and does not enforce.
+    #[serde(default)]
+    pub soft_limits: Vec<String>,
     /// The sandbox's driver, such as `local` or `podman`.
     #[serde(default = "local_driver")]
     pub driver: String,
@@ -189,6 +195,11 @@ impl From<&Setup> for RunInfo {
             visibility: setup.visibility,
             sandbox: setup.sandbox,
             sandbox_level: setup.sandbox_level,
+            network_confined: matches!(
+                setup.sandbox_level,
+                SandboxLevel::Full | SandboxLevel::Reduced | SandboxLevel::Container
+            ),
+            soft_limits: setup.soft_limits.clone(),
             driver: setup.driver.clone().unwrap_or_else(local_driver),
             image: setup.image.clone(),
             model: setup.model.clone(),

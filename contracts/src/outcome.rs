@@ -45,6 +45,8 @@ named_enum! {
         Provider = "provider",
         /// The model keeps making calls that get nowhere.
         NoProgress = "no_progress",
+        /// The sandbox's container, machine or other place cannot be reached.
+        Sandbox = "sandbox",
     } else Unrecognized
 }
 

@@ -183,6 +183,9 @@ pub struct Setup {
     /// The sandbox's image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// The limits of `[sandbox]` that its engine did not enforce when the run started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub soft_limits: Vec<String>,
     /// The sandbox's working folder.
     pub workspace: PathBuf,
     /// `PROVIDER/MODEL`.

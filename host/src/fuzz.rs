@@ -9,6 +9,42 @@ pub(crate) fn fuzz(seeds: Vec<Vec<u8>>, target: fn(&[u8])) {
     seeds.iter().for_each(|seed| [&seed[..], &seed[..seed.len() / 2]].into_iter().for_each(target));
 }
 
+/// SplitMix64.
+pub(crate) struct Rng(pub u64);
+
+impl Rng {
+    pub(crate) fn below(&mut self, bound: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ mixed >> 31) % bound
+    }
+
+    pub(crate) fn one_in(&mut self, times: u64) -> bool {
+        self.below(times) == 0
+    }
+}
+
+/// The seeds, and `count` variants of each with a few bytes changed, dropped or repeated. They are always the same.
+pub(crate) fn with_mutations(seeds: Vec<Vec<u8>>, count: usize) -> Vec<Vec<u8>> {
+    let mut rng = Rng(1);
+    let mut mutate = |seed: &Vec<u8>| {
+        let mut bytes = seed.clone();
+        for _ in 0..=rng.below(3) {
+            let [at, from] = [(); 2].map(|()| rng.below(bytes.len() as u64) as usize);
+            match rng.below(4) {
+                0 => bytes[at] = rng.below(256) as u8,
+                1 => bytes[at] = bytes[from],
+                2 => bytes.insert(at, bytes[from]),
+                _ => drop(bytes.drain(at.min(from)..at.max(from))),
+            }
+        }
+        bytes
+    };
+    let variants: Vec<_> = seeds.iter().flat_map(|seed| vec![seed; count]).map(&mut mutate).collect();
+    [seeds, variants].concat()
+}
+
 #[cfg(fuzzing)]
 #[expect(unsafe_code)]
 pub(crate) fn fuzz(seeds: Vec<Vec<u8>>, target: fn(&[u8])) {
@@ -57,46 +93,6 @@ fn fuzz_frames() {
                 again.push(&encoded);
                 assert_eq!(again.pop(), Ok(Some((frame, codec))));
             }
-        }
-    });
-}
-
-/// Whatever an executor's bytes are taken for is encoded as the same bytes.
-#[test]
-fn fuzz_executor() {
-    use turnhost_executor::Frame;
-
-    let frames = [
-        Frame::Open { stream: 0, count: 1, request: b"\"Stop\"" },
-        Frame::Data { stream: 1, bytes: b"a:1:\0text\0" },
-        Frame::Credit { stream: 1, bytes: 7 },
-        Frame::Finish { stream: 1 },
-        Frame::Close { stream: 1 },
-        Frame::Heartbeat { ms: 30_000 },
-    ];
-    let mut seed = Vec::new();
-    frames.iter().for_each(|frame| frame.encode(&mut seed));
-    fuzz(vec![seed], |mut bytes| {
-        while let Ok(Some((frame, length))) = Frame::decode(bytes) {
-            let mut encoded = Vec::new();
-            frame.encode(&mut encoded);
-            assert_eq!(encoded, bytes[..length]);
-            bytes = &bytes[length..];
-        }
-    });
-}
-
-/// No tree that an executor sends has a path that leads out of the workspace.
-#[test]
-fn fuzz_trees() {
-    use turnhost_executor::tree::Tree;
-
-    let tree = |path: &str| format!("a\0\"Folder\"\0{path}\0{{\"Link\":{{\"target\":[47]}}}}\0").into_bytes();
-    assert!(Tree::decode(&tree("a/b")).is_ok_and(|tree| tree.0.len() == 2));
-    fuzz(["a/b", "../b", "/b", "a/../../b", "a/./b", ""].map(tree).into(), |bytes| {
-        for path in Tree::decode(bytes).unwrap_or_default().0.keys().map(|path| path.as_path()) {
-            let is_name = |part| matches!(part, std::path::Component::Normal(_));
-            assert!(path.file_name().is_some() && path.components().all(is_name), "{path:?}");
         }
     });
 }

@@ -3,6 +3,10 @@
 mod conformance;
 mod containers;
 mod copies;
+mod hostile;
+mod kills;
+mod ssh;
+mod uses;
 mod workers;
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
@@ -77,15 +81,61 @@ fn conforms(world: &World, words: &[&str]) {
     assert_eq!(world.sandboxes(), [Value::Null; 0]);
 }
 
-/// A world whose driver `own` is the example, behind a script that starts with `fault`.
+/// A world whose driver `own` is the example, behind a script that starts with `fault` and has it as `$EXAMPLE`.
 fn with_own_driver(fault: &str) -> World {
     let (world, example) = (World::new(), repository().join("host/examples/drivers/unshare"));
-    let script = format!("{fault}\nexec '{}' \"$@\"", example.display());
+    let script = format!("EXAMPLE='{}'\n{fault}\nexec \"$EXAMPLE\" \"$@\"", example.display());
     let program = json!(["sh", "-c", script, "driver"]);
     let places = world.path("places");
     world
         .env("PLACES", places)
         .config(&format!("[drivers.own]\nkind = 'command'\nprogram = {program}\npass_env = ['PLACES']"))
+}
+
+/// A world whose driver `box` reaches an sshd of its own, which ssh starts for each connection.
+fn with_ssh(world: World) -> Engine {
+    let [key, settings, places] =
+        ["key", "sshd_config", "places"].map(|name| world.path(name).display().to_string());
+    let server = format!(
+        "HostKey {key}\nAuthorizedKeysFile {key}.pub\nUsePAM no\nStrictModes no\nSetEnv XDG_DATA_HOME={places}\n"
+    );
+    fs::write(&settings, server).unwrap();
+    let proxy = format!("-oProxyCommand=/usr/sbin/sshd -i -f {settings}");
+    let program = json!([
+        "ssh",
+        "-F/dev/null",
+        // The defaults are several times slower.
+        "-oKexAlgorithms=curve25519-sha256",
+        "-caes128-gcm@openssh.com",
+        "-i",
+        key,
+        proxy,
+        "-oStrictHostKeyChecking=no",
+        "-oUserKnownHostsFile=/dev/null"
+    ]);
+    let world = Engine::new(
+        world.config(&format!("[drivers.box]\nkind = 'ssh'\nhost = 'localhost'\nprogram = {program}")),
+    );
+    outside(&world, &format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));
+    world
+}
+
+/// Runs a script in the workspace as its user, and gives its output.
+fn outside(world: &World, script: &str) -> String {
+    let mut command = world.program("sh");
+    command.args(["-ec", script]);
+    Live::start(command).finish().exits(0).stdout
+}
+
+/// As [`with_own_driver`], and the workspace is copied.
+fn with_copying_driver(fault: &str) -> World {
+    with_settings(with_own_driver(fault), "workspace = 'copy'")
+}
+
+/// Adds lines to the world's settings.
+fn with_settings(world: World, lines: &str) -> World {
+    let settings = fs::read_to_string(world.home().join("config.toml")).unwrap();
+    world.config(&format!("{settings}\n{lines}"))
 }
 
 #[test]

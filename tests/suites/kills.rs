@@ -14,21 +14,21 @@ use crate::support::{
 
 const STEPS: usize = 4;
 
-struct Dice(u64);
+pub(super) struct Dice(pub u64);
 
 impl Dice {
-    fn below(&mut self, bound: u64) -> u64 {
+    pub(super) fn below(&mut self, bound: u64) -> u64 {
         self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.0 >> 33) % bound
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub(super) fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
 /// Each call that it proposes logs a number of its own, and it refuses a malformed request.
-fn model() -> Provider {
+pub(super) fn model() -> Provider {
     let mut number = 0;
     Provider::answering(move |request| {
         let mut effect = || {
@@ -71,12 +71,16 @@ fn torment(lane: &str, dice: &mut Dice, tally: &mut BTreeMap<&str, u64>) {
     };
 
     assert_eq!(world.cli(&["runs", "--json"]).events().len(), 1);
-    let journal = world.journal(&run);
+    audit(&world.journal(&run), &seen, &world.read("log"), tally);
+}
+
+/// Holds a completed run's journal against the events that were `seen` on the way, and against the log of effects.
+pub(super) fn audit(journal: &Ran, seen: &[Value], log: &str, tally: &mut BTreeMap<&str, u64>) {
     let stored = journal.events();
     for event in seen.iter().filter(|event| event["seq"].is_u64()) {
         assert_eq!(*event, stored[event["seq"].as_u64().unwrap() as usize - 1], "a reported record is lost");
     }
-    let (log, results) = (world.read("log"), journal.all("tool.completed"));
+    let results = journal.all("tool.completed");
     let proposed =
         journal.all("model.completed").into_iter().flat_map(|reply| reply["calls"].as_array().cloned());
     let (mut calls, mut accounted) = (0, 0);

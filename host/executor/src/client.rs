@@ -19,8 +19,7 @@ use tokio_util::sync::CancellationToken;
 use turnhost_contracts::{Error, ErrorCode};
 
 use crate::{
-    Ending, Exit, FileError, FileReply, FileRequest, Frame, GREETING, Invocation, Ready, Start, Stream,
-    Streams,
+    Ending, Exit, FileError, FileReply, FileRequest, GREETING, Invocation, Ready, Start, Stream, Streams,
     pipe::{Arrival, Pipe},
     protocol::{CONTENT_BYTES_MAX, Request, receive, receive_content},
 };
@@ -35,6 +34,7 @@ const SEARCH_WAIT_MAX: Duration = Duration::from_secs(600);
 /// For the news that a command is dead.
 const KILL_WAIT_MAX: Duration = Duration::from_secs(8);
 const TEXT_BYTES_MAX: usize = 1024;
+const CLOSED: &str = "the session is over";
 
 /// A session at the other end of a pipe. Its methods are those of [`Session`](crate::Session).
 ///
@@ -81,7 +81,12 @@ impl Client {
 
     /// Breaks the pipe, upon which the executor ends.
     pub fn close(&self) {
-        self.pipe.fail("the session is over".to_owned());
+        self.pipe.fail(CLOSED.to_owned());
+    }
+
+    /// Whether the pipe has broken for any reason but [`Client::close`].
+    pub fn has_failed(&self) -> bool {
+        self.pipe.failure().is_some_and(|reason| reason != CLOSED)
     }
 
     pub async fn execute(
@@ -150,7 +155,8 @@ impl Client {
             return Err(io::Error::from(io::ErrorKind::FileTooLarge).into());
         }
         let (wait_max, bytes_max) = match &request {
-            FileRequest::Search(_) | FileRequest::Tree { .. } => (SEARCH_WAIT_MAX, CONTENT_BYTES_MAX),
+            FileRequest::Search(_) => (SEARCH_WAIT_MAX, CONTENT_BYTES_MAX),
+            FileRequest::Tree { step, .. } => (SEARCH_WAIT_MAX, step.answer_bytes_max()),
             FileRequest::Read { length, .. } => (ANSWER_WAIT_MAX, *length as usize),
             FileRequest::Locate { .. } | FileRequest::Write { .. } => (ANSWER_WAIT_MAX, 0),
         };
@@ -159,10 +165,7 @@ impl Client {
             stream.write_all(&content).await?;
             stream.shutdown().await?;
             let reply: Result<FileReply, FileError> = receive(&mut stream).await?;
-            let bytes = receive_content(&mut stream).await?;
-            if bytes.len() > bytes_max {
-                return Err(io::Error::other("the executor sent more than it was asked for"));
-            }
+            let bytes = receive_content(&mut stream, bytes_max.min(CONTENT_BYTES_MAX)).await?;
             Ok(reply.map(|reply| (reply, bytes)))
         };
         match self.within(wait_max, exchange).await.map_err(FileError::Lost)? {
@@ -260,7 +263,7 @@ async fn send_heartbeats(
         if life.is_zero() {
             return "the host's lease ran out";
         }
-        pipe.send(&Frame::Heartbeat { ms: life.as_millis() as u32 });
+        pipe.send_heartbeat(life.as_millis() as u32);
         let pause = (life / 4).clamp(HEARTBEAT_INTERVAL_MIN, HEARTBEAT_INTERVAL);
         if u128::from(silent_ms.fetch_add(pause.as_millis() as u32, Ordering::Relaxed))
             > SILENCE_MAX.as_millis()

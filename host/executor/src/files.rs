@@ -213,7 +213,7 @@ impl Location {
         Ok((file.into(), stat))
     }
 
-    fn folder(&self) -> Result<Arc<OwnedFd>, FileError> {
+    pub(crate) fn folder(&self) -> Result<Arc<OwnedFd>, FileError> {
         match self.parent(false) {
             Ok((parent, name)) => Ok(Arc::new(open_folder(&parent, name, false)?)),
             Err(FileError::Folder) => Ok(self.root.clone()),

@@ -9,6 +9,7 @@
 
 mod client;
 mod files;
+mod hash_cache;
 mod pipe;
 mod protocol;
 mod resolve;
@@ -22,7 +23,7 @@ pub use self::{
     client::Client,
     files::{Files, Reach},
     pipe::{Frame, Stream},
-    protocol::{GREETING, Ready, Start},
+    protocol::{CopyInfo, GREETING, Ready, Start, Workspace},
     resolve::{Resolved, resolve},
     search::{LINE_SHOWN_BYTES_MAX, Line, lines},
     server::{Opened, serve},

@@ -7,7 +7,7 @@ use std::{io, path::PathBuf};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use turnhost_contracts::limits::RESULT_KEPT_BYTES_MAX;
+use turnhost_contracts::{SandboxLevel, limits::RESULT_KEPT_BYTES_MAX};
 
 use crate::{FileRequest, Invocation, Stream};
 
@@ -44,9 +44,7 @@ impl Request {
 /// How an executor is to set itself up.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Start {
-    pub workspace: PathBuf,
-    /// Where the place is no confinement: the folder in which the executor keeps a local sandbox of its own.
-    pub confine_in: Option<PathBuf>,
+    pub workspace: Workspace,
     /// Whether to become the user who owns the executor's own folder, and so the mounted workspace.
     pub as_owner: bool,
     /// Whether to listen for connections to the proxy.
@@ -56,11 +54,36 @@ pub struct Start {
     pub max_file_mib: Option<u64>,
 }
 
+/// Where commands work.
+#[derive(Clone, Deserialize, Serialize)]
+pub enum Workspace {
+    /// In a folder that is mounted, or is the image's own.
+    Existing(PathBuf),
+    /// In a copy, which the executor keeps beneath `folder`. That path may start with `~`.
+    Copy {
+        folder: PathBuf,
+        /// Where the place is no confinement: the level at which the executor confines commands.
+        level: Option<SandboxLevel>,
+        /// Whether the host has no other session, so that what still runs there was left by a lost one.
+        is_alone: bool,
+    },
+}
+
+/// A workspace's copy in a place.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct CopyInfo {
+    /// Random, and new whenever the copy had to be made afresh.
+    pub id: u64,
+    /// Where scans of it may keep their cache.
+    pub scan_cache: PathBuf,
+}
+
 /// What an executor has set up.
 #[derive(Deserialize, Serialize)]
 pub struct Ready {
     /// The proxy's port on the sandbox's loopback.
     pub port: Option<u16>,
+    pub copy: Option<CopyInfo>,
 }
 
 /// Sends a length, and then JSON.
@@ -81,11 +104,11 @@ pub(crate) async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncReadExt
 }
 
 /// The rest of a stream.
-pub(crate) async fn receive_content(stream: &mut Stream) -> io::Result<Vec<u8>> {
+pub(crate) async fn receive_content(stream: &mut Stream, bytes_max: usize) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    stream.take(CONTENT_BYTES_MAX as u64 + 1).read_to_end(&mut content).await?;
-    if content.len() > CONTENT_BYTES_MAX {
-        return Err(io::Error::other("a file's content is too long"));
+    stream.take(bytes_max as u64 + 1).read_to_end(&mut content).await?;
+    if content.len() > bytes_max {
+        return Err(io::Error::other("the other end sent more than it was asked for"));
     }
     Ok(content)
 }

@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 use turnhost_contracts::Error;
 
 use crate::{
-    Frame, GREETING, Invocation, Ready, Session, Start, Stream, Streams,
+    CopyInfo, FileRequest, GREETING, Invocation, Ready, Session, Start, Stream, Streams,
     pipe::{Arrival, Pipe},
-    protocol::{Request, receive_content, send},
+    protocol::{CONTENT_BYTES_MAX, Request, receive_content, send},
 };
 
 /// How long an executor waits for its first heartbeat.
@@ -26,6 +26,7 @@ pub struct Opened {
     pub session: Box<dyn Session>,
     /// Where commands connect to the proxy.
     pub listener: Option<TcpListener>,
+    pub copy: Option<CopyInfo>,
 }
 
 /// Serves the session that `open` gives, until the pipe breaks or heartbeats stop. It then stops the session.
@@ -42,7 +43,7 @@ pub async fn serve(
     let carry = pipe.carry(input, output, |arrival| match arrival {
         Arrival::Heartbeat { ms } => {
             deadline.send_replace(Instant::now() + Duration::from_millis(ms.into()));
-            pipe.send(&Frame::Heartbeat { ms });
+            pipe.send_heartbeat(ms);
             Ok(())
         }
         Arrival::Request(json, streams) => {
@@ -67,8 +68,8 @@ pub async fn serve(
             }
         };
         let address = opened.listener.as_ref().map(TcpListener::local_addr).transpose()?;
-        send(&mut streams[0], &Ok::<_, String>(Ready { port: address.map(|address| address.port()) }))
-            .await?;
+        let ready = Ready { port: address.map(|address| address.port()), copy: opened.copy.clone() };
+        send(&mut streams[0], &Ok::<_, String>(ready)).await?;
         while let Some((request, streams)) = inbox.recv().await {
             tokio::spawn(answer(opened.clone(), request, streams));
         }
@@ -107,8 +108,14 @@ async fn answer(opened: Arc<Opened>, request: Request, mut streams: Vec<Stream>)
             send(&mut first, &ending.map_err(|error| error.message)).await
         }
         Request::File(request) => {
-            let content = receive_content(&mut first).await?;
-            let (reply, bytes) = match session.file(request, content).await {
+            let content = receive_content(&mut first, CONTENT_BYTES_MAX).await?;
+            // A search that nobody waits for any more would go on until the session ends.
+            let is_search = matches!(request, FileRequest::Search(_));
+            let served = tokio::select! {
+                served = session.file(request, content) => served,
+                () = first.closed(), if is_search => return Ok(()),
+            };
+            let (reply, bytes) = match served {
                 Ok((reply, bytes)) => (Ok(reply), bytes),
                 Err(error) => (Err(error), Vec::new()),
             };

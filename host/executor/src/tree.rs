@@ -3,11 +3,15 @@
 //! No step follows a link, and none replaces anything but what its sender expects to find.
 
 use std::{
+    borrow::Borrow,
     collections::BTreeMap,
     ffi::OsStr,
     fs::File,
     io::{self, Read, Seek, SeekFrom},
-    os::unix::{ffi::OsStrExt, fs::FileExt},
+    os::{
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, fs::FileExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -22,12 +26,21 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Access, FileError,
     files::{Location, Root},
+    hash_cache::{Hash, HashCache},
     protocol::CONTENT_BYTES_MAX,
     shortage::optional,
 };
 
 /// The most of a file that one step carries.
 pub const CHUNK_BYTES: usize = 1024 * 1024;
+
+const ENTRIES_MAX: usize = 500_000;
+/// The names in a path. A folder that could hold a deeper or a longer path is `Unknown`.
+const DEPTH_MAX: usize = 128;
+const PATH_BYTES_MAX: usize = 4096;
+const NAME_BYTES_MAX: usize = 255;
+
+const TOO_MANY: &str = "the workspace has too many files to be copied";
 
 /// Every path in a folder, relative to it. A folder comes before what it holds.
 #[derive(Clone, Default, PartialEq)]
@@ -44,12 +57,19 @@ impl TreePath {
     }
 }
 
+impl Borrow<Path> for TreePath {
+    fn borrow(&self) -> &Path {
+        &self.0
+    }
+}
+
 impl TryFrom<Vec<u8>> for TreePath {
     type Error = &'static str;
 
     fn try_from(bytes: Vec<u8>) -> Result<Self, Self::Error> {
         let is_plain = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
-        if bytes.len() < libc::PATH_MAX as usize && bytes.split(|byte| *byte == b'/').all(is_plain) {
+        let mut names = bytes.split(|byte| *byte == b'/');
+        if bytes.len() <= PATH_BYTES_MAX && names.clone().count() <= DEPTH_MAX && names.all(is_plain) {
             return Ok(Self(OsStr::from_bytes(&bytes).into()));
         }
         Err("a path is too long, or leads out of the workspace")
@@ -80,12 +100,15 @@ pub enum Entry {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum TreeRequest {
-    /// Gives the encoded [`Tree`] of all, or `only` of the entry of this name.
-    Scan { only: Option<TreePath> },
+    /// Gives the encoded [`Tree`] of all, or `only` of the entry of this name. With a `cache`, which is a file that
+    /// only scans of this folder use, unchanged files are not read.
+    Scan { only: Option<TreePath>, cache: Option<PathBuf> },
     /// Gives up to [`CHUNK_BYTES`] of a file.
     Get { path: TreePath, offset: u64 },
     /// Adds the content to the draft of a file, which starts afresh at offset 0.
     Draft { path: TreePath, offset: u64 },
+    /// Removes a draft that will not be finished.
+    Discard { path: TreePath },
     /// Turns `old` into `new`, which for a file is its draft. A folder is removed only if it is empty.
     Change { path: TreePath, old: Option<Entry>, new: Option<Entry> },
 }
@@ -94,7 +117,15 @@ impl TreeRequest {
     pub(crate) fn access(&self) -> Access {
         match self {
             Self::Scan { .. } | Self::Get { .. } => Access::Read,
-            Self::Draft { .. } | Self::Change { .. } => Access::Write,
+            Self::Draft { .. } | Self::Discard { .. } | Self::Change { .. } => Access::Write,
+        }
+    }
+
+    pub(crate) fn answer_bytes_max(&self) -> usize {
+        match self {
+            Self::Scan { .. } => CONTENT_BYTES_MAX,
+            Self::Get { .. } => CHUNK_BYTES,
+            Self::Draft { .. } | Self::Discard { .. } | Self::Change { .. } => 0,
         }
     }
 }
@@ -118,13 +149,29 @@ impl Tree {
         while let Some((path, entry)) = fields.next().zip(fields.next()) {
             let path = TreePath::try_from(path.to_vec()).map_err(io::Error::other)?;
             tree.0.insert(path, serde_json::from_slice(entry).map_err(|_| malformed())?);
+            if tree.0.len() > ENTRIES_MAX {
+                return Err(io::Error::other(TOO_MANY));
+            }
+        }
+        Ok(tree)
+    }
+
+    /// Decodes the answer to a scan, and refuses what no scan gives: a draft, or a path that lies in no folder.
+    pub fn decode_scan(bytes: &[u8]) -> io::Result<Self> {
+        let tree = Self::decode(bytes)?;
+        let is_folder = |path: &Path| path == Path::new("") || tree.0.get(path) == Some(&Entry::Folder);
+        let is_possible = |path: &TreePath| {
+            path.0.parent().is_some_and(is_folder) && !path.0.file_name().is_some_and(is_draft)
+        };
+        if !tree.0.keys().all(is_possible) {
+            return Err(io::Error::other("a tree has a path that no folder can have"));
         }
         Ok(tree)
     }
 
     /// Whether `path` is, or lies beneath, something that could not be looked at.
     pub fn hides(&self, path: &TreePath) -> bool {
-        path.0.ancestors().any(|above| self.0.get(&TreePath(above.into())) == Some(&Entry::Unknown))
+        path.0.ancestors().any(|above| self.0.get(above) == Some(&Entry::Unknown))
     }
 }
 
@@ -136,7 +183,13 @@ pub(crate) fn perform(
 ) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
     match request {
-        TreeRequest::Scan { only } => bytes = scan(root, only, cancel)?.encode()?,
+        TreeRequest::Scan { only, cache } => {
+            let mut hashes = HashCache::load(cache.as_deref());
+            bytes = scan(root, only, &mut hashes, cancel)?.encode()?;
+            if let Some(file) = cache {
+                hashes.save(&file);
+            }
+        }
         TreeRequest::Get { path, offset } => {
             let (mut file, _) = root.exactly(&path.0).open()?;
             file.seek(SeekFrom::Start(offset))?;
@@ -153,17 +206,16 @@ pub(crate) fn perform(
             let file = File::from(rustix::fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?);
             file.write_all_at(content, offset)?;
         }
+        TreeRequest::Discard { path } => discard(&root.exactly(&draft_of(&path))),
         TreeRequest::Change { path, old, new } => {
             let draft = root.exactly(&draft_of(&path));
             let changed = change(&root.exactly(&path.0), &draft, old, new);
-            if let Ok((folder, name)) = draft.parent(false) {
-                _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
-            }
+            discard(&draft);
             changed?;
         }
     }
     if bytes.len() > CONTENT_BYTES_MAX {
-        return Err(FileError::Failed("the workspace has too many files to be copied".to_owned()));
+        return Err(FileError::Failed(TOO_MANY.to_owned()));
     }
     Ok(bytes)
 }
@@ -176,28 +228,50 @@ fn draft_of(path: &TreePath) -> PathBuf {
     path.0.with_file_name(format!("{DRAFT_PREFIX}{}", hex::encode(&hash[..8])))
 }
 
-fn scan(root: &Root, only: Option<TreePath>, cancel: &CancellationToken) -> Result<Tree, FileError> {
+fn is_draft(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+}
+
+fn discard(draft: &Location) {
+    if let Ok((folder, name)) = draft.parent(false) {
+        _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
+    }
+}
+
+fn scan(
+    root: &Root,
+    only: Option<TreePath>,
+    hashes: &mut HashCache,
+    cancel: &CancellationToken,
+) -> Result<Tree, FileError> {
+    let open = |path: &Path| {
+        if path.iter().count() >= DEPTH_MAX || path.as_os_str().len() + NAME_BYTES_MAX >= PATH_BYTES_MAX {
+            return Err(FileError::from(Errno::NAMETOOLONG));
+        }
+        let folder = root.exactly(path);
+        Ok((folder.folder()?, folder.list()?))
+    };
     let mut tree = Tree::default();
-    let mut top = root.exactly(Path::new("")).list()?;
-    top.retain(|(name, _)| only.as_ref().is_none_or(|only| only.0 == *name));
-    let mut folders = vec![(PathBuf::new(), top)];
-    while let Some((folder, names)) = folders.pop() {
-        for (name, _) in
-            names.into_iter().filter(|(name, _)| !name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
-        {
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        let is_top = folder == Path::new("");
+        let opened = if is_top { Some(open(&folder)?) } else { optional(open(&folder))? };
+        let Some((handle, names)) = opened else {
+            tree.0.insert(TreePath(folder), Entry::Unknown);
+            continue;
+        };
+        for (name, _) in names {
             if cancel.is_cancelled() {
                 return Err(io::Error::from(io::ErrorKind::Interrupted).into());
             }
-            let path = folder.join(name);
-            let location = root.exactly(&path);
-            let Some(mut entry) = optional(look(&location))?.unwrap_or(Some(Entry::Unknown)) else {
+            if is_draft(&name) || is_top && only.as_ref().is_some_and(|only| only.0 != name) {
                 continue;
-            };
+            }
+            let path = folder.join(name);
+            let found = optional(look_with(&handle, &root.exactly(&path), hashes))?;
+            let Some(entry) = found.unwrap_or(Some(Entry::Unknown)) else { continue };
             if entry == Entry::Folder {
-                match optional(location.list())? {
-                    Some(names) => folders.push((path.clone(), names)),
-                    None => entry = Entry::Unknown,
-                }
+                folders.push(path.clone());
             }
             tree.0.insert(TreePath(path), entry);
         }
@@ -205,26 +279,49 @@ fn scan(root: &Root, only: Option<TreePath>, cancel: &CancellationToken) -> Resu
     Ok(tree)
 }
 
-fn look(location: &Location) -> Result<Option<Entry>, FileError> {
-    let (folder, name) = location.parent(false)?;
-    let stat = match rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+/// What is at `location`, which lies in `folder`.
+fn look(folder: &OwnedFd, location: &Location) -> Result<Option<Entry>, FileError> {
+    look_with(folder, location, &mut HashCache::load(None))
+}
+
+fn look_with(
+    folder: &OwnedFd,
+    location: &Location,
+    hashes: &mut HashCache,
+) -> Result<Option<Entry>, FileError> {
+    let name = location.real().file_name().unwrap_or_default();
+    let stat = match rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => return Ok(None),
         stat => stat?,
     };
     Ok(Some(match FileType::from_raw_mode(stat.st_mode) {
         FileType::Directory => Entry::Folder,
-        FileType::Symlink => Entry::Link { target: rustix::fs::readlinkat(&folder, name, [])?.into_bytes() },
+        FileType::Symlink => Entry::Link { target: rustix::fs::readlinkat(folder, name, [])?.into_bytes() },
         FileType::RegularFile => {
-            let (mut file, _) = location.open()?;
-            let (mut hash, mut size, mut chunk) = (Sha256::new(), 0, vec![0; 64 * 1024]);
-            while let count @ 1.. = file.read(&mut chunk)? {
-                hash.update(&chunk[..count]);
-                size += count as u64;
-            }
-            Entry::File { mode: (stat.st_mode & 0o777) as _, size, hash: hex::encode(hash.finalize()) }
+            let (size, hash) = match hashes.get(&stat) {
+                Some(hash) => (stat.st_size as u64, hash),
+                None => {
+                    let (file, opened) = location.open()?;
+                    let (size, hash) = hash_content(file)?;
+                    hashes.insert(&opened, hash);
+                    (size, hash)
+                }
+            };
+            Entry::File { mode: (stat.st_mode & 0o777) as _, size, hash: hex::encode(hash) }
         }
         _ => Entry::Unknown,
     }))
+}
+
+fn hash_content(mut file: File) -> io::Result<(u64, Hash)> {
+    let mut hash = Sha256::new();
+    let mut size = 0;
+    let mut chunk = vec![0; 64 * 1024];
+    while let count @ 1.. = file.read(&mut chunk)? {
+        hash.update(&chunk[..count]);
+        size += count as u64;
+    }
+    Ok((size, hash.finalize().into()))
 }
 
 fn change(
@@ -238,7 +335,7 @@ fn change(
     let draft_name = draft.parent(false)?.1;
     match &new {
         Some(Entry::File { mode, hash, .. }) => {
-            if !matches!(look(draft)?, Some(Entry::File { hash: found, .. }) if found == *hash) {
+            if !matches!(look(&folder, draft)?, Some(Entry::File { hash: found, .. }) if found == *hash) {
                 return Err(changed());
             }
             rustix::fs::fchmod(draft.open()?.0, Mode::from_raw_mode((mode & 0o777) as _))?;
@@ -249,7 +346,7 @@ fn change(
         Some(Entry::Unknown) => return Err(FileError::Special),
         Some(Entry::Folder) | None => {}
     }
-    if look(target)? != old {
+    if look(&folder, target)? != old {
         return Err(changed());
     }
     match (&old, &new) {

@@ -70,6 +70,10 @@ pub struct Run {
     sandbox: String,
     #[schema(schema_with = levels)]
     sandbox_level: SandboxLevel,
+    /// Whether turnhost keeps commands from all of the network but the allowed hosts.
+    network_confined: bool,
+    /// The limits, such as `max_memory_mib`, that a container's engine was given and does not enforce.
+    soft_limits: Vec<String>,
     /// Such as `local` or `podman`.
     driver: String,
     #[schema(required)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use turnhost_checkpoints::{Checkpoint, RunRow, SigningKey, Store};
@@ -97,6 +98,8 @@ impl RunResources {
         spec.metadata.push(("TURNHOST_RUN_ID", row.id.to_string()));
         spec.metadata.push(("TURNHOST_THREAD_ID", row.thread.to_string()));
         spec.deadline = journal.lease().deadline.clone();
+        let (sender, warnings) = mpsc::unbounded_channel();
+        spec.warnings = Some(sender);
         let preamble = ledger.run.preamble.clone();
         let io = DriverIo {
             worker,
@@ -113,6 +116,7 @@ impl RunResources {
                 row.id,
                 row.thread,
                 move || Sandbox::new(spec.clone()),
+                warnings,
                 mask.clone(),
                 info.images,
             ),

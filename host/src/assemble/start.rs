@@ -6,7 +6,7 @@ use turnhost_checkpoints::{
     Chain, Created, Entry, IdKind, NewRun, Row, RunFilter, RunRow, RunSecret, guard, random,
 };
 use turnhost_contracts::{
-    Error, ErrorCode, Message, Remedy, RunId, RunStatus, SandboxId, SandboxLevel, ThreadId,
+    Error, ErrorCode, Message, Permission, Remedy, Rule, RunId, RunStatus, SandboxId, SandboxLevel, ThreadId,
     record::{Content, Millis, Preamble, Record, Setup, Source},
 };
 
@@ -112,6 +112,10 @@ pub(super) async fn start_with_seed(
         &instructions,
     );
     let mut warnings = Vec::from_iter(warning);
+    warnings.extend(resources.sandbox.unconfined_warning());
+    let (soft_limits, of_sandbox) = services.sandboxes().find_soft_limits(&mut resources.sandbox).await?;
+    setup.soft_limits = soft_limits;
+    warnings.extend(of_sandbox);
     warnings.extend(last_setup.into_iter().flat_map(|last| follow_up::warnings(last, &setup)));
     if pending_servers.is_empty() {
         warnings.extend(Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox));
@@ -232,6 +236,10 @@ fn new_setup(
     if !model.images && !turn.images.is_empty() {
         return Err(invalid(format!("{} takes no images; leave them out, or use another model", model.name)));
     }
+    let mut host_rules = settings.rules.clone();
+    if sandbox.unconfined_warning().is_some() {
+        host_rules.push(vec![Rule::new(Permission::Ask, "shell")]);
+    }
     Ok(Setup {
         thread: turn.thread.unwrap_or_else(|| ThreadId::from_random(random())),
         profile: settings.profile.clone(),
@@ -242,13 +250,14 @@ fn new_setup(
         sandbox_level: SandboxLevel::None,
         driver: sandbox.place.as_ref().map(|place| place.driver.clone()),
         image: sandbox.place.as_ref().and_then(|place| place.image.clone()),
+        soft_limits: Vec::new(),
         workspace: sandbox.workspace.clone(),
         model: model.name,
         scripted: model.scripted,
         context_tokens: 0,
         reply_tokens: 0,
         run_rules: turn.rules.clone(),
-        host_rules: settings.rules.clone(),
+        host_rules,
         asks_outside: settings.base.asks_outside,
         budget: turn.limits.over(settings.budget)?,
         env: env.names(),

@@ -94,5 +94,7 @@ pub(super) fn allowances(layers: &[Layer<'_>], paths: &PathResolver<'_>) -> Allo
         max_memory_mib: tables().find_map(|table| table.max_memory_mib),
         max_file_mib: tables().find_map(|table| table.max_file_mib),
         max_output_mib: tables().find_map(|table| table.max_output_mib),
+        max_copy_mib: tables().find_map(|table| table.max_copy_mib),
+        max_copy_files: tables().find_map(|table| table.max_copy_files),
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     assemble::{PrivateData, RunTools, Turn, check_price},
     launch::Lane,
     model,
-    sandbox::{DriverChoice, Environment, LOCAL, Sandbox},
+    sandbox::{DriverChoice, Environment, LOCAL, Sandbox, Spec},
     services::SandboxRecord,
     tool::mcp::Servers,
 };
@@ -68,9 +68,9 @@ impl Host {
     }
 
     async fn try_sandbox(&self) -> Result<String, Error> {
-        let (settings, level) = (&self.0.settings, self.0.sandboxes().default_level().await?);
+        let settings = &self.0.settings;
         let Some((driver, image)) = settings.drivers.choose(&settings.driver_choice)? else {
-            return Ok(match level {
+            return Ok(match self.0.sandboxes().default_level().await? {
                 SandboxLevel::None => {
                     format!("level none: the profile {} does not confine commands", settings.profile)
                 }
@@ -79,15 +79,32 @@ impl Host {
         };
         let folder = temporary_folder()?;
         let id = self.create_sandbox(Some(folder.path()), &[]).await?;
+        let (sender, mut warnings) = tokio::sync::mpsc::unbounded_channel();
         let attach = async {
             let record = self.0.sandboxes().load(id, None).await?;
-            let session = Sandbox::new(self.0.sandboxes().spec(&record, level, Environment::default(), None));
-            session.start().await.and(session.stop().await)
+            let level = self.0.sandboxes().level(&record, None).await?;
+            let spec = self.0.sandboxes().spec(&record, level, Environment::default(), None);
+            let session = Sandbox::new(Spec { warnings: Some(sender), ..spec });
+            session.check_limits().await.and(session.stop().await).map(|()| level)
         };
-        attach.await.and(self.stop_sandbox(id).await)?;
+        let (attached, removed) = (attach.await, self.stop_sandbox(id).await);
+        let level = attached?;
+        removed?;
         let image = image.map(|image| format!(" in {image}")).unwrap_or_default();
-        let network = if level == SandboxLevel::External { "; its network is the driver's own" } else { "" };
-        Ok(format!("level {level}: the driver {driver} attached an executor{image}{network}"))
+        let mut detail = format!("level {level}: the driver {driver} attached an executor{image}");
+        match level {
+            SandboxLevel::External => {
+                detail += "; turnhost does not cut its network, which is the driver's own"
+            }
+            SandboxLevel::None => {
+                detail += "; commands are not confined and have the machine's network, so shell asks"
+            }
+            _ => {}
+        }
+        while let Ok(warning) = warnings.try_recv() {
+            detail += &format!("; {warning}");
+        }
+        Ok(detail)
     }
 
     async fn check_store(&self) -> Result<String, Error> {

@@ -2,7 +2,7 @@
 
 mod pattern;
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::collections::BTreeSet;
 
 use turnhost_contracts::{Error, ErrorCode, Permission, Rule, ToolCall, record::Setup};
 
@@ -13,13 +13,15 @@ pub(crate) struct Policy {
     /// In falling precedence.
     layers: Vec<Vec<Rule>>,
     asks_outside: bool,
-    workspace: PathBuf,
+    workspace: pattern::Workspace,
 }
 
 impl Policy {
     pub(crate) fn new(setup: &Setup) -> Self {
         let layers = std::iter::once(&setup.run_rules).chain(&setup.host_rules).cloned().collect();
-        Self { layers, asks_outside: setup.asks_outside, workspace: setup.workspace.clone() }
+        let workspace =
+            pattern::Workspace { path: setup.workspace.clone(), may_be_copied: setup.driver.is_some() };
+        Self { layers, asks_outside: setup.asks_outside, workspace }
     }
 
     /// A matching denial wins in any layer. Then come the tools that a person has `granted` for the
@@ -117,7 +119,7 @@ mod tests {
         Policy {
             layers: layers.iter().map(|layer| layer.to_vec()).collect(),
             asks_outside: true,
-            workspace: "/w".into(),
+            workspace: pattern::Workspace { path: "/w".into(), may_be_copied: false },
         }
     }
 

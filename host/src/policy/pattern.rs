@@ -3,12 +3,12 @@
 //! In doubt, the safe side wins: a rule that allows matches narrowly, and one that asks or denies
 //! matches widely.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use turnhost_contracts::{Permission, Rule, ToolCall};
 
-use crate::paths;
+use crate::{paths, sandbox::COPY_FOLDER};
 
 /// Characters with which one shell command can carry another, or write to a file.
 const SHELL_OPERATORS: &[char] = &[';', '&', '|', '<', '>', '(', ')', '{', '}', '`', '$', '\n', '\r'];
@@ -25,6 +25,24 @@ const PREFIX_WORDS: [&str; 20] = [
 /// A command with more counts as a match, which keeps the work linear.
 const PREFIX_WORDS_MAX: usize = 256;
 
+/// The folder that relative paths start from.
+pub(super) struct Workspace {
+    pub path: PathBuf,
+    /// Whether tools may work in a copy of it, whose path the host does not know.
+    pub may_be_copied: bool,
+}
+
+impl Workspace {
+    /// The paths in the workspace of which `path` could be the copy.
+    fn originals(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
+        // No real path is longer, and the work would grow with the square of its length.
+        let is_valid = path.as_os_str().len() <= 2 * libc::PATH_MAX as usize;
+        let may_be_in_a_copy = self.may_be_copied && is_valid && !path.starts_with(&self.path);
+        let copies = path.ancestors().filter(move |folder| may_be_in_a_copy && folder.ends_with(COPY_FOLDER));
+        copies.filter_map(|copy| Some(self.path.join(path.strip_prefix(copy).ok()?)))
+    }
+}
+
 /// The argument that a pattern applies to when its rule names none.
 pub(super) fn default_argument(tool: &str) -> Option<&'static str> {
     match tool {
@@ -39,7 +57,7 @@ pub(super) fn matches_tool(rule: &Rule, tool: &str) -> bool {
     wildcard(&rule.tool, tool, &[])
 }
 
-pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
+pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Workspace) -> bool {
     if !matches_tool(rule, &call.tool) {
         return false;
     }
@@ -62,9 +80,19 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Path) -> bool {
             wildcard(pattern, &value, &[]) || parts.any(|part| may_run(pattern, part))
         }
         "path" => {
-            let absolute = paths::normalise(&workspace.join(value));
-            let relative = absolute.strip_prefix(workspace).ok().filter(|_| !pattern.starts_with('/'));
-            wildcard(pattern.trim_start_matches("./"), &relative.unwrap_or(&absolute).to_string_lossy(), &[])
+            let matches = |absolute: &Path| {
+                let relative =
+                    absolute.strip_prefix(&workspace.path).ok().filter(|_| !pattern.starts_with('/'));
+                wildcard(
+                    pattern.trim_start_matches("./"),
+                    &relative.unwrap_or(absolute).to_string_lossy(),
+                    &[],
+                )
+            };
+            let absolute = paths::normalise(&workspace.path.join(value));
+            matches(&absolute)
+                || rule.action != Permission::Allow
+                    && workspace.originals(&absolute).any(|path| matches(&path))
         }
         "url" if call.tool == "http" => wildcard(pattern, &canonical_url(&value).unwrap_or(value), &[]),
         // To another tool, the user in a URL may or may not matter.

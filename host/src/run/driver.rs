@@ -122,6 +122,9 @@ impl RunDriver {
                 tracing::debug!(code = %error.code, "the run is interrupted");
                 self.io.model.abandon();
                 let _ = self.io.tools.stop().await;
+                while let Some(warning) = self.io.tools.take_warning() {
+                    tracing::warn!("{warning}");
+                }
                 Err(error)
             }
         }
@@ -139,7 +142,9 @@ impl RunDriver {
                     self.feed_machine(input).await?;
                 }
             }
-            if let Err(error) = self.io.tools.stop().await {
+            let stopped = self.io.tools.stop().await;
+            self.record_warnings().await?;
+            if let Err(error) = stopped {
                 self.feed_machine(Input::Warning(format!("the run's sandbox did not stop cleanly: {error}")))
                     .await?;
             }
@@ -155,8 +160,18 @@ impl RunDriver {
         tracing::debug!("the run is handed back to the queue");
         self.io.model.abandon();
         end_worker(self.link.take()).await;
-        self.io.tools.stop().await?;
+        let stopped = self.io.tools.stop().await;
+        self.record_warnings().await?;
+        stopped?;
         self.journal.hand_back().await
+    }
+
+    /// Records what the sandbox had to say as it stopped.
+    async fn record_warnings(&mut self) -> Result<(), Error> {
+        while let Some(warning) = self.io.tools.take_warning() {
+            self.feed_machine(Input::Warning(warning)).await?;
+        }
+        Ok(())
     }
 
     async fn next_input(&mut self) -> Result<Option<Input>, Error> {
@@ -184,7 +199,7 @@ impl RunDriver {
                 self.timer_at = Millis::MAX;
                 Some(Input::Tick)
             }
-            (call, output) = io.tools.finished() => Some(Input::Tool(call, output)),
+            input = io.tools.next_input() => Some(input),
             input = io.model.finished() => Some(input),
             Some((access, journaled)) = io.accesses.recv() => {
                 self.feed_machine(Input::Access(access)).await?;
@@ -243,6 +258,7 @@ impl RunDriver {
             Action::ObserveFiles(paths) => {
                 return Ok(Some(Input::FilesObserved(self.io.tools.hash_files(paths).await?)));
             }
+            Action::ReachSandbox => self.io.tools.reach_sandbox(),
             Action::Interrupt => self.io.tools.interrupt(),
             Action::LoadMessages { locations, frame } => {
                 self.journal.persist(false).await?;

@@ -1,14 +1,22 @@
 //! Runs the calls that the machine has permitted, each as a task of its own.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::FutureExt;
-use tokio::task::{self, JoinSet};
+use tokio::{
+    sync::mpsc,
+    task::{self, JoinSet},
+};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use turnhost_contracts::{CallId, Error, ErrorCode, RunId, ThreadId, limits::RESULT_SHOWN_BYTES_MAX};
 
-use super::machine::Permit;
+use super::machine::{Input, Permit};
 use crate::{
     process::shortage,
     sandbox::Sandbox,
@@ -25,6 +33,13 @@ pub(crate) struct ToolSlots {
     thread: ThreadId,
     open_sandbox: Box<dyn Fn() -> Sandbox + Send + Sync>,
     sandbox: Option<Arc<Sandbox>>,
+    /// The attempt to reach the sandbox that is in flight.
+    reaching: JoinSet<Result<(), Error>>,
+    /// Whether the last such attempt failed.
+    is_out_of_reach: bool,
+    warnings: mpsc::UnboundedReceiver<String>,
+    /// A sandbox repeats some warnings each time that it is attached.
+    given_warnings: HashSet<String>,
     mask: Mask,
     images: bool,
     interrupt: CancellationToken,
@@ -34,11 +49,12 @@ pub(crate) struct ToolSlots {
 }
 
 impl ToolSlots {
-    /// `images` says whether the run's model takes them.
+    /// `warnings` come from the sandbox. `images` says whether the run's model takes them.
     pub(crate) fn new(
         run: RunId,
         thread: ThreadId,
         open_sandbox: impl Fn() -> Sandbox + Send + Sync + 'static,
+        warnings: mpsc::UnboundedReceiver<String>,
         mask: Mask,
         images: bool,
     ) -> Self {
@@ -47,6 +63,10 @@ impl ToolSlots {
             thread,
             open_sandbox: Box::new(open_sandbox),
             sandbox: None,
+            reaching: JoinSet::new(),
+            is_out_of_reach: false,
+            warnings,
+            given_warnings: HashSet::new(),
             mask,
             images,
             interrupt: CancellationToken::new(),
@@ -82,12 +102,22 @@ impl ToolSlots {
         self.calls.insert(task.id(), id);
     }
 
+    /// [`ToolSlots::next_input`] gives the result.
+    pub(super) fn reach_sandbox(&mut self) {
+        let sandbox = self.sandbox();
+        self.reaching.spawn(async move { sandbox.reach().await }.in_current_span());
+    }
+
     /// The hash of the file at each call's path.
     pub(super) async fn hash_files(
         &mut self,
         paths: Vec<(CallId, String)>,
     ) -> Result<Vec<(CallId, [u8; 32])>, Error> {
-        let sandbox = self.sandbox();
+        let mut sandbox = self.sandbox();
+        // The host's folder is where a person would change a file. Any other file then counts as changed.
+        if self.is_out_of_reach || sandbox.reach().await.is_err() {
+            sandbox = Arc::new(sandbox.of_hosts_folder());
+        }
         let mut hashes = Vec::new();
         for (call, path) in paths {
             let hashed = shortage::retry("a look at a file", || builtin::hash_file(&sandbox, &path)).await;
@@ -104,14 +134,44 @@ impl ToolSlots {
         std::mem::take(&mut self.interrupt).cancel();
     }
 
-    /// Waits for the next result, or for ever if nothing runs. Cancel-safe.
-    pub(super) async fn finished(&mut self) -> (CallId, ToolOutput) {
-        let (task, output) = match self.running.join_next_with_id().await {
-            Some(Ok(finished)) => finished,
-            Some(Err(crash)) => (crash.id(), crashed()),
-            None => return std::future::pending().await,
-        };
-        (self.calls.remove(&task).expect("each task is entered when it is spawned"), output)
+    /// Waits for a call's result or for news of the sandbox, and for ever if there is none to come. Cancel-safe.
+    pub(super) async fn next_input(&mut self) -> Input {
+        loop {
+            tokio::select! {
+                biased;
+                Some(warning) = self.warnings.recv() => {
+                    if let Some(warning) = self.if_new(warning) {
+                        return Input::Warning(warning);
+                    }
+                }
+                Some(reached) = self.reaching.join_next() => {
+                    let reached = reached.unwrap_or_else(|crash| Err(Error::new(ErrorCode::Internal, crash.to_string())));
+                    self.is_out_of_reach = reached.is_err();
+                    return Input::SandboxReached(reached.map_err(|error| self.mask.text(&error.message).into_owned()));
+                }
+                Some(joined) = self.running.join_next_with_id() => {
+                    let (task, output) = joined.unwrap_or_else(|crash| (crash.id(), crashed()));
+                    let call = self.calls.remove(&task).expect("each task is entered when it is spawned");
+                    return Input::Tool(call, output);
+                }
+                else => return std::future::pending().await,
+            }
+        }
+    }
+
+    /// A warning of the sandbox's that has not been given yet.
+    pub(super) fn take_warning(&mut self) -> Option<String> {
+        loop {
+            let warning = self.warnings.try_recv().ok()?;
+            if let Some(warning) = self.if_new(warning) {
+                return Some(warning);
+            }
+        }
+    }
+
+    fn if_new(&mut self, mut warning: String) -> Option<String> {
+        self.mask.apply(&mut warning);
+        self.given_warnings.insert(warning.clone()).then_some(warning)
     }
 
     /// Ends every call and every background job, and confirms that they are dead.
@@ -119,10 +179,14 @@ impl ToolSlots {
         self.interrupt();
         while self.running.join_next().await.is_some() {}
         self.calls.clear();
+        self.reaching.shutdown().await;
         // Even with no call since a resume, the sandbox may have files to hand back.
         let stopped = self.sandbox().stop().await;
         self.sandbox = None;
-        stopped
+        stopped.map_err(|mut error| {
+            self.mask.apply(&mut error.message);
+            error
+        })
     }
 }
 

@@ -8,18 +8,20 @@ use async_trait::async_trait;
 use tokio::{
     process::{Child, ChildStderr},
     sync::Mutex,
-    time::timeout,
+    task::JoinSet,
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use turnhost_contracts::{Error, ErrorCode};
+use turnhost_contracts::{Error, ErrorCode, SandboxLevel};
 use turnhost_executor::{
-    Access, Client, Ending, Exit, FileError, FileReply, FileRequest, Invocation, Session, Start, Streams,
+    Client, CopyInfo, Ending, Exit, FileError, FileReply, FileRequest, Invocation, Session, Start, Streams,
+    Workspace,
 };
 
 use super::{
     Listener, Spec,
     baseline::CommandVariables,
-    copy,
+    copy::{self, Allowance, CopiedWorkspace},
     drivers::{AttachRequest, Attacher, Bundle, DriverKind, Place},
     errors::{NO_NETWORK, seems_offline, stopped, unavailable},
     git_settings::{self, GitSettings},
@@ -35,6 +37,8 @@ use crate::{
 const ATTACH_WAIT_MAX: Duration = Duration::from_secs(600);
 /// For the driver's program to end, once its pipe is closed.
 const EXIT_WAIT_MAX: Duration = Duration::from_secs(10);
+/// An engine may still be clearing up after the executor that was lost.
+const REATTACH_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 
 pub(super) struct AttachedSession {
     spec: Arc<Spec>,
@@ -54,6 +58,10 @@ struct Attachment {
     executor: Arc<Executor>,
     process: Child,
     ends_place: bool,
+    /// Set if the workspace is copied.
+    copy: Option<CopyInfo>,
+    /// Reads the program's stderr, until this is dropped.
+    _stderr: JoinSet<String>,
     _occupant: Occupant,
 }
 
@@ -70,22 +78,36 @@ impl AttachedSession {
 
     async fn executor(&self) -> Result<Arc<Executor>, Error> {
         let mut state = self.state.lock().await;
-        match &state.attachment {
-            _ if state.is_stopped => return Err(stopped()),
-            Some(attachment) if !attachment.executor.client.is_lost() => {
+        if state.is_stopped {
+            return Err(stopped());
+        }
+        self.ensure_attached(&mut state).await
+    }
+
+    async fn ensure_attached(&self, state: &mut State) -> Result<Arc<Executor>, Error> {
+        let mut pauses = [].iter();
+        if let Some(lost) = state.attachment.take_if(|attachment| attachment.executor.client.is_lost()) {
+            // An executor that confines commands also ends those that an earlier one has left.
+            if let Err(error) = self.detach(Some(lost)).await
+                && self.place.record.executor_level.is_none()
+            {
+                self.spec.warn(format!(
+                    "the sandbox was lost, and its driver cannot confirm that its commands have ended: {error}"
+                ));
+            }
+            pauses = REATTACH_PAUSES.iter();
+        }
+        loop {
+            if let Some(attachment) = &state.attachment {
                 return Ok(attachment.executor.clone());
             }
-            _ => {}
+            state.has_touched_place = true;
+            let attached = timeout(ATTACH_WAIT_MAX, self.attach()).await;
+            match attached.map_err(|_| self.cannot_attach("it took too long"))? {
+                Ok(attachment) => state.attachment = Some(attachment),
+                Err(error) => sleep(*pauses.next().ok_or(error)?).await,
+            }
         }
-        if let Some(lost) = state.attachment.take()
-            && let Err(error) = self.detach(Some(lost)).await
-        {
-            tracing::warn!("attaching again, although an earlier command may still be running: {error}");
-        }
-        state.has_touched_place = true;
-        let attached = timeout(ATTACH_WAIT_MAX, self.attach()).await;
-        let attachment = attached.unwrap_or_else(|_| Err(self.cannot_attach("it took too long")))?;
-        Ok(state.attachment.insert(attachment).executor.clone())
     }
 
     async fn attach(&self) -> Result<Attachment, Error> {
@@ -115,13 +137,14 @@ impl AttachedSession {
         let (Some(input), Some(output)) = (process.stdout.take(), process.stdin.take()) else {
             return Err(self.cannot_attach("its program has no pipe"));
         };
-        let stderr = tokio::spawn(read_tail(process.stderr.take()));
+        let mut stderr = JoinSet::new();
+        stderr.spawn(read_tail(process.stderr.take()));
+        let is_copied = own_folder.is_some();
         let start = Start {
-            workspace: match &own_folder {
-                Some(folder) => folder.join("workspace"),
-                None => place.record.workdir.clone().unwrap_or_else(|| spec.workspace.clone()),
+            workspace: match own_folder {
+                Some(folder) => Workspace::Copy { folder, level: place.record.executor_level, is_alone },
+                None => Workspace::Existing(place.record.workdir.as_ref().unwrap_or(&spec.workspace).clone()),
             },
-            confine_in: own_folder.as_ref().map(|folder| folder.join("private")),
             as_owner: is_mounted,
             listen: spec.egress.is_some(),
             max_processes: spec.allowances.max_processes,
@@ -133,67 +156,41 @@ impl AttachedSession {
         let (client, ready) = match Client::connect(input, output, start, lease_left).await {
             Ok(connected) => connected,
             Err(reason) => {
-                let said = timeout(EXIT_WAIT_MAX, stderr).await.ok().and_then(Result::ok).unwrap_or_default();
+                let said = timeout(EXIT_WAIT_MAX, stderr.join_next()).await.ok().flatten();
+                let said = said.and_then(Result::ok).unwrap_or_default();
                 return Err(
                     self.cannot_attach(format!("{reason}. {}", said.trim()).trim_end_matches([' ', '.']))
                 );
             }
         };
-        if self.is_copied() {
-            let sent = copy::send(spec, &client).await;
+        if ready.copy.is_some() != is_copied {
+            return Err(self.cannot_attach("the executor has set up another kind of workspace"));
+        }
+        let copy = ready.copy;
+        if let Some(info) = &copy {
+            let sent = self.copied(&client, info).send().await;
             sent.map_err(|error| self.cannot_attach(&format!("the workspace cannot be copied in: {error}")))?;
-        }
-        if spec.egress.is_some() && ready.port.is_none() {
-            tracing::warn!(
-                "commands have no network, since the driver's machine has only the level `reduced`"
-            );
-        }
-        if ends_place {
-            self.warn_of_soft_limits(&client).await;
         }
         let listener = ready.port.map(|port| Listener::Relayed { port, accept: Box::new(client.accept()) });
         let executor = Arc::new(Executor { client, variables: spec.variables_in_place(git, listener) });
         tracing::debug!(place = %place.name(), ends_place, "attached an executor");
-        Ok(Attachment { executor, process, ends_place, _occupant: occupant })
+        Ok(Attachment { executor, process, ends_place, copy, _stderr: stderr, _occupant: occupant })
     }
 
-    /// An engine may accept a limit that it cannot enforce, as rootless Podman does without cgroup v2.
-    async fn warn_of_soft_limits(&self, client: &Client) {
-        let allowances = &self.spec.allowances;
-        let limits = [
-            ("max_memory_mib", "memory.max", allowances.max_memory_mib.is_some()),
-            ("max_processes", "pids.max", allowances.max_processes.is_some()),
-        ];
-        for (setting, file, _) in limits.into_iter().filter(|(.., is_set)| *is_set) {
-            let path = format!("/sys/fs/cgroup/{file}");
-            let read = FileRequest::Read { path, access: Access::Read, offset: 0, length: 1 };
-            if !client
-                .file(read, Vec::new())
-                .await
-                .is_ok_and(|(_, start)| start.iter().any(u8::is_ascii_digit))
-            {
-                tracing::warn!(
-                    "the engine does not seem to enforce sandbox.{setting}, so only the executor's watchdog does"
-                );
-            }
-        }
-    }
-
-    /// Ends what this session runs, and confirms that. The last session to leave also halts the place.
+    /// Ends what this session runs, confirms that, and brings a copy's changes back. The last session to leave also
+    /// halts the place.
     async fn detach(&self, attachment: Option<Attachment>) -> Result<(), Error> {
-        let mut confirmed = Ok(());
-        let live = attachment.as_ref().map(|attachment| &attachment.executor.client);
-        let copied = live.filter(|client| self.is_copied() && !client.is_lost());
-        // Git cannot run once the session has stopped.
-        if let Some(client) = copied
-            && let Err(error) = copy::fetch_commits(&self.spec, client).await
-        {
-            tracing::warn!("the sandbox's commits did not come back: {error}");
-        }
-        if let Some(client) = live {
-            confirmed = client.stop().await;
-        }
         let private = &self.spec.private;
+        let client = attachment.as_ref().map(|attachment| &attachment.executor.client);
+        let info = attachment.as_ref().and_then(|attachment| attachment.copy.as_ref());
+        let live = client.filter(|client| !client.is_lost());
+        let copied = live.zip(info).map(|(client, info)| self.copied(client, info));
+        let stop = async || match client {
+            Some(client) => client.stop().await,
+            None => Ok(()),
+        };
+        // Git cannot run in a copy once its session has stopped, and it needs the turnstile.
+        let mut confirmed = if copied.is_none() { stop().await } else { Ok(()) };
         let _turnstile =
             match timeout(ATTACH_WAIT_MAX, Turnstile::wait(private)).await.map_err(io::Error::from) {
                 // The sandbox has been removed, with its place.
@@ -203,28 +200,31 @@ impl AttachedSession {
                     .map_err(|error| unavailable("cannot lock the sandbox's folder", error))?,
             };
         let mut has_fetched = false;
-        if let Some(client) = copied {
-            match copy::fetch(&self.spec, client).await {
+        if let Some(copied) = copied {
+            let mut allowance = Allowance::new(&self.spec);
+            let commits = copied.fetch_commits(&mut allowance).await;
+            confirmed = stop().await;
+            match copied.fetch(allowance).await.and(commits) {
                 Ok(()) => has_fetched = true,
-                Err(error) => {
-                    let message = format!(
-                        "the workspace's changes were not copied back, and stay in the sandbox: {error}"
-                    );
-                    confirmed = Err(Error::new(ErrorCode::SandboxUnavailable, message));
-                }
+                Err(error) => confirmed = Err(self.not_copied_back(error)),
             }
         }
-        if let Some(client) = live {
+        if let Some(client) = client {
             client.close();
         }
-        let program = attachment.map(|attachment| (attachment.process, attachment.ends_place));
+        let mut program = None;
+        if let Some(Attachment { process, ends_place, _stderr: stderr, _occupant: occupant, .. }) = attachment
+        {
+            drop(occupant);
+            program = Some((process, ends_place, stderr));
+        }
         if is_occupied(private) {
             return confirmed;
         }
         if has_fetched {
             copy::clear_pending(private);
         }
-        if let Some((mut process, ends_place)) = program {
+        if let Some((mut process, ends_place, _stderr)) = program {
             let exited = timeout(EXIT_WAIT_MAX, process.wait()).await;
             if ends_place && confirmed.is_ok() && matches!(exited, Ok(Ok(status)) if status.success()) {
                 return Ok(());
@@ -233,8 +233,31 @@ impl AttachedSession {
         if self.place.driver()?.halt(&self.place.name()).await? { Ok(()) } else { confirmed }
     }
 
-    fn is_copied(&self) -> bool {
-        self.place.record.kind == DriverKind::Ssh
+    /// One attempt to stop.
+    async fn leave(&self, state: &mut State) -> Result<(), Error> {
+        // A crash or a broken pipe may have left changes in the place, and only an executor can hand them over.
+        let mut reached = Ok(());
+        if copy::is_pending(&self.spec.private) {
+            reached =
+                self.ensure_attached(state).await.map(drop).map_err(|error| self.not_copied_back(error));
+        }
+        if !mem::take(&mut state.has_touched_place) {
+            return reached;
+        }
+        reached.and(self.detach(state.attachment.take()).await)
+    }
+
+    fn copied<'a>(&'a self, client: &'a Client, info: &'a CopyInfo) -> CopiedWorkspace<'a> {
+        CopiedWorkspace { spec: &self.spec, client, info, rescue_folder: &self.place.rescue_folder }
+    }
+
+    fn not_copied_back(&self, cause: impl std::fmt::Display) -> Error {
+        let message = format!(
+            "some of the workspace's changes were not copied back: {cause}. They stay in the sandbox, which is kept \
+             until a later use or stop gets them. To give them up, delete {} and stop it",
+            copy::pending_marker(&self.spec.private).display()
+        );
+        Error::new(ErrorCode::SandboxUnavailable, message)
     }
 
     fn cannot_attach(&self, cause: &str) -> Error {
@@ -273,22 +296,23 @@ impl Session for AttachedSession {
     }
 
     fn explain(&self, output: &str) -> Option<String> {
-        let has_no_network = self.place.record.kind != DriverKind::Command;
+        let has_no_network = !matches!(self.spec.level, SandboxLevel::None | SandboxLevel::External);
         (has_no_network && seems_offline(&output.to_lowercase())).then(|| NO_NETWORK.to_owned())
     }
 
     async fn stop(&self) -> Result<(), Error> {
-        // A crash or a broken pipe may have left changes in the place, and only an executor can hand them over.
-        let mut reached = Ok(());
-        if copy::is_pending(&self.spec.private) && !self.state.lock().await.is_stopped {
-            reached = self.executor().await.map(drop);
-        }
         let mut state = self.state.lock().await;
-        state.is_stopped = true;
-        if !mem::take(&mut state.has_touched_place) {
-            return reached;
+        if mem::replace(&mut state.is_stopped, true) {
+            return Ok(());
         }
-        reached.and(self.detach(state.attachment.take()).await)
+        let executor = state.attachment.as_ref().map(|attachment| attachment.executor.clone());
+        let live = executor.filter(|executor| !executor.client.is_lost());
+        let left = self.leave(&mut state).await;
+        // The pipe may have broken during the copy back.
+        if live.is_some_and(|executor| executor.client.has_failed()) && copy::is_pending(&self.spec.private) {
+            return self.leave(&mut state).await;
+        }
+        left
     }
 }
 

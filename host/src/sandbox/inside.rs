@@ -7,9 +7,9 @@ use std::{
     io::{self, Write},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::MetadataExt,
+        unix::fs::{DirBuilderExt, MetadataExt},
     },
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
     thread,
     time::Duration,
@@ -18,14 +18,15 @@ use std::{
 use rustix::process::{self, DumpableBehavior, WaitOptions};
 use tokio::net::{TcpListener, unix::pipe};
 use turnhost_contracts::{Error, SandboxLevel};
-use turnhost_executor::{Opened, Session, Start};
+use turnhost_executor::{CopyInfo, Opened, Session, Start, Workspace};
 
 use super::{
-    Egress, Listener, Location, Spec,
+    COPY_FOLDER, Egress, Listener, Location, Spec,
     baseline::{CommandVariables, GIT_IDENTITY},
+    drivers::PROBE_VARIABLE,
     errors::unavailable,
     local::LocalSession,
-    probe,
+    probe, stop_all,
 };
 use crate::{
     confine::{checked, helper, step},
@@ -51,6 +52,9 @@ fn run() -> io::Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
+        if let Ok(wanted) = std::env::var(PROBE_VARIABLE) {
+            return print_level(SandboxLevel::from_name(&wanted)).await;
+        }
         let input = pipe::Receiver::from_owned_fd_unchecked(nonblocking(io::stdin())?)?;
         let output = pipe::Sender::from_owned_fd_unchecked(nonblocking(io::stdout())?)?;
         turnhost_executor::serve(input, output, open).await
@@ -64,6 +68,15 @@ fn run() -> io::Result<()> {
     served
 }
 
+/// Prints the level at which this machine confines commands. Only a level that is `wanted` can fail.
+async fn print_level(wanted: Option<SandboxLevel>) -> io::Result<()> {
+    let level = match probe(wanted).await {
+        Err(_) if wanted.is_none() => SandboxLevel::None,
+        probed => probed.map_err(io::Error::other)?,
+    };
+    writeln!(io::stdout(), "{level}")
+}
+
 fn nonblocking(stream: impl AsFd) -> io::Result<OwnedFd> {
     rustix::io::ioctl_fionbio(&stream, true)?;
     stream.as_fd().try_clone_to_owned()
@@ -74,18 +87,32 @@ async fn open(start: Start) -> Result<Opened, Error> {
     if start.as_owner {
         step("become the workspace's owner", become_owner()).map_err(failed)?;
     }
-    let workspace = step(format_args!("open {}", start.workspace.display()), start.workspace.canonicalize());
-    let (workspace, listener) = (workspace.map_err(failed)?, Arc::new(KeptListener::default()));
-    let mut spec = match start.confine_in {
-        None => Spec {
-            location: Location::Inside(baseline()),
-            ..Spec::bare(SandboxLevel::None, workspace, "/".into())
-        },
-        Some(private) => {
-            let private = step("open the sandbox's folder", private.canonicalize()).map_err(failed)?;
-            Spec { host: own_variables().collect(), ..Spec::bare(probe(None).await?, workspace, private) }
+    let unconfined = |workspace| Spec {
+        location: Location::Inside(baseline()),
+        ..Spec::bare(SandboxLevel::None, workspace, "/".into())
+    };
+    let (mut spec, copy) = match start.workspace {
+        Workspace::Existing(folder) => {
+            let folder = step(format_args!("open {}", folder.display()), folder.canonicalize());
+            (unconfined(folder.map_err(failed)?), None)
+        }
+        Workspace::Copy { folder, level, is_alone } => {
+            let (folder, copy) = step("make the workspace's copy", prepare_copy(&folder)).map_err(failed)?;
+            let (workspace, private) = (folder.join(COPY_FOLDER), folder.join("private"));
+            if is_alone {
+                // A network that fails may close the host's end of the pipe long before the other.
+                stop_all(&private).await?;
+            }
+            let spec = match level {
+                Some(level) => {
+                    Spec { host: own_variables().collect(), ..Spec::bare(level, workspace, private) }
+                }
+                None => unconfined(workspace),
+            };
+            (spec, Some(copy))
         }
     };
+    let listener = Arc::new(KeptListener::default());
     spec.allowances.max_processes = start.max_processes;
     spec.allowances.max_memory_mib = start.max_memory_mib;
     spec.allowances.max_file_mib = start.max_file_mib;
@@ -99,7 +126,30 @@ async fn open(start: Start) -> Result<Opened, Error> {
     };
     let listener =
         listener.0.get().map(|socket| socket.try_clone().and_then(into_async)).transpose().map_err(failed)?;
-    Ok(Opened { session: Box::new(session), listener })
+    Ok(Opened { session: Box::new(session), listener, copy })
+}
+
+/// Makes the copy's folders unless they exist. Gives the real path of the one that holds the others.
+fn prepare_copy(folder: &Path) -> io::Result<(PathBuf, CopyInfo)> {
+    let folder = match folder.strip_prefix("~") {
+        Ok(rest) => Path::new(&baseline()["HOME"]).join(rest),
+        Err(_) => folder.to_owned(),
+    };
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.join("private"))?;
+    let folder = folder.canonicalize()?;
+    let (workspace, id_file) = (folder.join(COPY_FOLDER), folder.join("id"));
+    let known = fs::read_to_string(&id_file).ok().and_then(|id| id.parse().ok());
+    let id = match known.filter(|_| workspace.exists()) {
+        Some(id) => id,
+        None => {
+            // The id comes first, so that an empty folder never passes for the earlier copy with its files deleted.
+            let id = getrandom::u64().map_err(io::Error::other)?;
+            fs::write(id_file, id.to_string())?;
+            fs::create_dir_all(workspace)?;
+            id
+        }
+    };
+    Ok((folder.clone(), CopyInfo { id, scan_cache: folder.join("hashes") }))
 }
 
 /// Keeps the session's listener, whose connections go to the host's proxy.

@@ -65,6 +65,9 @@ pub(crate) use self::{
     workspace::check_workspace,
 };
 
+/// The last name in the path of a workspace's copy.
+pub(crate) const COPY_FOLDER: &str = "workspace";
+
 /// One session of a sandbox. Dropping it ends its processes too, but only [`Sandbox::stop`] confirms that.
 pub(crate) struct Sandbox {
     spec: Arc<Spec>,
@@ -113,6 +116,19 @@ impl Sandbox {
     /// Starts now, so that [`stop_all`] finds this session from here on.
     pub(crate) async fn start(&self) -> Result<(), Error> {
         self.session.start().await
+    }
+
+    /// Attaches to the sandbox's place, unless that has been done and the pipe still holds. A local sandbox is in reach.
+    pub(crate) async fn reach(&self) -> Result<(), Error> {
+        match self.spec.location {
+            Location::Place(_) => self.session.start().await,
+            _ => Ok(()),
+        }
+    }
+
+    /// A session for looking at the host's side of the workspace.
+    pub(crate) fn of_hosts_folder(&self) -> Self {
+        Self::of_folder(&self.spec.workspace)
     }
 
     /// Output that was too long to show.

@@ -4,6 +4,7 @@ use std::{io, net::TcpListener, path::PathBuf, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::UnboundedSender;
 use turnhost_checkpoints::Deadline;
 use turnhost_contracts::SandboxLevel;
 use turnhost_executor::Stream;
@@ -24,6 +25,8 @@ pub(crate) struct Allowances {
     pub max_memory_mib: Option<u64>,
     pub max_file_mib: Option<u64>,
     pub max_output_mib: Option<u64>,
+    pub max_copy_mib: Option<u64>,
+    pub max_copy_files: Option<u64>,
 }
 
 /// Where a session's commands run and its files are.
@@ -62,6 +65,8 @@ pub(crate) struct Spec {
     /// When every process of this session must die, even if the host hangs.
     pub deadline: Option<Arc<Deadline>>,
     pub word_hint: WordHint,
+    /// Takes what the user must know. Without it, that is logged.
+    pub warnings: Option<UnboundedSender<String>>,
 }
 
 /// The way out to the network.
@@ -98,6 +103,14 @@ impl Spec {
             preexisting: false,
             deadline: None,
             word_hint: str::to_owned,
+            warnings: None,
+        }
+    }
+
+    pub(super) fn warn(&self, message: impl Into<String>) {
+        let message = message.into();
+        if self.warnings.as_ref().is_none_or(|warnings| warnings.send(message.clone()).is_err()) {
+            tracing::warn!("{message}");
         }
     }
 

@@ -9,7 +9,7 @@ use turnhost_executor::{
 
 use super::{
     Sandbox,
-    copy::{Change, Copy, Side, is_git_data},
+    copy::{Allowance, Change, Copy, Side, is_beneath_dot_git},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,20 +30,22 @@ impl Sandbox {
         let (from, to) = if direction == Direction::In { (&host, self) } else { (self, &host) };
         let (source_folder, name) = split(source)?;
         let from = Side::Folder(from, source_folder);
-        let entries = from.scan(name.clone()).await?;
+        let entries = from.scan(name.clone(), None).await?;
         if name.is_some() && entries.0.is_empty() {
             return Err(rustix::io::Errno::NOENT.into());
         }
         // It goes into a folder that exists, and otherwise takes the destination's name.
-        let (folder, new_name, existing) = match Side::Folder(to, destination).scan(name.clone()).await {
+        let (folder, new_name, existing) = match Side::Folder(to, destination).scan(name.clone(), None).await
+        {
             Ok(existing) => (destination, name.clone(), existing),
             Err(error) if name.is_none() || destination.ends_with('/') => return Err(error),
             Err(_) => {
                 let (folder, new_name) = split(destination)?;
-                (folder, new_name.clone(), Side::Folder(to, folder).scan(new_name).await?)
+                (folder, new_name.clone(), Side::Folder(to, folder).scan(new_name, None).await?)
             }
         };
         let copy = Copy { spec: &self.spec, from, to: Side::Folder(to, folder) };
+        let mut allowance = Allowance::new(&self.spec);
         for (source_path, entry) in entries.0 {
             let below = source_path.as_path().iter().skip(usize::from(name.is_some()));
             let path = tree_path(
@@ -54,13 +56,19 @@ impl Sandbox {
                     .collect::<std::path::PathBuf>(),
             )?;
             let old = existing.0.get(&path).cloned();
-            if direction == Direction::Out && is_git_data(&path) || old.as_ref() == Some(&entry) {
+            if direction == Direction::Out && is_beneath_dot_git(path.as_path())
+                || old.as_ref() == Some(&entry)
+            {
                 continue;
             }
-            let applied = match (&old, &entry) {
+            let change = Change { path, old, new: Some(entry) };
+            let applied = match (&change.old, &change.new) {
                 (Some(Entry::Folder), _) => Err(FileError::Folder),
-                (Some(_), Entry::Folder) => Err(rustix::io::Errno::NOTDIR.into()),
-                _ => copy.apply(&source_path, &Change { path, old, new: Some(entry) }).await,
+                (Some(_), Some(Entry::Folder)) => Err(rustix::io::Errno::NOTDIR.into()),
+                _ if direction == Direction::Out && !allowance.take(change.bytes()) => {
+                    Err(FileError::Failed(format!("it does not fit; raise {}", Allowance::SETTINGS)))
+                }
+                _ => copy.apply(&source_path, &change).await,
             };
             applied.map_err(|error| FileError::Failed(format!("{:?}: {error}", source_path.as_path())))?;
         }

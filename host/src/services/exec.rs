@@ -3,14 +3,17 @@
 use std::{path::Path, sync::Arc};
 
 use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+};
 use turnhost_contracts::{Error, SandboxId, SandboxLevel};
 
 use super::Services;
 use crate::{
     network::Journal,
     run::now,
-    sandbox::{self, Direction, Environment, Sandbox},
+    sandbox::{self, Direction, Environment, Sandbox, Spec},
 };
 
 /// Gives the command's exit code.
@@ -21,7 +24,7 @@ pub(crate) async fn exec(
     env: &Environment,
     stdin: impl AsyncRead + Send + Unpin + 'static,
     stdout: impl AsyncWrite + Send + Unpin,
-    stderr: impl AsyncWrite + Send + Unpin,
+    mut stderr: impl AsyncWrite + Send + Unpin,
 ) -> Result<i32, Error> {
     let (settings, sandboxes) = (&services.settings, services.sandboxes());
     let record = sandboxes.load(id, None).await?;
@@ -34,17 +37,23 @@ pub(crate) async fn exec(
     let gateway = services.gateway(&settings.hosts, &settings.grants, log)?;
     let level = match sandboxes.level(&record, None).await? {
         // A host with no `shell` gets by without the kernel's help, and a command must not.
-        SandboxLevel::None if settings.base.confined => sandbox::probe(None).await?,
+        SandboxLevel::None if settings.base.confined && record.place.is_none() => {
+            sandbox::probe(None).await?
+        }
         level => level,
     };
     let store = services.store().await?;
 
-    let sandbox = Sandbox::new(sandboxes.spec(&record, level, env, gateway.clone()));
+    let (sender, mut warnings) = mpsc::unbounded_channel();
+    let sandbox =
+        Sandbox::new(Spec { warnings: Some(sender), ..sandboxes.spec(&record, level, env, gateway.clone()) });
     let run = async {
         // A stop that comes after the start ends this use, and the second check sees one that came before.
         sandbox.start().await?;
         sandboxes.check_usable(id, store.touch_sandbox(id, now(), false).await?, None)?;
-        sandbox.exec(command, stdin, stdout, stderr).await
+        sandbox.check_limits().await?;
+        print_warnings(services, &mut warnings, &mut stderr).await;
+        sandbox.exec(command, stdin, stdout, &mut stderr).await
     };
     let network = gateway.map(|gateway| gateway.close_on_drop());
     let code = run.await;
@@ -53,7 +62,22 @@ pub(crate) async fn exec(
     if let Err(error) = sandbox.stop().await.and(store.touch_sandbox(id, now(), false).await) {
         tracing::warn!("cleaning up after the command failed: {error}");
     }
+    print_warnings(services, &mut warnings, &mut stderr).await;
     code
+}
+
+/// They are not the command's output, so losing them does not change the outcome.
+async fn print_warnings(
+    services: &Services,
+    warnings: &mut mpsc::UnboundedReceiver<String>,
+    stderr: &mut (impl AsyncWrite + Unpin),
+) {
+    while let Ok(warning) = warnings.try_recv() {
+        let line = format!("turnhost: warning: {}\n", services.mask().text(&warning));
+        if stderr.write_all(line.as_bytes()).await.and(stderr.flush().await).is_err() {
+            tracing::warn!("{}", line.trim_end());
+        }
+    }
 }
 
 /// Copies between `outside` on the host and `inside` in the sandbox.

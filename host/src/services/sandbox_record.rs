@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use turnhost_checkpoints::{SandboxRow, random};
-use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, record::Millis};
+use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, SandboxLevel, record::Millis};
 
 use crate::sandbox::{DriverChoice, DriverKind, Environment, LOCAL, PlaceRecord};
 
@@ -86,6 +86,16 @@ impl SandboxRecord {
     /// Whether it has all that `choice` names.
     pub(crate) fn suits(&self, choice: &DriverChoice) -> bool {
         choice.over(&self.choice()) == self.choice()
+    }
+
+    /// Set if its driver's machine turned out to confine nothing, which the user has not chosen.
+    pub(crate) fn unconfined_warning(&self) -> Option<String> {
+        let place = self.place.as_ref().filter(|place| place.level() == SandboxLevel::None)?;
+        Some(format!(
+            "the machine of the driver {} cannot confine commands, so they have its account's rights and its \
+             network, and `shell` asks. It needs Linux 5.19 or later with Landlock and seccomp enabled",
+            place.driver
+        ))
     }
 
     /// Where tools work: in the workspace, or in an image's own folder.

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use tokio::sync::mpsc;
 use turnhost_checkpoints::{Hash, IdKind, SandboxRow};
 use turnhost_contracts::{Error, ErrorCode, Remedy, RunId, SandboxId, SandboxLevel, record::Setup};
 
@@ -38,11 +39,10 @@ impl Sandboxes<'_> {
     /// The claim on a new place, once its driver and its image are known to be there. `local` needs none.
     async fn plan_place(self, choice: &DriverChoice, has_folder: bool) -> Result<Option<PlaceRecord>, Error> {
         let drivers = &self.0.settings.drivers;
-        let Some((driver, image)) = drivers.choose(choice)? else { return Ok(None) };
-        let workdir =
-            drivers.open(&driver)?.check(image.as_deref()).await.map_err(|error| self.0.masked(error))?;
-        let (kind, owner) = (drivers.settings(&driver)?.kind, self.owner().await?);
-        Ok(Some(PlaceRecord { driver, kind, image, owner, workdir: workdir.filter(|_| !has_folder) }))
+        let Some(chosen) = drivers.choose(choice)? else { return Ok(None) };
+        let claimed = drivers.claim(chosen, self.owner().await?, self.0.settings.sandbox_level).await;
+        let record = claimed.map_err(|error| self.0.masked(error))?;
+        Ok(Some(PlaceRecord { workdir: record.workdir.filter(|_| !has_folder), ..record }))
     }
 
     /// The identity of this store, which its places carry. Stores that share a key differ in where they are.
@@ -63,7 +63,7 @@ impl Sandboxes<'_> {
         earlier: Option<SandboxLevel>,
     ) -> Result<SandboxLevel, Error> {
         match &record.place {
-            Some(place) => Ok(place.kind.level()),
+            Some(place) => Ok(place.level()),
             None => self.0.sandbox_level(earlier).await,
         }
     }
@@ -71,7 +71,7 @@ impl Sandboxes<'_> {
     /// The level of a sandbox that the settings alone choose.
     pub(crate) async fn default_level(self) -> Result<SandboxLevel, Error> {
         match self.plan_place(&self.0.settings.driver_choice, true).await? {
-            Some(place) => Ok(place.kind.level()),
+            Some(place) => Ok(place.level()),
             None => self.0.sandbox_level(None).await,
         }
     }
@@ -85,6 +85,9 @@ impl Sandboxes<'_> {
         Environment::merge(&[&self.0.settings.env, &env])?;
         let mut record = self.plan(workspace, env, choice).await?;
         self.level(&record, None).await?;
+        if let Some(warning) = record.unconfined_warning() {
+            tracing::warn!("{warning}");
+        }
         let store = self.0.store().await?;
         // Kept whatever happens next, since the store may take the record even if its answer never comes.
         record.create_workspace()?.keep();
@@ -125,12 +128,38 @@ impl Sandboxes<'_> {
         if record.workdir().is_none() {
             return Ok(Sandbox::of_folder(&record.workspace));
         }
-        // This makes the place, so its claim comes first.
+        self.store_claim(record).await?;
+        Ok(Sandbox::new(self.spec(record, self.level(record, None).await?, Environment::default(), None)))
+    }
+
+    /// Before a run is stored: the limits that its container's engine does not enforce, and the warnings on the way.
+    /// Only the container can tell, so it is started for that if any limit is set.
+    pub(crate) async fn find_soft_limits(
+        self,
+        record: &mut SandboxRecord,
+    ) -> Result<(Vec<String>, Vec<String>), Error> {
+        let Some(place) = &record.place else { return Ok(Default::default()) };
+        let (sender, mut warnings) = mpsc::unbounded_channel();
+        let spec = self.spec(record, place.level(), Environment::default(), None);
+        let session = Sandbox::new(Spec { warnings: Some(sender), ..spec });
+        if !session.has_engine_limits() {
+            return Ok(Default::default());
+        }
+        self.store_claim(record).await?;
+        let (found, stopped) = (session.check_limits().await, session.stop().await);
+        let limits =
+            found.and_then(|limits| stopped.map(|()| limits)).map_err(|error| self.0.masked(error))?;
+        let warnings = std::iter::from_fn(|| warnings.try_recv().ok());
+        Ok((limits, warnings.map(|warning| self.0.mask().text(&warning).into_owned()).collect()))
+    }
+
+    /// It comes before anything that makes the place.
+    async fn store_claim(self, record: &mut SandboxRecord) -> Result<(), Error> {
         if let Some(row) = record.new_row(now()) {
             self.0.store().await?.add_sandbox(row).await?;
             record.is_new = false;
         }
-        Ok(Sandbox::new(self.spec(record, self.level(record, None).await?, Environment::default(), None)))
+        Ok(())
     }
 
     /// A session for reading `path` as the run with this setup would, if its sandbox still exists. The caller stops it.
@@ -149,7 +178,8 @@ impl Sandboxes<'_> {
 
     pub(crate) fn place(self, record: &SandboxRecord) -> Option<Place> {
         let drivers = self.0.settings.drivers.clone();
-        Some(Place { sandbox: record.id, record: record.place.clone()?, drivers })
+        let rescue_folder = self.0.settings.namespace().join("rescued").join(record.id.to_string());
+        Some(Place { sandbox: record.id, record: record.place.clone()?, drivers, rescue_folder })
     }
 
     pub(crate) fn check_usable(
@@ -211,7 +241,7 @@ impl Sandboxes<'_> {
         Spec {
             location: self.place(record).map_or(Location::Host, Location::Place),
             level,
-            refuses_commands: level == SandboxLevel::None && settings.base.confined,
+            refuses_commands: level == SandboxLevel::None && settings.base.confined && record.place.is_none(),
             workspace: record.workspace.clone(),
             private: self.private_folder(record.id),
             protected: settings.protected(),
@@ -223,6 +253,7 @@ impl Sandboxes<'_> {
             preexisting: !record.owned,
             deadline: None,
             word_hint: self.0.word_hint,
+            warnings: None,
         }
     }
 

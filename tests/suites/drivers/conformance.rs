@@ -46,6 +46,18 @@ fn a_short_script_is_a_driver() {
 
 #[test]
 #[ignore = "needs ip, which is installed with Podman"]
+fn a_script_conforms_with_the_workspace_copied() {
+    conforms(&with_copying_driver(r#"[ -z "${TURNHOST_WORKSPACE:-}" ] || exit 9"#), &["own"]);
+}
+
+#[test]
+#[ignore = "needs sshd, and the user that has Podman"]
+fn ssh_conforms() {
+    conforms(&with_ssh(World::new()), &["box"]);
+}
+
+#[test]
+#[ignore = "needs ip, which is installed with Podman"]
 fn broken_drivers_fail_the_suite() {
     for (fault, scenario) in [
         ("[ $1 != attach ] || echo Welcome", "commands"),
@@ -58,21 +70,5 @@ fn broken_drivers_fail_the_suite() {
     ] {
         let failed = failures(&with_own_driver(fault), &["own"]);
         assert!(failed.iter().any(|result| result["scenario"] == scenario), "{fault}: {failed:?}");
-    }
-}
-
-#[test]
-fn an_executor_that_breaks_the_protocol_harms_only_its_own_calls() {
-    let greeting = "echo turnhost-executor 1";
-    for (executor, cause) in [
-        ("echo turnhost-executor 99".to_owned(), "first line"),
-        (format!(r"{greeting}; printf '\1\0\0\0\0\377\377\377\377'; cat > /dev/null"), "a frame is too long"),
-        (format!(r"{greeting}; printf '\0\0\0\0\1\0\0\0\1\1'; cat > /dev/null"), "request"),
-        (format!("{greeting}; exec yes"), "a frame is too long"),
-    ] {
-        let world = with_own_driver(&format!("[ $1 != attach ] || {{ {executor}; exit; }}"));
-        let ran = world.script([calls([shell("true")]), say("Done.")]).run(&["--driver", "own"]).exits(0);
-        assert_eq!(ran.statuses(), ["error"]);
-        assert_has(&ran.outputs()[0], cause);
     }
 }

@@ -1,44 +1,6 @@
-//! Workspaces and files that are copied: over SSH, and with `sandbox cp`.
+//! Workspaces and files that are copied: over SSH, for a `command` driver, and with `sandbox cp`.
 
 use super::*;
-
-/// A world whose driver `box` reaches an sshd of its own, which ssh starts for each connection.
-fn with_ssh(world: World) -> Engine {
-    let [key, settings, places] =
-        ["key", "sshd_config", "places"].map(|name| world.path(name).display().to_string());
-    let server = format!(
-        "HostKey {key}\nAuthorizedKeysFile {key}.pub\nUsePAM no\nStrictModes no\nSetEnv XDG_DATA_HOME={places}\n"
-    );
-    fs::write(&settings, server).unwrap();
-    let proxy = format!("-oProxyCommand=/usr/sbin/sshd -i -f {settings}");
-    let program = json!([
-        "ssh",
-        "-F/dev/null",
-        "-i",
-        key,
-        proxy,
-        "-oStrictHostKeyChecking=no",
-        "-oUserKnownHostsFile=/dev/null"
-    ]);
-    let world = Engine::new(
-        world.config(&format!("[drivers.box]\nkind = 'ssh'\nhost = 'localhost'\nprogram = {program}")),
-    );
-    outside(&world, &format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));
-    world
-}
-
-/// Runs a script in the workspace as its user, and gives its output.
-fn outside(world: &World, script: &str) -> String {
-    let mut command = world.program("sh");
-    command.args(["-ec", script]);
-    Live::start(command).finish().exits(0).stdout
-}
-
-#[test]
-#[ignore = "needs sshd, and the user that has Podman"]
-fn ssh_conforms() {
-    conforms(&with_ssh(World::new()), &["box"]);
-}
 
 #[test]
 #[ignore = "needs sshd, and the user that has Podman"]
@@ -63,19 +25,27 @@ fn a_copied_workspace_comes_back_without_git_data_and_spares_the_users_changes()
         "echo user > both; rmdir sub; ln -s ../elsewhere sub; touch $(echo ../places/*/turnhost-*/workspace)/go",
     );
     let said = waiting.finish().exits(0).stderr;
-    assert_has(&said, "2 paths were not copied back");
+    assert_has(
+        &said,
+        r#"not copied back, since the host has changed them too, or cannot take them: "both", "sub/planted""#,
+    );
     let found = outside(
         &world,
         r#"cat both link kind/file "$(printf 'odd\377')"; stat -c '%a %s' large; git log --format=%s
-        ls -d gone .git/hooks/pre-commit deep/.git ../elsewhere/* .turnhost-* 2> /dev/null || true
-        git fetch -q ../home/profiles/*/sandboxes/*/commits.bundle main; git log -1 --format=%s FETCH_HEAD"#,
+        ls -d gone .git/hooks/pre-commit deep/.git ../elsewhere/* .turnhost-* 2> /dev/null || true"#,
     );
-    assert_eq!(found, "user\nagent\ninner\nagent\n750 3000000\nfirst\nsecond\n");
+    assert_eq!(found, "user\nagent\ninner\nagent\n750 3000000\nfirst\n");
 
     // A place that has been wiped is filled again, and is not taken for deletions.
     outside(&world, "chmod -R u+w ../places; rm -r ../places/*/turnhost-*");
     assert_eq!(world.exec(&sandbox, "cat mine both").exits(0).stdout, "agent\nuser\n");
     assert_eq!(world.read("mine"), "agent\n");
+
+    // What the workspace could not take outlasts the sandbox.
+    world.cli(&["gc", "--older-than", "0s"]).exits(0);
+    let rescued = "r=$(echo ../home/profiles/*/rescued/*); cat $r/files-*/both $r/files-*/sub/planted
+        git fetch -q $r/commits.bundle main; git log -1 --format=%s FETCH_HEAD";
+    assert_eq!((&outside(&world, rescued)[..], world.sandboxes().len()), ("agent\nx\nsecond\n", 0));
 }
 
 #[test]
@@ -149,4 +119,86 @@ fn files_and_folders_are_copied_in_and_out_with_every_driver() {
         copy("ID:renamed", "notes.txt").refused(&["Not a directory"]);
         assert_eq!(world.read("notes.txt"), "mine\n");
     }
+}
+
+const COMMIT: &str = "git -c user.name=a -c user.email=a@b commit -q";
+
+#[test]
+#[ignore = "needs ip, which is installed with Podman"]
+fn git_in_a_copy_follows_the_users_commits_and_each_of_its_own_is_kept() {
+    let world = with_copying_driver("");
+    outside(
+        &world,
+        &format!(
+            "git init -q -b main ../library; (cd ../library; {COMMIT} --allow-empty -m library)
+            git init -q -b main; git -c protocol.file.allow=always submodule -q add ../library
+            echo 1 | tee users > agents; git add .; {COMMIT} -m first"
+        ),
+    );
+    let sandbox = world.create_sandbox(&["--driver", "own", "--workspace", "."]);
+    let inside = |script: &str| world.exec(&sandbox, script).exits(0);
+    // Git rewrites its index here, since no file has the inode that it remembers.
+    assert_eq!(inside("git status --short").stderr, "");
+    outside(&world, &format!("echo 2 > users; {COMMIT} -am second"));
+    assert_eq!(inside("git status --short; git log --format=%s").stdout, "second\nfirst\n");
+
+    let said =
+        inside("git -C library commit -q --allow-empty -m deep; echo 2 > agents; git commit -qam third")
+            .stderr;
+    assert_has(&said, r#"commits in ".git/modules/library"; git can fetch them from"#);
+    outside(&world, "touch users; git status");
+    assert_eq!(inside("git status --short; git log -1 --format=%s").stdout, "third\n");
+
+    // The user goes another way, and the sandbox follows.
+    outside(&world, &format!("echo 3 > users; {COMMIT} -m other users"));
+    assert_eq!(inside("git log -1 --format=%s; git commit -qam fourth").stdout, "other\n");
+    world.cli(&["sandbox", "stop", &sandbox]).exits(0);
+    let tips = "for bundle in ../home/profiles/*/rescued/*/*.bundle; do
+        git fetch -q --no-recurse-submodules $bundle main 2> /dev/null; git log -1 --format=%s FETCH_HEAD; done | sort";
+    assert_eq!(outside(&world, tips), "deep\nfourth\nthird\n");
+}
+
+#[test]
+#[ignore = "needs ip, which is installed with Podman"]
+fn a_second_copy_sends_only_changes_and_what_comes_back_is_bounded() {
+    let count = r#"[ $1 != attach ] || { tee $PLACES/sent | "$EXAMPLE" "$@"; exit; }"#;
+    let world = with_settings(with_copying_driver(count), "[sandbox]\nmax_copy_mib = 1")
+        .script([calls([shell("cat small > again; head -c 2000000 large > excess")]), say("Done.")]);
+    outside(&world, "head -c 4000000 /dev/urandom > large");
+    let sandbox = world.create_sandbox(&["--driver", "own", "--workspace", "."]);
+    let sent = || world.path("places/sent").metadata().unwrap().len();
+    world.exec(&sandbox, "true").exits(0);
+    assert!(sent() > 4_000_000);
+
+    outside(&world, "echo small > small");
+    let warnings = world.run_in(&sandbox, &[]).exits(0).each("run.warning", "message");
+    assert!(sent() < 100_000, "{}", sent());
+    assert_eq!(outside(&world, "ls -A; cat again"), "again\nlarge\nsmall\nsmall\n");
+    assert!(
+        matches!(&warnings[..], [only] if only.contains("\"excess\"") && only.contains("max_copy_mib")),
+        "{warnings:?}"
+    );
+    world.cli(&["sandbox", "cp", &format!("{sandbox}:excess"), ".."]).refused(&["max_copy_mib"]);
+
+    world.cli(&["sandbox", "stop", &sandbox]).refused(&["\"excess\"", "max_copy_mib"]);
+
+    let settings = fs::read_to_string(world.home().join("config.toml")).unwrap();
+    let world = world.config(&settings.replace("max_copy_mib = 1", ""));
+    world.cli(&["sandbox", "stop", &sandbox]).exits(0);
+    assert_eq!(outside(&world, "wc -c < excess"), "2000000\n");
+}
+
+#[test]
+#[ignore = "needs ip, which is installed with Podman"]
+fn a_rule_on_a_path_covers_that_path_in_the_copy() {
+    let world = with_settings(
+        with_copying_driver(""),
+        "[[rules]]\naction = 'deny'\ntool = 'write'\npattern = '.env'",
+    );
+    let sandbox = world.create_sandbox(&["--driver", "own", "--workspace", "."]);
+    let copy = world.exec(&sandbox, "printf %s $PWD").exits(0).stdout;
+    let writes = [format!("{copy}/.env"), "../workspace/.env".into(), format!("{copy}/other")];
+    let world = world.script([calls(writes.map(|path| write(&path, "x"))), say("Done.")]);
+    assert_eq!(world.run_in(&sandbox, &[]).exits(0).statuses(), ["denied", "denied", "ok"]);
+    assert_eq!(outside(&world, "ls -A"), "other\n");
 }

@@ -148,6 +148,7 @@ impl Machine {
                 if may_start(effect)
                     && self.hand_back_by.is_none()
                     && self.has_time()
+                    && self.sandbox_is_in_reach(effect)
                     && self.files_are_checked() =>
             {
                 let is_approved = matches!(self.ledger.run.batch.stage(index), Stage::Approved { .. });
@@ -246,6 +247,7 @@ impl Machine {
         };
         let (index, effect) = self.calls.running.swap_remove(slot);
         let mut result = ToolResult::new(&calls[index], output.status, output.text);
+        self.doubt_the_sandbox();
         result.images = output.images;
         self.limit_images(&mut result);
         self.settle(result);
@@ -256,6 +258,9 @@ impl Machine {
     }
 
     fn answer_tool_requests(&mut self) {
+        let is_idle = !self.calls.any_running()
+            && self.file_check != FileCheck::InFlight
+            && !self.waits_for_the_sandbox();
         let Some(session) = self.worker.session() else { return };
         let batch = &self.ledger.run.batch;
         let result = |named: &NamedCall| match *named {
@@ -266,7 +271,6 @@ impl Machine {
         };
         // A run that is being handed back does not park: its calls are left for the next host.
         let parks_for_approvals = !self.config.attended && self.hand_back_by.is_none();
-        let is_idle = !self.calls.any_running() && self.file_check != FileCheck::InFlight;
         let must_park = is_idle && (parks_for_approvals || self.halt.is_some());
         let is_ready = |named: &[NamedCall]| must_park || named.iter().all(|call| result(call).is_ok());
         let ready: Vec<(u32, Vec<_>)> = (session.tool_requests.extract_if(.., |(_, named)| is_ready(named)))

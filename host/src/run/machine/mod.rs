@@ -13,6 +13,7 @@ mod images;
 mod model;
 mod references;
 mod reply;
+mod sandbox;
 mod session;
 mod worker;
 
@@ -25,7 +26,9 @@ use turnhost_contracts::{
 };
 use turnhost_wire::{HostFrame, WorkerFrame};
 
-use self::{calls::Calls, files::FileCheck, halt::Halt, model::Attempt, worker::Worker};
+use self::{
+    calls::Calls, files::FileCheck, halt::Halt, model::Attempt, sandbox::SandboxCheck, worker::Worker,
+};
 pub(crate) use self::{
     calls::Permit, compact::summary_text, exit::Conclusion, model::ModelCall, session::refusal,
 };
@@ -71,6 +74,8 @@ pub(crate) enum Input {
     },
     /// Follows [`Action::ObserveFiles`].
     FilesObserved(Vec<(CallId, [u8; 32])>),
+    /// Follows [`Action::ReachSandbox`]. An error says why it cannot be reached.
+    SandboxReached(Result<(), String>),
     /// [`Machine::deadline`] may have passed.
     Tick,
 }
@@ -92,6 +97,8 @@ pub(crate) enum Action {
     Execute(Permit),
     /// Hash the file at the path of each of these calls.
     ObserveFiles(Vec<(CallId, String)>),
+    /// Attach to the sandbox's place, unless the pipe to it still holds.
+    ReachSandbox,
     /// Stop every running tool. Each still gives its result.
     Interrupt,
     /// Fetch content that `frame` needs and that is not in memory.
@@ -145,6 +152,7 @@ pub(crate) struct Machine {
     image_placeholders: images::Substitutes,
     calls: Calls,
     file_check: FileCheck,
+    sandbox_check: SandboxCheck,
     /// Why the run must stop, if the host has decided that.
     halt: Option<Halt>,
     /// Set once the run is to be handed back: when that becomes urgent.
@@ -170,6 +178,7 @@ impl Machine {
             image_placeholders: Vec::new(),
             calls: Calls::default(),
             file_check: FileCheck::Idle,
+            sandbox_check: SandboxCheck::Due,
             hand_back_by: None,
             now: 0,
             actions: Vec::new(),
@@ -215,6 +224,7 @@ impl Machine {
                 self.on_messages_loaded(messages, frame);
             }
             Input::FilesObserved(hashes) => self.on_files_observed(hashes),
+            Input::SandboxReached(reached) => self.on_sandbox_reached(reached),
             Input::Tick => {
                 self.check_time_budget();
                 self.check_worker();

@@ -227,6 +227,7 @@ impl Player<'_> {
                 inputs.push_back(Input::MessagesLoaded { messages, frame });
             }
             Action::ObserveFiles(_) => inputs.push_back(Input::FilesObserved(Vec::new())),
+            Action::ReachSandbox => inputs.push_back(Input::SandboxReached(Ok(()))),
             Action::MarkRead(_)
             | Action::SaveCheckpoint(_)
             | Action::Persist(_)

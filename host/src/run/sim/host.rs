@@ -4,14 +4,14 @@ use std::{collections::VecDeque, time::Duration};
 
 use turnhost_checkpoints::{Chain, Entry};
 use turnhost_contracts::{
-    CallId, ToolStatus, Visibility,
+    CallId, ParkReason, ToolStatus, Visibility,
     record::{Content, Record},
 };
 
 use super::{
     World,
     disk::Write,
-    fixtures::{self, SECRET, TOOLS},
+    fixtures::{self, GATED, SECRET, TOOLS},
     worker::SimWorker,
 };
 use crate::{
@@ -43,6 +43,18 @@ pub(super) struct SimHost {
     model: Option<ModelCall>,
     /// The running calls, and whether each has been interrupted.
     tools: Vec<(CallId, bool)>,
+    /// Set if the sandbox has a place.
+    pipe: Option<Pipe>,
+}
+
+/// What the host has found out about the way to the sandbox's place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Pipe {
+    /// It has not been tried since the last call, which may have broken it.
+    Untried,
+    Attaching,
+    Attached,
+    OutOfReach,
 }
 
 impl SimHost {
@@ -54,6 +66,7 @@ impl SimHost {
         setup.budget.time_ms = setup.budget.time_ms.map(|time| time * 2);
         let window = setup.context_tokens;
         let may_read = setup.visibility == Visibility::Resolved;
+        let pipe = setup.driver.as_ref().map(|_| Pipe::Untried);
         let resumed =
             ledger.record(world.now, Record::Resumed { setup: Box::new(setup), fresh: false }, None);
         let (checkpoint, attended) = (world.disk.checkpoint(), world.rng.one_in(3));
@@ -69,6 +82,7 @@ impl SimHost {
             worker: None,
             model: None,
             tools: Vec::new(),
+            pipe,
         };
         host.record(resumed, world)?;
         host.commit(true, world)?;
@@ -81,7 +95,10 @@ impl SimHost {
 
     /// Whether only a person can move it on.
     pub(super) fn is_idle(&self) -> bool {
-        self.model.is_none() && self.tools.is_empty() && self.machine.deadline().is_none()
+        self.model.is_none()
+            && self.tools.is_empty()
+            && self.pipe != Some(Pipe::Attaching)
+            && self.machine.deadline().is_none()
     }
 
     /// Lets one thing happen, and says whether the run has stopped or has been handed back.
@@ -94,6 +111,10 @@ impl SimHost {
             self.commit(false, world)?;
             if !world.disk.unread().is_empty() {
                 return self.read_mail(world).map(|()| false);
+            }
+            if last.outcome.reason == Some(ParkReason::Sandbox) {
+                assert_eq!(self.pipe, Some(Pipe::OutOfReach));
+                world.judge.observations.push("parked for its sandbox");
             }
             self.record(last.entry, world)?;
             self.commit(true, world)?;
@@ -116,6 +137,7 @@ impl SimHost {
             0 => self.commit(false, world)?,
             1 => self.read_mail(world)?,
             2 | 3 => self.finish_model(world)?,
+            4 if self.pipe == Some(Pipe::Attaching) => self.finish_attaching(world)?,
             4 | 5 => self.finish_tool(world)?,
             6 => {
                 let is_waiting =
@@ -149,12 +171,21 @@ impl SimHost {
         self.feed(Input::Model(reply), world)
     }
 
+    fn finish_attaching(&mut self, world: &mut World) -> Result<(), Crash> {
+        let fails = world.fault(8, "sandbox out of reach");
+        self.pipe = Some(if fails { Pipe::OutOfReach } else { Pipe::Attached });
+        self.feed(Input::SandboxReached(if fails { Err(SECRET.into()) } else { Ok(()) }), world)
+    }
+
     /// Any of the running calls may be the next to end.
     fn finish_tool(&mut self, world: &mut World) -> Result<(), Crash> {
         if self.tools.is_empty() {
             return Ok(());
         }
         let (call, interrupted) = self.tools.remove(world.rng.below(self.tools.len() as u64) as usize);
+        if self.pipe == Some(Pipe::Attached) {
+            self.pipe = Some(Pipe::Untried);
+        }
         let status = if interrupted { ToolStatus::Interrupted } else { ToolStatus::Ok };
         self.feed(
             Input::Tool(call, ToolOutput::new(status, SECRET.repeat(world.rng.below(60) as usize))),
@@ -222,9 +253,12 @@ impl SimHost {
             Action::Execute(permit) => {
                 assert!(!self.is_draining, "a call starts while the host drains");
                 let call = permit.into_parts().0;
+                let is_in_reach = self.pipe.is_none_or(|pipe| pipe == Pipe::Attached);
+                assert!(is_in_reach || call.tool == GATED, "a call starts with the pipe {:?}", self.pipe);
                 world.judge.executed(&call, self.tools.len(), self.has_lease(world), &world.disk);
                 self.tools.push((call.call, false));
             }
+            Action::ReachSandbox => assert_eq!(self.pipe.replace(Pipe::Attaching), Some(Pipe::Untried)),
             Action::ObserveFiles(paths) => {
                 let hash = |(call, _): (CallId, String)| {
                     (call, [world.judge.edited_files.contains(&call).into(); 32])

@@ -20,25 +20,10 @@ use self::{
     host::{Crash, SimHost},
     judge::Judge,
 };
+use crate::fuzz::Rng;
 
 /// A history that takes more events than this is stuck.
 const EVENTS_MAX: u32 = 20_000;
-
-/// SplitMix64.
-struct Rng(u64);
-
-impl Rng {
-    fn below(&mut self, bound: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ mixed >> 31) % bound
-    }
-
-    fn one_in(&mut self, times: u64) -> bool {
-        self.below(times) == 0
-    }
-}
 
 /// All that outlasts a host.
 struct World {
@@ -188,6 +173,7 @@ fn the_promises_hold_in_random_histories() {
         "message loaded",
         "provider paused",
         "stale call refused",
+        "parked for its sandbox",
     ];
     assert!(histories < 1000 || expected.iter().all(|name| counts.contains_key(name)), "{counts:#?}");
 }

@@ -30,14 +30,17 @@ impl Driver for CommandDriver {
         let verb = |verb, words: &[String]| {
             let mut command = self.program.command(&[verb, &name.to_string()]);
             command.args(words).env("TURNHOST_EXECUTOR", &bundle.folder);
-            command.env("TURNHOST_WORKSPACE", &spec.workspace);
+            if !place.record.is_copied {
+                command.env("TURNHOST_WORKSPACE", &spec.workspace);
+            }
             command.envs(place.record.image.as_ref().map(|image| ("TURNHOST_IMAGE", image)));
             command
         };
         if !self.list(&name.owner).await?.contains(&name.sandbox) {
             self.program.output("create a place", verb("create", &self.args)).await?;
         }
-        Ok(Attacher { command: verb("attach", &bundle.command), ends_place: false, own_folder: None })
+        let own_folder = place.record.is_copied.then(|| format!("~/{name}").into());
+        Ok(Attacher { command: verb("attach", &bundle.command), ends_place: false, own_folder })
     }
 
     async fn destroy(&self, name: &PlaceName) -> Result<(), Error> {

@@ -14,10 +14,11 @@ use turnhost_contracts::{Error, ErrorCode, SandboxId};
 
 use super::{
     AttachRequest, Attacher, Bundle, Driver, PlaceName,
+    limits::EngineLimit,
     mounts::{self, Mount},
     program::DriverProgram,
 };
-use crate::sandbox::{Allowances, errors::unavailable};
+use crate::sandbox::{Allowances, Spec, errors::unavailable};
 
 const OWNER_LABEL: &str = "turnhost.owner";
 pub(super) const EXECUTOR_FOLDER: &str = "/.turnhost";
@@ -27,10 +28,6 @@ const MOUNTS_FILE: &str = "mounts.json";
 
 /// Podman would otherwise take two bytes of the pipe for a request to detach.
 const ATTACHED: [&str; 2] = ["--interactive", "--detach-keys="];
-
-/// The engine's own limits lie this far above the executor's, which acts first and can say why.
-const MEMORY_MARGIN_MIB: u64 = 128;
-const THREADS_PER_PROCESS: u64 = 16;
 
 pub(super) struct ContainerDriver {
     pub program: DriverProgram,
@@ -88,12 +85,7 @@ impl ContainerDriver {
         // A log would keep all that crosses the pipe.
         command.args(["--pull=never", "--network=none", "--log-driver=none", "--stop-timeout=0"]);
         command.args(["--security-opt=no-new-privileges", "--no-healthcheck", "--workdir", EXECUTOR_FOLDER]);
-        if let Some(mib) = limits.max_memory_mib {
-            command.arg(format!("--memory={}m", mib.saturating_add(MEMORY_MARGIN_MIB)));
-        }
-        if let Some(count) = limits.max_processes {
-            command.arg(format!("--pids-limit={}", (u64::from(count) + 1) * THREADS_PER_PROCESS));
-        }
+        command.args(EngineLimit::all(limits).map(|limit| format!("{}={}", limit.flag, limit.value)));
         let executor =
             Mount { target: EXECUTOR_FOLDER.into(), source: bundle.folder.clone(), is_read_only: true };
         for mount in [&executor].into_iter().chain(mounts) {
@@ -139,14 +131,14 @@ impl Driver for ContainerDriver {
         let is_running = if made_with.is_some() { self.is_running(&name).await? } else { None };
         let (Some(is_running), Some(made_with)) = (is_running, &made_with) else {
             if made_with.is_some() {
-                tracing::warn!("the container {name} is gone, so a new one is made from its image");
+                spec.warn(format!("the container {name} is gone, so a new one is made from its image"));
             }
             let command = self.run(request, &mounts).map_err(cannot_mount)?;
             let json = serde_json::to_vec(&mounts).map_err(io::Error::from);
             json.and_then(|json| fs::write(file, json)).map_err(cannot_mount)?;
             return Ok(Attacher { command, ends_place: true, own_folder: None });
         };
-        check_mounts(&name, made_with, &mounts)?;
+        check_mounts(spec, &name, made_with, &mounts)?;
 
         if is_running && !is_alone {
             let mut command = self.program.command(&["exec"]);
@@ -184,6 +176,7 @@ impl Driver for ContainerDriver {
 
 /// A container's mounts are fixed, and the engine follows their paths anew at each start.
 fn check_mounts(
+    spec: &Spec,
     name: &PlaceName,
     made_with: &BTreeSet<Mount>,
     wanted: &BTreeSet<Mount>,
@@ -196,10 +189,10 @@ fn check_mounts(
         return Err(Error::new(ErrorCode::SandboxUnavailable, message));
     }
     if let Some(mount) = wanted.difference(made_with).next() {
-        tracing::warn!(
+        spec.warn(format!(
             "{} is newer than the container {name}, which therefore does not guard it; a new sandbox would",
             mount.target.display()
-        );
+        ));
     }
     Ok(())
 }

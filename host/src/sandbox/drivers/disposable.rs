@@ -15,7 +15,7 @@ use std::{
 use tokio::{process::Child, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 use turnhost_contracts::{Error, ErrorCode};
-use turnhost_executor::{Client, Ending, Invocation, Program, Start, Streams};
+use turnhost_executor::{Client, Ending, Invocation, Program, Start, Streams, Workspace};
 
 use super::{
     Bundle, Driver, DriverKind, DriverSettings, Drivers,
@@ -144,8 +144,7 @@ impl Engine {
         };
         let stderr = tokio::spawn(<StderrTail>::read(errors));
         let start = Start {
-            workspace: "/".into(),
-            confine_in: None,
+            workspace: Workspace::Existing("/".into()),
             as_owner: true,
             listen: false,
             max_processes: Some(job.max_processes),

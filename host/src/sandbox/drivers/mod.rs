@@ -4,6 +4,7 @@ mod bundle;
 mod command;
 mod container;
 mod disposable;
+mod limits;
 mod mounts;
 mod program;
 mod settings;
@@ -18,7 +19,7 @@ use std::{
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use turnhost_contracts::{Error, ErrorCode, SandboxId};
+use turnhost_contracts::{Error, ErrorCode, SandboxId, SandboxLevel};
 
 pub(super) use self::bundle::Bundle;
 pub(crate) use self::{
@@ -27,11 +28,24 @@ pub(crate) use self::{
 };
 use super::{Spec, copy, errors::unavailable, occupancy::Turnstile};
 
+/// An executor that has this variable only prints the level at which it can confine commands. It may name the level.
+pub(super) const PROBE_VARIABLE: &str = "TURNHOST_EXECUTOR_PROBE";
+
 /// One kind of place.
 #[async_trait]
 pub(crate) trait Driver: Send + Sync {
     /// Finds out whether places can be made from this image, and gives the image's own working folder.
     async fn check(&self, image: Option<&str>) -> Result<Option<PathBuf>, Error>;
+
+    /// Where a place is no confinement: finds the level at which the executor confines commands there. That is exactly
+    /// `wanted`, or else the best that works.
+    async fn probe(
+        &self,
+        _source: BundleSource<'_>,
+        _wanted: Option<SandboxLevel>,
+    ) -> Result<Option<SandboxLevel>, Error> {
+        Ok(None)
+    }
 
     /// Makes the place unless it exists, and gives the command whose stdin and stdout are an executor's there.
     async fn attach(&self, request: &AttachRequest<'_>) -> Result<Attacher, Error>;
@@ -47,6 +61,13 @@ pub(crate) trait Driver: Send + Sync {
     async fn list(&self, owner: &str) -> Result<Vec<SandboxId>, Error>;
 }
 
+/// What an executor's bundle is made from.
+pub(crate) struct BundleSource<'a> {
+    pub cache: &'a Path,
+    /// The static executable that the settings name.
+    pub named: Option<&'a Path>,
+}
+
 pub(crate) struct AttachRequest<'a> {
     pub(super) spec: &'a Spec,
     pub(super) place: &'a Place,
@@ -59,8 +80,7 @@ pub(crate) struct Attacher {
     pub(super) command: Command,
     /// Whether its success proves that nothing runs in the place any more.
     pub(super) ends_place: bool,
-    /// For a place that neither mounts nor confines: the folder, as the executor finds it, that has its `workspace`
-    /// and its `private` files.
+    /// If the workspace is copied: the folder, as the executor finds it, in which it keeps that copy.
     pub(super) own_folder: Option<PathBuf>,
 }
 
@@ -74,6 +94,22 @@ pub(crate) struct PlaceRecord {
     pub owner: String,
     /// The image's own folder, if tools work there and not in a folder of the host's.
     pub workdir: Option<PathBuf>,
+    /// Whether the workspace is copied, and not mounted.
+    #[serde(default)]
+    pub is_copied: bool,
+    /// The level at which the executor confines commands, where the place does not.
+    #[serde(default)]
+    pub executor_level: Option<SandboxLevel>,
+}
+
+impl PlaceRecord {
+    pub(crate) fn level(&self) -> SandboxLevel {
+        let of_place = match self.kind {
+            DriverKind::Container => SandboxLevel::Container,
+            DriverKind::Ssh | DriverKind::Command => SandboxLevel::External,
+        };
+        self.executor_level.unwrap_or(of_place)
+    }
 }
 
 /// It says whose a place is, even to a driver that has no labels.
@@ -115,6 +151,8 @@ pub(crate) struct Place {
     pub sandbox: SandboxId,
     pub record: PlaceRecord,
     pub drivers: Arc<Drivers>,
+    /// For what comes back from a copy and has no place in the workspace. It outlasts the sandbox.
+    pub rescue_folder: PathBuf,
 }
 
 impl Place {

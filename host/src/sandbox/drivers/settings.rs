@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use turnhost_contracts::{Error, ErrorCode, SandboxLevel};
 
 use super::{
-    Driver, command::CommandDriver, container::ContainerDriver, program::DriverProgram, ssh::SshDriver,
+    BundleSource, Driver, PlaceRecord, command::CommandDriver, container::ContainerDriver,
+    program::DriverProgram, ssh::SshDriver,
 };
 use crate::{
     nearest::nearest,
@@ -43,13 +44,14 @@ impl DriverKind {
             Self::Command => "command",
         }
     }
+}
 
-    pub(crate) fn level(self) -> SandboxLevel {
-        match self {
-            Self::Container => SandboxLevel::Container,
-            Self::Ssh | Self::Command => SandboxLevel::External,
-        }
-    }
+/// How a place gets its workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum WorkspaceMode {
+    Mount,
+    Copy,
 }
 
 /// A `[drivers.NAME]` table.
@@ -70,6 +72,8 @@ pub(crate) struct DriverSettings {
     pub pass_env: Vec<String>,
     /// A static turnhost executable to run in the place, in place of this program.
     pub executor: Option<PathBuf>,
+    /// Only a `command` driver has the choice.
+    pub workspace: Option<WorkspaceMode>,
 }
 
 impl DriverSettings {
@@ -82,6 +86,8 @@ impl DriverSettings {
             "needs a `program`, such as [\"/usr/local/bin/my-driver\"]"
         } else if (self.kind == DriverKind::Ssh) != self.host.is_some() {
             "must have a `host` if it is of the kind ssh, and only then"
+        } else if self.workspace.is_some() && self.kind != DriverKind::Command {
+            "can have `workspace` only if it is of the kind command"
         } else if self.program.first().is_some_and(is_relative) {
             "has a relative `program`; give an absolute path, or a name on PATH"
         } else if self.executor.as_ref().is_some_and(|path| path.is_relative()) {
@@ -103,6 +109,7 @@ impl DriverSettings {
             args: Vec::new(),
             pass_env: Vec::new(),
             executor: None,
+            workspace: None,
         }
     }
 }
@@ -174,6 +181,30 @@ impl Drivers {
             return Err(Error::new(ErrorCode::InvalidInput, message).option("image"));
         }
         Ok(Some((name.to_owned(), image)))
+    }
+
+    /// The claim on a new place, once its driver and its image are known to work. `level` is the one that the settings
+    /// insist on.
+    pub(crate) async fn claim(
+        &self,
+        (name, image): (String, Option<String>),
+        owner: String,
+        level: Option<SandboxLevel>,
+    ) -> Result<PlaceRecord, Error> {
+        let (driver, settings) = (self.open(&name)?, self.settings(&name)?);
+        let workdir = driver.check(image.as_deref()).await?;
+        let source = BundleSource { cache: &self.cache, named: settings.executor.as_deref() };
+        let executor_level = driver.probe(source, level).await?;
+        let is_copied = settings.kind == DriverKind::Ssh || settings.workspace == Some(WorkspaceMode::Copy);
+        Ok(PlaceRecord {
+            driver: name,
+            kind: settings.kind,
+            image,
+            owner,
+            workdir,
+            is_copied,
+            executor_level,
+        })
     }
 
     pub(crate) fn settings(&self, name: &str) -> Result<DriverSettings, Error> {

@@ -1,12 +1,18 @@
 //! The `ssh` driver. A place is a folder on another machine, where the executor confines itself.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use async_trait::async_trait;
-use turnhost_contracts::{Error, SandboxId};
+use turnhost_contracts::{Error, ErrorCode, SandboxId, SandboxLevel};
 
-use super::{AttachRequest, Attacher, Bundle, Driver, PlaceName, program::DriverProgram};
-use crate::sandbox::{copy, errors::unavailable};
+use super::{
+    AttachRequest, Attacher, Bundle, BundleSource, Driver, PROBE_VARIABLE, PlaceName, program::DriverProgram,
+};
+use crate::sandbox::errors::unavailable;
 
 /// Starts every script in the folder of all places.
 const PROLOGUE: &str =
@@ -29,13 +35,27 @@ impl SshDriver {
         command
     }
 
+    /// Sends the executor unless the machine has it, and gives its folder there.
+    async fn provide(&self, bundle: &Bundle) -> Result<String, Error> {
+        let folder = format!("executors/{}", bundle.stamp);
+        let look = self.remote(&format!("test -f {folder}/complete || echo bare"));
+        let found = self.program.output(&format!("reach {}", self.host), look).await?;
+        if found.lines().any(|line| line == "bare") {
+            self.upload(bundle, &folder).await?;
+        }
+        Ok(folder)
+    }
+
     async fn upload(&self, bundle: &Bundle, folder: &str) -> Result<(), Error> {
         let unreadable = |error| unavailable("cannot read the executor", error);
         for name in &bundle.files {
-            let script = format!(
-                "mkdir -p {folder}; cd {folder}; cat > draft-$$; chmod 555 draft-$$; mv -f draft-$$ \"{name}\""
-            );
             let file = fs::File::open(bundle.folder.join(name)).map_err(unreadable)?;
+            // To `cat`, a connection that is cut looks like the end of the file.
+            let size = file.metadata().map_err(unreadable)?.len();
+            let script = format!(
+                "mkdir -p {folder}; cd {folder}; cat > draft-$$; test $(wc -c < draft-$$) = {size} || {{ rm draft-$$; exit 1; }}; \
+                 chmod 555 draft-$$; mv -f draft-$$ \"{name}\""
+            );
             self.program.output_for("send the executor", self.remote(&script), file.into()).await?;
         }
         self.program
@@ -47,24 +67,42 @@ impl SshDriver {
 
 #[async_trait]
 impl Driver for SshDriver {
+    /// The probe, which follows, finds out whether the machine can be reached.
     async fn check(&self, _image: Option<&str>) -> Result<Option<PathBuf>, Error> {
-        self.program.output(&format!("reach {}", self.host), self.remote("true")).await.map(|_| None)
+        Ok(None)
+    }
+
+    async fn probe(
+        &self,
+        source: BundleSource<'_>,
+        wanted: Option<SandboxLevel>,
+    ) -> Result<Option<SandboxLevel>, Error> {
+        let (cache, named) = (source.cache.to_owned(), source.named.map(Path::to_owned));
+        let prepare = move || {
+            fs::create_dir_all(&cache)?;
+            let folder = tempfile::tempdir_in(&cache)?;
+            io::Result::Ok((Bundle::prepare(folder.path(), &cache, named.as_deref())?, folder))
+        };
+        let prepared = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::from).flatten();
+        let (bundle, _folder) = prepared.map_err(|error| unavailable("cannot read the executor", error))?;
+        let executor = self.provide(&bundle).await?;
+        let (wanted, start) = (wanted.map_or("", SandboxLevel::as_str), bundle.command.join(" "));
+        let script = format!("cd {executor}; {PROBE_VARIABLE}={wanted} {start}");
+        let said =
+            self.program.output(&format!("run the executor on {}", self.host), self.remote(&script)).await?;
+        let levels = [SandboxLevel::Full, SandboxLevel::Reduced, SandboxLevel::None];
+        let level = levels.into_iter().find(|level| level.as_str() == said.trim());
+        level.map(Some).ok_or_else(|| {
+            let message =
+                format!("a login to {} prints {:.200?}; it must print nothing", self.host, said.trim());
+            Error::new(ErrorCode::SandboxUnavailable, message)
+        })
     }
 
     async fn attach(&self, request: &AttachRequest<'_>) -> Result<Attacher, Error> {
-        let AttachRequest { spec, place, bundle, .. } = request;
-        let (name, executor) = (place.name(), format!("executors/{}", bundle.stamp));
-        let look = format!("test -d {name}/workspace || echo new; test -f {executor}/complete || echo bare");
-        let found = self.program.output(&format!("reach {}", self.host), self.remote(&look)).await?;
-        if found.lines().any(|line| line == "new") {
-            copy::forget(&spec.private)
-                .map_err(|error| unavailable("cannot start the copy afresh", error))?;
-        }
-        if found.lines().any(|line| line == "bare") {
-            self.upload(bundle, &executor).await?;
-        }
-        let start = bundle.command.join(" ");
-        let script = format!("mkdir -p {name}/workspace {name}/private; cd {executor}; exec {start}");
+        let AttachRequest { place, bundle, .. } = request;
+        let (name, executor) = (place.name(), self.provide(bundle).await?);
+        let script = format!("cd {executor}; exec {}", bundle.command.join(" "));
         let own_folder = Some(format!("../../{name}").into());
         Ok(Attacher { command: self.remote(&script), ends_place: false, own_folder })
     }

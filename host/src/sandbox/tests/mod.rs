@@ -1,6 +1,7 @@
 //! Real commands in the real sandbox, at each level, against files and servers that the tests make.
 
 mod confinement;
+pub(super) mod executor;
 mod lifetime;
 mod work;
 
@@ -121,6 +122,7 @@ fn spec(level: SandboxLevel, top: &Path) -> Spec {
         preexisting: false,
         deadline: None,
         word_hint: str::to_owned,
+        warnings: None,
     }
 }
 

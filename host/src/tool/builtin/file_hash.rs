@@ -26,6 +26,7 @@ pub(crate) async fn hash_file(sandbox: &Sandbox, path: &str) -> Result<[u8; 32],
     match hash.await {
         Ok(hash) => Ok(hash.into()),
         Err(error) if is_shortage(&error) => Err(error),
-        Err(error) => Ok(Sha256::digest(format!("error {error}")).into()),
+        // The same error has the same hash, whether an executor or the host has met it.
+        Err(error) => Ok(Sha256::digest(format!("error {error}").replace("(errno ", "(os error ")).into()),
     }
 }

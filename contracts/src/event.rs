@@ -131,6 +131,11 @@ pub enum EventKind {
     #[serde(rename = "files.observed")]
     #[non_exhaustive]
     FilesObserved { calls: Vec<CallId> },
+    /// The provider refused a request. Later ones leave out the `images` of some messages and the `reasoning` of
+    /// others, counted from 0 through the thread.
+    #[serde(rename = "context.omitted")]
+    #[non_exhaustive]
+    ContextOmitted { images: Vec<u32>, reasoning: Vec<u32> },
     /// What a newer host's event of a new type is parsed as. No host sends it.
     #[serde(other, rename = "unknown")]
     Unknown,
@@ -273,7 +278,8 @@ impl EventKind {
             Record::Compacted { replaced, spend } => {
                 Self::ContextCompacted { messages: replaced.len(), summary: text(), usage: spend.usage }
             }
-            Record::WindowLimited { tokens } => Self::ContextLimited { tokens },
+            Record::WindowLimited { tokens, .. } => Self::ContextLimited { tokens },
+            Record::Omitted { images, reasoning } => Self::ContextOmitted { images, reasoning },
             Record::ApprovalRequested { call, tool, kind } => {
                 let arguments = match content {
                     Some(Content::Arguments(arguments)) => arguments.clone(),

@@ -103,6 +103,18 @@ impl Message {
         }
     }
 
+    /// The text and the images of a message that is not the model's.
+    #[doc(hidden)]
+    pub fn parts_mut(&mut self) -> Option<(&mut String, &mut Vec<Image>)> {
+        match self {
+            Self::User(passage) | Self::Note(passage) | Self::Summary(passage) => {
+                Some((&mut passage.text, &mut passage.images))
+            }
+            Self::Assistant(_) => None,
+            Self::Tool(result) => Some((&mut result.output, &mut result.images)),
+        }
+    }
+
     /// The calls that the message proposes.
     pub fn calls(&self) -> &[ToolCall] {
         match self {

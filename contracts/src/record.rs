@@ -58,9 +58,17 @@ pub enum Record {
     /// A summary took the place of the `replaced` messages in the live context.
     #[serde(rename = "context.compacted")]
     Compacted { replaced: Vec<Ordinal>, spend: Spend },
-    /// The provider showed that its window holds no more than `tokens`.
+    /// The provider showed that its window holds no more than `tokens`, of which `reply_tokens` are kept free.
     #[serde(rename = "context.limited")]
-    WindowLimited { tokens: u64 },
+    WindowLimited {
+        tokens: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reply_tokens: Option<u64>,
+    },
+    /// The provider refused a request. Later ones to this model leave out the `images` of some messages, and
+    /// the `reasoning` of others.
+    #[serde(rename = "context.omitted")]
+    Omitted { images: Vec<Ordinal>, reasoning: Vec<Ordinal> },
     /// A call waits for a person. Its content is the arguments.
     #[serde(rename = "approval.requested")]
     ApprovalRequested {

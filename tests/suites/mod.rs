@@ -24,6 +24,7 @@ mod llama;
 mod long_runs;
 mod masking;
 mod mcp;
+mod models;
 mod network;
 mod output;
 mod overload;

@@ -251,7 +251,10 @@ fn a_thread_starts_from_history_and_nothing_blank_in_it_is_sent() {
 fn the_mock_refuses_what_a_real_provider_would() {
     let provider =
         Provider::replying([Reply::calls([shell("true")]).thinking("Because."), Reply::say("Done.")]);
-    World::new().provider(&provider, Api::Messages).run(&[]).exits(0);
+    World::new().provider(&provider, Api::Messages).run(&["--model", "anthropic/claude-fable-5"]).exits(0);
+    let mut wide = std::io::Cursor::new(Vec::new());
+    image::GrayImage::new(8001, 1).write_to(&mut wide, image::ImageFormat::Png).unwrap();
+    let wide = turnhost::Image::from_bytes(wide.get_ref()).unwrap().base64;
     let good = provider.last().json();
     let (thinking, proposed) = (&good["messages"][1]["content"][0], &good["messages"][1]["content"][1]);
     let result = &good["messages"][2]["content"][0];
@@ -266,6 +269,11 @@ fn the_mock_refuses_what_a_real_provider_would() {
         ("/messages/2/content", json!([result, result]), "repeated"),
         ("/messages/2/content", json!("Go on."), "directly followed"),
         ("/messages/0/content/0/text", json!(" "), "blank"),
+        ("/tools/0/input_schema", json!({ "type": "object", "anyOf": [] }), "top level"),
+        ("/tools/0/input_schema/properties", json!({ "a": { "type": "array" } }), "missing items"),
+        ("/thinking/type", json!("disabled"), "thinking.type"),
+        ("/thinking/type", json!("enabled"), "thinking.type"),
+        ("/messages/0/content/0", json!({ "type": "image", "source": { "data": wide } }), "dimensions"),
     ] {
         let mut body = good.clone();
         *body.pointer_mut(place).unwrap() = value;

@@ -144,7 +144,7 @@ fn a_cancel_hangs_up_on_a_stream_and_cuts_a_wait_short() {
 
 #[test]
 fn a_prompt_that_the_server_cut_gets_one_warning() {
-    for (counted, warnings) in [(2048, 1), (9000, 0)] {
+    for (counted, warnings) in [(2300, 1), (9000, 0)] {
         let provider = Provider::replying(
             [Reply::calls([write("a", "1")]), Reply::say("Done.")].map(|reply| reply.usage(counted, 5)),
         );

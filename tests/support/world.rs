@@ -38,7 +38,10 @@ impl World {
     pub fn new() -> Self {
         let root = tempfile::Builder::new().prefix("turnhost-test").tempdir().unwrap();
         let is_inherited = |name: &OsStr| {
-            name.to_str().is_some_and(|n| !n.starts_with("TURNHOST_") && !n.ends_with("_API_KEY"))
+            let is_ours = |n: &str| {
+                ["TURNHOST_", "ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_"].iter().any(|it| n.starts_with(it))
+            };
+            name.to_str().is_some_and(|n| !is_ours(n) && !n.ends_with("_API_KEY"))
         };
         let world = Self {
             variables: std::env::vars_os().filter(|(name, _)| is_inherited(name)).collect(),

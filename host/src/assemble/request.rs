@@ -108,6 +108,9 @@ pub(crate) struct PrivateData {
     /// For a run that was queued: the MCP servers whose tools it gets when it is first driven.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) pending_servers: Vec<String>,
+    /// The vendor's variables, such as `ANTHROPIC_BASE_URL`, that its model was opened with. A resume uses no others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) vendor_variables: Vec<String>,
 }
 
 /// What a turn was given beyond the settings, for a later turn to inherit.

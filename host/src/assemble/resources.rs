@@ -12,16 +12,14 @@ use super::{tools::RunTools, validate::check_price};
 use crate::{
     inspect::Run,
     launch::{Lane, PreparedLane},
-    model::{Model, ModelInfo},
+    model::Model,
     run::{
         DriverIo, GreetedWorker, JournalWriter, Ledger, Machine, MachineConfig, ModelSlot, RunDriver,
-        ToolSlots,
+        ToolSlots, reply_tokens,
     },
     sandbox::{Environment, Sandbox},
     services::{LiveRun, SandboxRecord, Services},
 };
-
-const REPLY_TOKENS_USUAL_MAX: u64 = 16_384;
 
 /// Everything that a run needs from its host, apart from its journal.
 pub(super) struct RunResources {
@@ -61,7 +59,7 @@ impl RunResources {
         let info = model.info();
         check_price(&setup.budget, &info)?;
         setup.context_tokens = info.context_tokens;
-        setup.reply_tokens = reply_tokens(&info);
+        setup.reply_tokens = reply_tokens(info.context_tokens, info.output_tokens);
         let tools = RunTools::new(services, &setup.hosts, &setup.credentials)?;
 
         let lane =
@@ -132,7 +130,13 @@ impl RunResources {
         let span = tracing::warn_span!(parent: None, "run", run = %row.id, thread = %row.thread);
         let Setup { worker, isolation, sandbox_level, .. } = &ledger.run.setup;
         tracing::debug!(parent: &span, after, %worker, %isolation, %sandbox_level, model = %info.name, "driving the run");
-        let config = MachineConfig { tools: toolbox, prices: info.prices, checkpoint, attended };
+        let config = MachineConfig {
+            tools: toolbox,
+            prices: info.prices,
+            output_tokens: info.output_tokens,
+            checkpoint,
+            attended,
+        };
         let driver = RunDriver::new(Machine::new(row.id, row.secret.clone(), ledger, config), journal, io);
         let drive = async move {
             let network = gateway.map(|gateway| gateway.close_on_drop());
@@ -145,10 +149,4 @@ impl RunResources {
         };
         Run::driven(&services, row, after, tokio::spawn(drive.instrument(span)))
     }
-}
-
-/// The part of the window to keep free for the reply.
-fn reply_tokens(model: &ModelInfo) -> u64 {
-    let usual = (model.context_tokens / 8).min(REPLY_TOKENS_USUAL_MAX);
-    model.output_tokens.map_or(usual, |cap| cap.min(model.context_tokens / 2))
 }

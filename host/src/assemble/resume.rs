@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use turnhost_checkpoints::{Checkpoint, Lease, RunRow};
 use turnhost_contracts::{
-    Error, ErrorCode, Permission, Remedy, Rule, RunId,
+    Error, ErrorCode, Permission, Remedy, Rule, RunId, RunStatus,
     limits::WORKER_SILENCE_MAX,
     record::{Content, Preamble, Record, Setup},
 };
@@ -62,11 +62,11 @@ pub(crate) async fn resume_claimed(
     setup.budget = options.limits.over(setup.budget)?;
     refresh_denials(&mut setup, &services.settings.rules);
 
-    let PrivateData { env, mut pending_servers, .. } = PrivateData::from_row(&row)?;
+    let PrivateData { env, mut pending_servers, vendor_variables, .. } = PrivateData::from_row(&row)?;
     if row.opened != 1 {
         pending_servers.clear();
     }
-    let model = services.model(Some(&setup.model))?;
+    let model = services.resumed_model(&setup.model, &vendor_variables)?;
     let sandbox = services.sandboxes().load(row.sandbox, Some(row.id)).await?;
     let level = Some(setup.sandbox_level);
     let mut resources = match RunResources::gather(services, &mut setup, model, sandbox, env, level).await {
@@ -85,6 +85,11 @@ pub(crate) async fn resume_claimed(
                 Some(Content::Preamble(Arc::new(Preamble { tools, ..(*ledger.run.preamble).clone() })));
         }
         warnings = Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox);
+    }
+
+    // A queued run has only just given them.
+    if row.opened != 1 || row.status != RunStatus::Queued {
+        warnings.extend(resources.model.info().warnings);
     }
 
     let (checkpoint, warning) = load_checkpoint(row.id, &ledger, &resources).await?;

@@ -111,7 +111,8 @@ pub(super) async fn start_with_seed(
         inherited,
         &instructions,
     );
-    let mut warnings = Vec::from_iter(warning);
+    let ModelInfo { mut warnings, vendor_variables, .. } = resources.model.info();
+    warnings.extend(warning);
     warnings.extend(resources.sandbox.unconfined_warning());
     let (soft_limits, of_sandbox) = services.sandboxes().find_soft_limits(&mut resources.sandbox).await?;
     setup.soft_limits = soft_limits;
@@ -132,7 +133,12 @@ pub(super) async fn start_with_seed(
         head: 0,
         opened: 1,
         secret: RunSecret::new(random()),
-        private: guard(&PrivateData { env: resources.env.clone(), grants: Some(grants), pending_servers }),
+        private: guard(&PrivateData {
+            env: resources.env.clone(),
+            grants: Some(grants),
+            pending_servers,
+            vendor_variables,
+        }),
         idempotency,
         options: None,
         refusal: None,

@@ -147,7 +147,7 @@ pub(crate) fn check_price(budget: &Budget, model: &ModelInfo) -> Result<(), Erro
     let remedy = if model.scripted {
         "a script has none, so"
     } else {
-        "set `prices` for its provider in config.toml, or"
+        &format!("set `prices` in [models.{:?}] in config.toml, or", model.name)
     };
     let message = format!(
         "a cost limit needs the price of {}, which is not known; {remedy} limit tokens with `max_tokens`",

@@ -23,6 +23,7 @@ const FINAL_REPLY: &str = "Done.";
 const RECENT_FRAMES_MAX: usize = 8;
 
 /// What the model does when it is next asked.
+#[expect(clippy::large_enum_variant, reason = "a script has a few, and nearly all are replies")]
 pub(super) enum ModelAction {
     Reply(ModelReply),
     Fail(ModelError),

@@ -154,6 +154,11 @@ pub enum Command {
     },
     /// Try the store, the sandbox and each lane
     Doctor(SettingArgs),
+    /// List the known models with their windows and prices
+    Models {
+        /// Only this provider's, such as anthropic
+        provider: Option<String>,
+    },
     /// Show each setting in force, with its source
     Config(SettingArgs),
     /// Print the public key that this host's receipts are verified with

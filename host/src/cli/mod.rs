@@ -11,6 +11,7 @@ mod drive;
 mod driver;
 mod input;
 mod logging;
+mod models;
 mod output;
 mod progress;
 mod record;
@@ -146,6 +147,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
         Command::Bench(command) => return bench::dispatch(host, command, console).await,
         Command::Gc { older_than, dry_run } => sandbox::gc(host, older_than, dry_run, console).await,
         Command::Doctor(_) => return report::doctor(host, console).await,
+        Command::Models { provider } => models::list(host, provider.as_deref(), console),
         Command::Config(_) => report::config(host, console),
         Command::Key => {
             let key = host.public_key().await?;

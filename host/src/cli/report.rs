@@ -23,8 +23,10 @@ pub async fn runs(
 ) -> Result<(), Error> {
     let mut left = limit.unwrap_or(if console.json { u32::MAX } else { PAGE_RUNS });
     let mut query = RunQuery::default().set_if(status, RunQuery::status);
-    let mut rows =
-        vec![["RUN", "THREAD", "STATUS", "STARTED", "LANE", "MODEL", "TASK"].map(String::from).to_vec()];
+    let mut rows = vec![
+        ["RUN", "THREAD", "STATUS", "STARTED", "LANE", "MODEL", "COST", "TASK"].map(String::from).to_vec(),
+    ];
+    let mut costs = Vec::new();
     while let page = host.runs(query.clone().limit(left.min(PAGE_RUNS))).await?
         && let Some(last) = page.last()
     {
@@ -35,6 +37,8 @@ pub async fn runs(
                 console.object(&run_with_flags(run.clone()))?;
                 continue;
             }
+            let cost = run.outcome.usage.cost_usd;
+            costs.extend(cost);
             rows.push(vec![
                 format!("{:.8}", run.run.to_string()),
                 format!("{:.8}", run.info.thread.to_string()),
@@ -42,12 +46,19 @@ pub async fn runs(
                 time(run.created_ms),
                 format!("{}:{}", run.info.worker, run.info.isolation),
                 progress::model(&run.info),
+                cost.map_or("-".to_owned(), |cost| format!("${cost:.4}")),
                 excerpt(run.title.as_deref().unwrap_or_default(), 40),
             ]);
         }
     }
     if rows.len() > 1 {
         console.line(&table(&rows))?;
+    }
+    if !costs.is_empty() {
+        let unknown = rows.len() - 1 - costs.len();
+        let rest = if unknown > 0 { format!(", and {unknown} more of unknown cost") } else { String::new() };
+        let runs = if costs.len() == 1 { "run" } else { "runs" };
+        console.line(&format!("total ${:.4} for {} {runs}{rest}", costs.iter().sum::<f64>(), costs.len()))?;
     }
     if !console.json && limit.is_none() && (left == 0 || rows.len() == 1) {
         console.note(if left == 0 {
@@ -174,6 +185,9 @@ fn event_line(event: &Event) -> String {
             format!("{call} {status}: {}", excerpt(output, 100))
         }
         EventKind::ContentDisclosed { messages, .. } => format!("messages {messages:?}"),
+        EventKind::ContextOmitted { images, reasoning, .. } => {
+            format!("the images of messages {images:?}, and the reasoning of {reasoning:?}")
+        }
         EventKind::NetworkDecided { host, port, allowed: true, .. } => format!("allowed {host}:{port}"),
         EventKind::RunStopped { outcome, .. } => status_text(outcome),
         other => notice_line(other).unwrap_or_default(),

@@ -62,6 +62,7 @@ table!(Tables [
     plain_variables: Vec<Spanned<String>>,
     profiles: BTreeMap<Spanned<String>, ProfileTable>,
     providers: BTreeMap<Spanned<String>, ProviderSettings>,
+    models: BTreeMap<Spanned<String>, ProviderSettings>,
     credentials: BTreeMap<Spanned<String>, CredentialSettings>,
     drivers: BTreeMap<Spanned<String>, DriverSettings>,
     mcp: BTreeMap<Spanned<String>, McpSettings>,

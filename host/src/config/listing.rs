@@ -39,6 +39,7 @@ impl Settings {
             add(&format!("sandbox.{name}"), value.to_string());
         }
         self.providers.iter().for_each(|(name, table)| add(&format!("providers.{name}"), json(table)));
+        self.models.iter().for_each(|(name, table)| add(&format!("models.{name:?}"), json(table)));
         self.hosts.iter().for_each(|host| add("allow_hosts", host.clone()));
         self.variables.plain_names().iter().for_each(|name| add("plain_variables", name.clone()));
         self.grants.iter().for_each(|name| add("credentials", name.clone()));

@@ -32,7 +32,7 @@ use self::{
 use crate::{
     http_client::parse_url,
     launch::{Lane, is_path},
-    model::{ModelSettings, ProviderSettings},
+    model::{ModelSettings, ProviderSettings, VendorVariables},
     network::{Credential, CredentialSettings, UpstreamProxy},
     sandbox::{Allowances, DriverChoice, DriverSettings, Drivers, Engine, Environment},
     secret::{Secret, Variables},
@@ -92,6 +92,9 @@ pub(crate) struct Settings {
     api_key: Option<Secret>,
     context_tokens: Option<u64>,
     providers: BTreeMap<String, ProviderSettings>,
+    models: BTreeMap<String, ProviderSettings>,
+    /// Whether the variables are the process's own, and not an embedder's choice.
+    is_from_environment: bool,
     values: Values,
 }
 
@@ -164,6 +167,7 @@ impl Settings {
                 .map(Arc::new)
                 .map_err(|problem| address.error(problem))
         });
+        let providers = file.named(&file.tables.providers, ProviderSettings::check)?;
         Ok(Self {
             hosts: hosts(&file, &layers)?,
             gateway_proxy: gateway_proxy.transpose()?,
@@ -202,7 +206,9 @@ impl Settings {
                 _ => Some(Secret::new(&value.text)),
             }),
             context_tokens: values.count(Key::ContextTokens)?,
-            providers: file.named(&file.tables.providers, ProviderSettings::check)?,
+            models: file.named(&file.tables.models, |table, name| table.check_model(name, &providers))?,
+            providers,
+            is_from_environment: discover,
             variables,
             home,
             values,
@@ -212,6 +218,11 @@ impl Settings {
     pub(crate) fn for_models(&self) -> ModelSettings<'_> {
         ModelSettings {
             providers: &self.providers,
+            models: &self.models,
+            vendor_variables: match self.is_from_environment {
+                true => VendorVariables::Honoured,
+                false => VendorVariables::Ignored,
+            },
             base_url: self.base_url.as_deref(),
             api_key: self.api_key.as_ref(),
             context_tokens: self.context_tokens,

@@ -47,7 +47,8 @@ impl Host {
         let model = self.0.model(None).map(|model| {
             let info = model.info();
             let kind = if info.scripted { "scripted" } else { "not called" };
-            format!("{}, with a window of {} tokens ({kind})", info.name, info.context_tokens)
+            let found = format!("{}, with a window of {} tokens ({kind})", info.name, info.context_tokens);
+            [found].into_iter().chain(info.warnings).collect::<Vec<_>>().join("; ")
         });
         note("model", settings.model.is_some(), model);
         note("settings", true, self.try_settings().await.map_err(|error| self.0.masked(error)));

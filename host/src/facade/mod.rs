@@ -19,7 +19,11 @@ pub use self::{
     builder::HostBuilder, doctor::Finding, drivers::DriverInfo, runs::verify_receipt, sandboxes::NewSandbox,
     workers::LaneInfo,
 };
-use crate::{config::Setting, model::ModelInfo, services::Services};
+use crate::{
+    config::Setting,
+    model::{ListedModel, ModelInfo},
+    services::Services,
+};
 
 /// Runs turns, and owns their model calls, approvals, credentials, tools and content.
 ///
@@ -47,6 +51,16 @@ impl Host {
     /// Describes the model of this name, or else the one that new threads get. It is checked, and not called.
     pub fn model_info(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
         Ok(self.0.model(name)?.info())
+    }
+
+    /// The models of the built-in catalogue and of the settings, of one provider or of all. It needs no key.
+    pub fn models(&self, provider: Option<&str>) -> Result<Vec<ListedModel>, Error> {
+        crate::model::list(provider, &self.0.settings.for_models())
+    }
+
+    /// The date of the built-in catalogue of models, and its sources.
+    pub fn catalogue_credit() -> &'static str {
+        crate::model::catalogue_credit()
     }
 
     /// Finds out, within a few seconds, whether the store takes writes now. The error says why not.

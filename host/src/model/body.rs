@@ -29,6 +29,7 @@ struct Encoded {
     messages: Vec<Arc<Message>>,
     /// Where each turn starts: the index of its first message, and its offset in `body`.
     turns: Vec<(usize, usize)>,
+    ids: messages::CallIds,
     body: Bytes,
 }
 
@@ -54,6 +55,7 @@ pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Byt
         last.turns.truncate(last.turns.partition_point(|(first, _)| *first <= shared));
         let (first, offset) = last.turns.pop()?;
         last.messages.truncate(first);
+        last.ids.truncate(first);
         // This copies nothing, unless a connection still holds the last body.
         let mut body = BytesMut::from(std::mem::take(&mut last.body));
         body.truncate(offset);
@@ -64,14 +66,19 @@ pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Byt
     let marked_from = marked_from(endpoint, request.messages);
     let mut index = encoded.messages.len();
     let new = &request.messages[index..];
-    for turn in new.chunk_by(|a, b| reply(a).is_none() && reply(b).is_none()) {
+    for turn in turns(new) {
         encoded.turns.push((index, body.len()));
         let items = match (reply(&turn[0]), endpoint.api) {
             (Some(reply), Api::Chat) => vec![chat::reply(endpoint, reply, index < request.rebased)],
-            (Some(reply), Api::Messages) => vec![messages::reply(endpoint, reply, index < request.rebased)],
+            (Some(reply), Api::Messages) => {
+                encoded.ids.add(endpoint, index, reply);
+                vec![messages::reply(endpoint, reply, index < request.rebased, &encoded.ids)]
+            }
             (Some(reply), Api::Responses) => responses::reply(endpoint, reply, index < request.rebased),
             (None, Api::Chat) => chat::input(endpoint, inputs(turn)),
-            (None, Api::Messages) => messages::input(endpoint, inputs(turn), index >= marked_from),
+            (None, Api::Messages) => {
+                messages::input(endpoint, inputs(turn), index >= marked_from, &encoded.ids)
+            }
             (None, Api::Responses) => responses::input(endpoint, inputs(turn)),
         };
         for item in &items {
@@ -92,6 +99,11 @@ pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Byt
     body
 }
 
+/// Each reply of the model, and each stretch between two.
+pub(super) fn turns(messages: &[Arc<Message>]) -> impl Iterator<Item = &[Arc<Message>]> {
+    messages.chunk_by(|a, b| reply(a).is_none() && reply(b).is_none())
+}
+
 fn start(endpoint: &Endpoint, request: &ModelRequest<'_>) -> (Box<Encoded>, BytesMut) {
     let fields = match endpoint.api {
         Api::Chat => chat::fields(endpoint, request),
@@ -110,6 +122,7 @@ fn start(endpoint: &Endpoint, request: &ModelRequest<'_>) -> (Box<Encoded>, Byte
         rebased: request.rebased,
         messages: Vec::new(),
         turns: Vec::new(),
+        ids: messages::CallIds::default(),
         body: Bytes::new(),
     };
     (Box::new(encoded), body)

@@ -3,9 +3,10 @@
 use std::{any::Any, fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use serde::Deserialize;
 use serde_json::Value;
 use turnhost_contracts::{ErrorCode, Message, ProviderData, ThreadId, ToolSpec, Usage};
+
+use super::{Defect, Prices};
 
 /// A language model.
 ///
@@ -68,6 +69,10 @@ pub struct ModelInfo {
     pub images: bool,
     /// Whether it plays back a script. A scripted model is always shown as such.
     pub scripted: bool,
+    /// What a run should say of how its settings were taken.
+    pub(crate) warnings: Vec<String>,
+    /// The vendor's variables, such as `ANTHROPIC_BASE_URL`, that decide where its requests and its key go.
+    pub(crate) vendor_variables: Vec<String>,
 }
 
 impl ModelInfo {
@@ -81,40 +86,9 @@ impl ModelInfo {
             prices: None,
             images: true,
             scripted: false,
+            warnings: Vec::new(),
+            vendor_variables: Vec::new(),
         }
-    }
-}
-
-/// US dollars for a million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Prices {
-    /// For input.
-    pub input: f64,
-    /// For output.
-    pub output: f64,
-    /// For input that is read from the cache, if that differs.
-    pub cached: Option<f64>,
-    /// For input that is written to the cache, if that differs.
-    pub cache_write: Option<f64>,
-}
-
-impl Prices {
-    /// Prices with no discount for cached input.
-    pub fn new(input: f64, output: f64) -> Self {
-        Self { input, output, cached: None, cache_write: None }
-    }
-
-    /// The cost of `usage`, of whose input `cache_written` tokens went into the cache.
-    pub(crate) fn cost(&self, usage: &Usage, cache_written: u64) -> Option<f64> {
-        let cached = usage.cached_tokens.unwrap_or(0);
-        let plain = usage.input_tokens?.saturating_sub(cached).saturating_sub(cache_written);
-        let micro_dollars = plain as f64 * self.input
-            + cached as f64 * self.cached.unwrap_or(self.input)
-            + cache_written as f64 * self.cache_write.unwrap_or(self.input)
-            + usage.output_tokens? as f64 * self.output;
-        Some(micro_dollars / 1e6)
     }
 }
 
@@ -195,8 +169,12 @@ pub struct ModelReply {
     pub usage: Usage,
     /// Whether the reply hit the output cap. None of its calls will run.
     pub truncated: bool,
-    /// Whether it was a filter, and not the cap, that cut it.
-    pub(crate) filtered: bool,
+    /// Why it cannot be used.
+    pub(crate) defect: Option<Defect>,
+    /// What the user should know of how it ended.
+    pub(crate) warning: Option<String>,
+    /// The window that its input fills exactly, as a prompt does that the server has cut.
+    pub(crate) filled_window: Option<u64>,
     pub(crate) calls: Vec<ProposedCall>,
 }
 
@@ -230,6 +208,8 @@ pub(crate) struct ProposedCall {
 pub struct ModelError {
     pub(crate) kind: FailureKind,
     pub(crate) message: String,
+    /// For [`FailureKind::Image`]: the indexes of the request's messages whose images it is most likely about.
+    pub(crate) suspects: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -238,26 +218,34 @@ pub(crate) enum FailureKind {
     Transient { retry_after: Option<Duration> },
     /// The request does not fit the window, whose size the provider may have named.
     Overflow { window: Option<u64> },
+    /// The request was not sent, since the server says that its window has only this many tokens.
+    SmallerWindow { tokens: u64 },
     /// The provider refused an image.
     Image,
+    /// The provider refused the reasoning of an earlier reply.
+    Reasoning,
     /// Trying again cannot help.
     Fatal(ErrorCode),
 }
 
 impl ModelError {
+    pub(crate) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), suspects: Vec::new() }
+    }
+
     /// A failure that may pass. The host retries, and parks the run if it lasts.
     pub fn transient(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
-        Self { kind: FailureKind::Transient { retry_after }, message: message.into() }
+        Self::new(FailureKind::Transient { retry_after }, message)
     }
 
     /// The request does not fit the window. The host has the loop compact the conversation.
     pub fn overflow(message: impl Into<String>) -> Self {
-        Self { kind: FailureKind::Overflow { window: None }, message: message.into() }
+        Self::new(FailureKind::Overflow { window: None }, message)
     }
 
     /// A failure that trying again cannot mend. The run fails.
     pub fn fatal(message: impl Into<String>) -> Self {
-        Self { kind: FailureKind::Fatal(ErrorCode::ProviderRefused), message: message.into() }
+        Self::new(FailureKind::Fatal(ErrorCode::ProviderRefused), message)
     }
 }
 

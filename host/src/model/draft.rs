@@ -1,12 +1,19 @@
 //! A reply that is still arriving, and what each API's decoder does to it.
 
 use serde_json::Value;
-use turnhost_contracts::limits::MESSAGE_BYTES_MAX;
+use turnhost_contracts::{Usage, limits::MESSAGE_BYTES_MAX};
 
-use super::{Delta, ModelReply, failure::AttemptError};
+use super::{
+    Defect, Delta, ModelReply,
+    ending::Ending,
+    failure::AttemptError,
+    report::ProviderError,
+    think_tags::{self, Splitter},
+};
 
 /// Counted for each call or block, so that endless empty ones reach the size limit too.
 const PART_OVERHEAD_BYTES: usize = 256;
+const REASON_CHARS_MAX: usize = 80;
 
 pub(super) type OnDelta<'a> = &'a mut (dyn for<'d> FnMut(Delta<'d>) + Send);
 
@@ -40,6 +47,10 @@ pub(super) struct Draft<'a> {
     /// The size of blocks that were only announced. They count towards the size limit, but not as progress.
     pub(super) announced_bytes: usize,
     pub(super) stage: StreamStage,
+    /// How the reply ended, with the provider's own word for that.
+    ending: Option<(Ending, String)>,
+    /// Sorts the deltas. The reply's text is sorted once it is complete.
+    splitter: Splitter,
     on_delta: OnDelta<'a>,
 }
 
@@ -51,6 +62,8 @@ impl<'a> Draft<'a> {
             bytes: 0,
             announced_bytes: 0,
             stage: StreamStage::Open,
+            ending: None,
+            splitter: Splitter::default(),
             on_delta,
         }
     }
@@ -59,7 +72,7 @@ impl<'a> Draft<'a> {
         if !text.is_empty() {
             self.bytes += text.len();
             self.reply.text.push_str(text);
-            (self.on_delta)(Delta::Text(text));
+            self.splitter.push(text, &mut |delta| pass_on(delta, self.on_delta));
         }
     }
 
@@ -95,15 +108,60 @@ impl<'a> Draft<'a> {
         self.stage = self.stage.max(stage);
     }
 
+    /// Takes the provider's `reason` for ending the reply.
+    pub(super) fn end(&mut self, reason: &str) -> Result<(), AttemptError> {
+        let reason: String = reason.chars().take(REASON_CHARS_MAX).collect();
+        match Ending::of(&reason) {
+            Ending::Answer => {}
+            Ending::OutputCap => self.reply.truncated = true,
+            Ending::Filter => self.filtered(&reason)?,
+            Ending::Error => {
+                let message = format!("the reply ended with the reason \"{reason}\"");
+                return Err(AttemptError::Reported(ProviderError::from_body(message.as_bytes())));
+            }
+            ending => self.ending = Some((ending, reason)),
+        }
+        self.reach(StreamStage::Complete);
+        Ok(())
+    }
+
     /// A filter stopped the model. What it had said is the reply; a call may be partial, so none runs.
     pub(super) fn filtered(&mut self, reason: &str) -> Result<(), AttemptError> {
         self.reply.truncated = true;
-        self.reply.filtered = true;
+        self.reply.warning = Some("the provider's content filter cut the reply off".to_owned());
         if self.reply.text.trim().is_empty() {
             Err(AttemptError::Filtered(reason.to_owned()))
         } else {
             Ok(())
         }
+    }
+
+    /// The reply, once it has its calls.
+    pub(super) fn into_reply(mut self) -> ModelReply {
+        self.splitter.finish(&mut |delta| pass_on(delta, self.on_delta));
+        let mut reply = self.reply;
+        think_tags::separate(&mut reply);
+        match (self.ending, reply.calls.is_empty()) {
+            (Some((Ending::MalformedCall, reason)), _) => {
+                reply.defect = Some(Defect::malformed_call(&reason))
+            }
+            (Some((Ending::Calls, _)), true) => {
+                reply.defect = Some(Defect::malformed_call("it never arrived"))
+            }
+            (Some((Ending::Unknown, reason)), true) => reply.defect = Some(Defect::unknown_ending(&reason)),
+            // Its calls are checked like any others, and the model has another turn after them.
+            (Some((Ending::Unknown, reason)), false) => {
+                reply.warning = Some(Defect::unknown_ending(&reason).cause)
+            }
+            _ => {}
+        }
+        reply
+    }
+}
+
+fn pass_on(delta: Delta<'_>, on_delta: OnDelta<'_>) {
+    if !matches!(delta, Delta::Text("") | Delta::Reasoning("")) {
+        on_delta(delta);
     }
 }
 
@@ -129,4 +187,11 @@ pub(super) fn update(count: &mut Option<u64>, value: &Value) {
     let reported = value.as_u64().or_else(|| value.as_f64().filter(|n| *n >= 0.0).map(|n| n as u64));
     // A zero in a later chunk is padding, and does not replace an earlier count.
     *count = reported.filter(|&reported| reported > 0 || count.is_none()).or(*count);
+}
+
+/// Takes the output tokens. Gemini and xAI leave reasoning out of them, and count it only in the `total`.
+pub(super) fn update_output(usage: &mut Usage, output: &Value, total: &Value) {
+    update(&mut usage.output_tokens, output);
+    let rest = total.as_u64().zip(usage.input_tokens.filter(|input| *input > 0));
+    usage.output_tokens = usage.output_tokens.max(rest.and_then(|(total, input)| total.checked_sub(input)));
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
-use turnhost_contracts::{Image, Message, ToolSpec};
+use turnhost_contracts::{Image, Message};
 
 use super::endpoint::Endpoint;
 
@@ -40,14 +40,6 @@ pub(super) fn tool_name(name: &str) -> String {
     } else {
         name.chars().take(TOOL_NAME_BYTES_MAX).map(fit).collect()
     }
-}
-
-/// A tool's schema, with the two keys that some providers demand even of a tool with no arguments.
-pub(super) fn schema(tool: &ToolSpec) -> Value {
-    let mut schema = tool.schema.as_object().cloned().unwrap_or_default();
-    schema.entry("type").or_insert_with(|| "object".into());
-    schema.entry("properties").or_insert_with(|| Value::Object(Default::default()));
-    schema.into()
 }
 
 /// Drops an object's null fields, which strict servers refuse.

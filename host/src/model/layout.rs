@@ -17,6 +17,8 @@ pub(super) enum StoredPart {
         phase: Option<String>,
     },
     Call,
+    /// A call, with the id that its provider gave it.
+    CallWithId(String),
 }
 
 /// One part, as a request needs it.
@@ -40,6 +42,13 @@ pub(super) fn own_data<T: for<'de> Deserialize<'de>>(endpoint: &Endpoint, reply:
     serde_json::from_str(&data.data).ok()
 }
 
+/// The ids that `endpoint` gave the calls of `reply`, if that has signed reasoning.
+pub(super) fn provider_ids(endpoint: &Endpoint, reply: &Assistant) -> Vec<String> {
+    let stored_parts: Vec<StoredPart> = own_data(endpoint, reply).unwrap_or_default();
+    let id = |part| if let StoredPart::CallWithId(id) = part { Some(id) } else { None };
+    stored_parts.into_iter().filter_map(id).collect()
+}
+
 /// All of the text and calls of `reply`, even if they have changed since its layout was stored.
 pub(super) fn parts<'a>(endpoint: &Endpoint, reply: &'a Assistant, rebased: bool) -> Vec<Part<'a>> {
     let stored_parts: Vec<StoredPart> = own_data(endpoint, reply).unwrap_or_default();
@@ -56,7 +65,7 @@ pub(super) fn parts<'a>(endpoint: &Endpoint, reply: &'a Assistant, rebased: bool
                 parts.push(Part::Text { text: &rest[..end], phase });
                 rest = &rest[end..];
             }
-            StoredPart::Call => parts.extend(calls.next().map(Part::Call)),
+            StoredPart::Call | StoredPart::CallWithId(_) => parts.extend(calls.next().map(Part::Call)),
         }
     }
     parts.push(Part::Text { text: rest, phase: None });

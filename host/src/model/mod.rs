@@ -2,34 +2,52 @@
 //!
 //! A model makes one attempt and classifies its failure. Retries, budgets and compaction are the run's.
 
+mod access;
 mod body;
+mod catalogue;
 mod chat;
 mod contract;
+mod defect;
 mod draft;
 mod encoding;
+mod ending;
 mod endpoint;
 mod failure;
+mod images;
 mod layout;
+mod local_window;
+mod markdown;
 mod messages;
 mod presets;
+mod prices;
+mod profile;
 mod reader;
+mod reasoning;
 mod remote;
+mod report;
 mod responses;
+mod schema;
 mod script;
 mod settings;
 mod sse;
 #[cfg(test)]
 mod tests;
+mod text_calls;
+mod think_tags;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use contract::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
+pub(crate) use catalogue::credit as catalogue_credit;
+pub use contract::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest};
 pub(crate) use contract::{FailureKind, ProposedCall, RequestCache};
+pub(crate) use defect::{DEFECT_HEADING, Defect};
+pub use prices::Prices;
+pub use profile::ListedModel;
 pub(crate) use remote::Clients;
-pub(crate) use settings::{ModelSettings, ProviderSettings, secrets};
+pub(crate) use settings::{ModelSettings, ProviderSettings, VendorVariables, secrets};
 use turnhost_contracts::{Error, ErrorCode};
 
-use self::{endpoint::Endpoint, presets::PRESETS, remote::RemoteModel, script::Script};
+use self::{endpoint::Endpoint, remote::RemoteModel, script::Script, settings::provider_names};
 use crate::nearest::closest;
 
 /// Opens `PROVIDER/MODEL`, `script/PATH` or `script/demo`, without connecting to anything.
@@ -49,17 +67,32 @@ pub(crate) fn open(
     if provider.eq_ignore_ascii_case("script") {
         return Ok(Arc::new(Script::open(model)?.with_window(settings.context_tokens)));
     }
-    let known = || provider_names(settings.providers);
-    let Some(provider) = known().find(|known| known.eq_ignore_ascii_case(provider)) else {
-        let nearest = closest(provider, known().chain(["script"])).filter(|(edits, _)| *edits <= 3);
-        let hint = nearest.map_or(".".to_owned(), |(_, nearest)| format!("; did you mean {nearest:?}?"));
-        return Err(invalid(format!(
-            "there is no provider {provider:?}{hint} {}",
-            choices(settings.providers)
-        ))
-        .option("model"));
-    };
+    let provider =
+        settings.provider(provider).ok_or_else(|| no_provider(provider, settings).option("model"))?;
     Ok(Arc::new(RemoteModel::new(Endpoint::resolve(provider, model.trim(), settings)?, clients.clone())))
+}
+
+/// The models of the catalogue and of the settings, of one provider or of all.
+pub(crate) fn list(provider: Option<&str>, settings: &ModelSettings<'_>) -> Result<Vec<ListedModel>, Error> {
+    let known =
+        |name| settings.provider(name).or(in_catalogue(name)).ok_or_else(|| no_provider(name, settings));
+    Ok(profile::list(provider.map(known).transpose()?, settings))
+}
+
+fn in_catalogue(provider: &str) -> Option<&'static str> {
+    catalogue::models().map(|(known, _)| known).find(|known| known.eq_ignore_ascii_case(provider))
+}
+
+fn no_provider(provider: &str, settings: &ModelSettings<'_>) -> Error {
+    if let Some(name) = in_catalogue(provider) {
+        return invalid(format!(
+            "the provider {name} needs your region's address; add [providers.{name}] to config.toml, as docs/models.md shows"
+        ));
+    }
+    let nearest =
+        closest(provider, settings.provider_names().chain(["script"])).filter(|(edits, _)| *edits <= 3);
+    let hint = nearest.map_or(".".to_owned(), |(_, nearest)| format!("; did you mean {nearest:?}?"));
+    invalid(format!("there is no provider {provider:?}{hint} {}", choices(settings.providers)))
 }
 
 /// What to say when no model is set.
@@ -74,11 +107,6 @@ pub(crate) fn no_model_error() -> Error {
 /// A model that plays back `script`, and is recorded as `name`.
 pub(crate) fn scripted(name: &str, script: &str) -> Result<Arc<dyn Model>, Error> {
     Ok(Arc::new(Script::parse(name, script.as_bytes())?))
-}
-
-fn provider_names(configured: &BTreeMap<String, ProviderSettings>) -> impl Iterator<Item = &str> {
-    let presets = PRESETS.iter().map(|preset| preset.name).filter(|name| !configured.contains_key(*name));
-    configured.keys().map(String::as_str).chain(presets)
 }
 
 fn choices(configured: &BTreeMap<String, ProviderSettings>) -> String {

@@ -7,9 +7,10 @@ use super::{
     ModelReply, chat,
     draft::{Decoder, Draft, OnDelta, StreamStage},
     endpoint::Endpoint,
-    failure::{AttemptError, ProviderError},
+    failure::AttemptError,
     messages,
     presets::Api,
+    report::ProviderError,
     responses,
     sse::{SseEvent, SseParser},
 };
@@ -96,7 +97,8 @@ impl<'a> ResponseReader<'a> {
         if self.draft.is_too_large() {
             return Err(AttemptError::TooLarge);
         }
-        let Draft { mut reply, cache_written, .. } = self.draft;
+        let cache_written = self.draft.cache_written;
+        let mut reply = self.draft.into_reply();
         reply.provider_data = data.map(|data| ProviderData::new(&endpoint.origin, data));
         // Some servers fill in zeros when they have not counted. No request has no input.
         if reply.usage.input_tokens == Some(0) {

@@ -9,19 +9,25 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use reqwest::{Client, Response};
 use tokio::time::{Instant, timeout, timeout_at};
+use turnhost_contracts::Message;
 use url::Url;
 
 use super::{
-    Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, body,
+    Defect, Delta, FailureKind, Model, ModelError, ModelInfo, ModelReply, ModelRequest, body,
     draft::{OnDelta, StreamStage},
     endpoint::Endpoint,
-    failure::{AttemptError, ProviderError},
+    failure::{AttemptError, quote},
+    images::{self, ScaledImages},
+    local_window,
+    presets::Vendor,
     reader::ResponseReader,
+    report::ProviderError,
+    text_calls,
 };
 use crate::http_client;
 
 const ERROR_BODY_BYTES_MAX: usize = 64 * 1024;
-const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+const SHORT_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a complete reply waits for its usage.
 const USAGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a closed stream waits for the end of its body, without which the connection cannot be used again.
@@ -46,11 +52,71 @@ impl Clients {
 pub(super) struct RemoteModel {
     endpoint: Endpoint,
     clients: Arc<Clients>,
+    scaled_images: ScaledImages,
+    /// What a local server said of its window. It is asked until it has answered one request.
+    served_window: OnceLock<Option<u64>>,
 }
 
 impl RemoteModel {
     pub(super) fn new(endpoint: Endpoint, clients: Arc<Clients>) -> Self {
-        Self { endpoint, clients }
+        Self { endpoint, clients, scaled_images: ScaledImages::default(), served_window: OnceLock::new() }
+    }
+
+    /// Makes one attempt, unless the server's window turns out smaller than the run believes.
+    async fn send(
+        &self,
+        request: &mut ModelRequest<'_>,
+        on_delta: OnDelta<'_>,
+    ) -> Result<ModelReply, ModelError> {
+        let endpoint = &self.endpoint;
+        let body = body::encode(endpoint, request);
+        let asks = self.served_window.get().is_none() && local_window::is_worth_asking(endpoint, body.len());
+        if asks
+            && let Ok(client) = self.clients.get(&endpoint.url)
+            && let Some(tokens) = local_window::ask(client, endpoint).await
+        {
+            self.served_window.get_or_init(|| Some(tokens));
+        }
+        if let Some(tokens) = self.served_window.get().copied().flatten().filter(|it| *it < request.window) {
+            let message = format!("{} is served with a window of {tokens} tokens", endpoint.info.name);
+            return Err(ModelError::new(FailureKind::SmallerWindow { tokens }, message));
+        }
+        let mut reply = match self.attempt(body, on_delta).await {
+            Ok(reply) => reply,
+            Err(failure) => return self.explain(failure, request.messages).await,
+        };
+        if asks {
+            self.served_window.get_or_init(|| None);
+        }
+        text_calls::check(&mut reply, request.tools, request.summary);
+        if !endpoint.has_known_window
+            || endpoint.vendor == Vendor::Ollama
+            || http_client::is_local(&endpoint.url)
+        {
+            reply.filled_window = reply.usage.input_tokens.and_then(local_window::filled_by);
+        }
+        Ok(reply)
+    }
+
+    /// The error for a failed attempt, or a defective reply if the fault is the model's.
+    async fn explain(
+        &self,
+        failure: AttemptError,
+        messages: &[Arc<Message>],
+    ) -> Result<ModelReply, ModelError> {
+        let mut complaint = String::new();
+        if let AttemptError::Reported(report) = &failure {
+            if report.is_malformed_call() {
+                let defect = Defect::malformed_call(&quote(&report.message, &self.endpoint));
+                return Ok(ModelReply { defect: Some(defect), ..ModelReply::default() });
+            }
+            complaint = report.text();
+        }
+        let mut error = failure.classify(&self.endpoint);
+        if error.kind == FailureKind::Image {
+            error.suspects = images::suspects(messages, complaint).await;
+        }
+        Err(error)
     }
 
     async fn attempt(&self, body: Bytes, on_delta: OnDelta<'_>) -> Result<ModelReply, AttemptError> {
@@ -95,17 +161,22 @@ impl RemoteModel {
 }
 
 async fn report(mut response: Response) -> ProviderError {
+    let body = read_start(&mut response, ERROR_BODY_BYTES_MAX).await;
+    ProviderError::from_http(response.status().as_u16(), response.headers(), &body)
+}
+
+/// Reads about `bytes_max` of a body, or what has come when it takes too long.
+pub(super) async fn read_start(response: &mut Response, bytes_max: usize) -> Vec<u8> {
     let mut body = Vec::new();
     let read = async {
-        while body.len() < ERROR_BODY_BYTES_MAX
+        while body.len() < bytes_max
             && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend_from_slice(&chunk);
         }
     };
-    // The status is enough to go on if the body never ends.
-    let _ = timeout(ERROR_BODY_TIMEOUT, read).await;
-    ProviderError::from_http(response.status().as_u16(), response.headers(), &body)
+    let _ = timeout(SHORT_BODY_TIMEOUT, read).await;
+    body
 }
 
 #[async_trait]
@@ -116,10 +187,14 @@ impl Model for RemoteModel {
 
     async fn complete(
         &self,
-        mut request: ModelRequest<'_>,
+        request: ModelRequest<'_>,
         on_delta: &mut (dyn for<'a> FnMut(Delta<'a>) + Send),
     ) -> Result<ModelReply, ModelError> {
-        let body = body::encode(&self.endpoint, &mut request);
-        self.attempt(body, on_delta).await.map_err(|failure| failure.classify(&self.endpoint))
+        let scaled = match self.endpoint.info.images {
+            true => self.scaled_images.fit(request.messages, self.endpoint.image_side_max).await,
+            false => None,
+        };
+        let messages = scaled.as_deref().unwrap_or(request.messages);
+        self.send(&mut ModelRequest { messages, ..request }, on_delta).await
     }
 }

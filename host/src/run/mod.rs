@@ -25,7 +25,7 @@ pub(crate) use self::{
     driver::{AccessRequest, DriverIo, GreetedWorker, RunDriver, RunSignals, finish_cancelled},
     event_bus::{EventBus, Published},
     journal_writer::JournalWriter,
-    ledger::{Ledger, Question, RunState, json_bytes, tokens_of},
+    ledger::{Ledger, Question, RunState, json_bytes, reply_tokens, tokens_of},
     machine::{Machine, MachineConfig},
     model_slot::ModelSlot,
     recover::{load_contents, read_latest_step, read_run, recover},

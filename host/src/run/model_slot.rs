@@ -92,7 +92,7 @@ impl ModelCaller {
         let result = AssertUnwindSafe(self.complete(call, ticket, cache)).catch_unwind().await;
         let result = result.unwrap_or_else(|_| Err(ModelError::fatal("the model's implementation panicked")));
         match &result {
-            Err(ModelError { kind: FailureKind::Transient { retry_after }, message }) => {
+            Err(ModelError { kind: FailureKind::Transient { retry_after }, message, .. }) => {
                 self.backoff.failed(ticket, message, *retry_after)
             }
             _ => self.backoff.answered(ticket),
@@ -141,7 +141,10 @@ impl ModelCaller {
             Ok(reply) => {
                 let calls = reply.calls.iter_mut().flat_map(|call| [&mut call.tool, &mut call.arguments]);
                 let data = reply.provider_data.iter_mut().map(|data| &mut data.data);
-                for text in calls.chain(data).chain([&mut reply.text, &mut reply.reasoning]) {
+                let defect =
+                    reply.defect.iter_mut().flat_map(|defect| [&mut defect.cause, &mut defect.advice]);
+                let notes = defect.chain(&mut reply.warning);
+                for text in calls.chain(data).chain(notes).chain([&mut reply.text, &mut reply.reasoning]) {
                     self.mask.apply(text);
                 }
             }

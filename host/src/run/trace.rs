@@ -18,7 +18,10 @@ pub(super) fn trace(entry: &Entry) {
         Record::Compacted { replaced, .. } => {
             debug!(seq, messages = replaced.len(), "the context is compacted")
         }
-        Record::WindowLimited { tokens } => debug!(seq, tokens, "the window is smaller than was set"),
+        Record::WindowLimited { tokens, .. } => debug!(seq, tokens, "the window is smaller than was set"),
+        Record::Omitted { images, reasoning } => {
+            debug!(seq, images = images.len(), reasoning = reasoning.len(), "parts of messages are left out")
+        }
         Record::ApprovalRequested { call, tool, kind } => {
             debug!(seq, %call, %tool, %kind, "the call waits for a person")
         }

@@ -29,7 +29,7 @@ pub(crate) use self::{
 use crate::{
     config::Settings,
     launch::Launcher,
-    model::{self, Clients, Model},
+    model::{self, Clients, Model, ModelSettings, VendorVariables},
     nearest::nearest,
     network::{Credential, Gateway, HostPattern, Journal},
     run::{Backoffs, ThreadCache},
@@ -145,9 +145,29 @@ impl Services {
 
     /// Opens the model of this name, or else that of the settings, or else the embedder's own.
     pub(crate) fn model(&self, name: Option<&str>) -> Result<Arc<dyn Model>, Error> {
+        self.open_model(name, &self.settings.for_models())
+    }
+
+    /// Opens the model of a run that began with these of its vendor's variables.
+    pub(crate) fn resumed_model(&self, name: &str, variables: &[String]) -> Result<Arc<dyn Model>, Error> {
+        let mut settings = self.settings.for_models();
+        settings.vendor_variables = match settings.vendor_variables {
+            VendorVariables::Ignored if !variables.is_empty() => {
+                let names = variables.join(" and ");
+                return Err(invalid(format!(
+                    "the run began with {names}; resume it from a host that reads the environment"
+                )));
+            }
+            VendorVariables::Ignored => VendorVariables::Ignored,
+            _ => VendorVariables::Only(variables),
+        };
+        self.open_model(Some(name), &settings)
+    }
+
+    fn open_model(&self, name: Option<&str>, settings: &ModelSettings<'_>) -> Result<Arc<dyn Model>, Error> {
         match (name.or(self.settings.model.as_deref()), &self.own_model) {
             (name, Some(own)) if name.is_none_or(|name| name == own.info().name) => Ok(own.clone()),
-            (Some(name), _) => model::open(name, &self.settings.for_models(), &self.clients),
+            (Some(name), _) => model::open(name, settings, &self.clients),
             (None, _) => Err(model::no_model_error()),
         }
     }

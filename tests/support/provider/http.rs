@@ -17,9 +17,16 @@ pub(super) fn serve(mut socket: &TcpStream, state: &Mutex<State>) -> io::Result<
     socket.set_nodelay(true)?;
     let mut reader = BufReader::new(socket);
     loop {
-        let Some(request) = read(&mut reader)?.map(Arc::new) else {
-            socket.write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")?;
-            continue;
+        let request = match read(&mut reader)? {
+            Ok(request) => Arc::new(request),
+            Err(path) => {
+                let document = (lock(state).documents)(&path).map(|document| document.to_string());
+                let (status, body) = document.map_or((404, String::new()), |body| (200, body));
+                let response =
+                    format!("HTTP/1.1 {status} Mock\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+                socket.write_all(response.as_bytes())?;
+                continue;
+            }
         };
         let (reply, receipt) = {
             let mut state = lock(state);
@@ -49,8 +56,8 @@ pub(super) fn serve(mut socket: &TcpStream, state: &Mutex<State>) -> io::Result<
     }
 }
 
-/// The next request, unless its path is no API's.
-fn read(reader: &mut BufReader<&TcpStream>) -> io::Result<Option<Request>> {
+/// The next request, or its path if that is no API's.
+fn read(reader: &mut BufReader<&TcpStream>) -> io::Result<Result<Request, String>> {
     let lines = reader.by_ref().lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
     let lines = lines.collect::<io::Result<Vec<_>>>()?;
     let path = lines.first().and_then(|line| line.split(' ').nth(1)).ok_or(ErrorKind::UnexpectedEof)?;
@@ -59,13 +66,13 @@ fn read(reader: &mut BufReader<&TcpStream>) -> io::Result<Option<Request>> {
         headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
     let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
-    let api = match path {
-        "/v1/chat/completions" => Api::Chat,
-        "/v1/messages" => Api::Messages,
-        "/v1/responses" => Api::Responses,
-        _ => return Ok(None),
+    let api = match path.rsplit(['/', ':']).next() {
+        Some("completions") => Api::Chat,
+        Some("messages" | "streamRawPredict") => Api::Messages,
+        Some("responses") => Api::Responses,
+        _ => return Ok(Err(path.to_owned())),
     };
-    Ok(Some(Request::parse(api, headers, String::from_utf8(body).unwrap())))
+    Ok(Ok(Request::parse(api, path, headers, String::from_utf8(body).unwrap())))
 }
 
 fn head(status: u16, kind: &str, reply: &Reply) -> String {

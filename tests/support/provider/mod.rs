@@ -3,6 +3,7 @@
 //! Dropping it fails the test if it has had to refuse a malformed request.
 
 mod http;
+mod limits;
 mod reply;
 mod request;
 mod rules;
@@ -14,8 +15,11 @@ use std::{
     thread,
 };
 
+pub use limits::image_size;
 pub use reply::{Gate, Reply};
 pub use request::{Item, Request};
+
+use serde_json::Value;
 
 use super::{World, wait_until};
 
@@ -51,7 +55,10 @@ pub struct Provider {
     state: Arc<Mutex<State>>,
 }
 
+type Documents = Box<dyn Fn(&str) -> Option<Value> + Send>;
+
 struct State {
+    documents: Documents,
     answer: Box<dyn FnMut(&Request) -> Reply + Send>,
     rules: rules::Rules,
     requests: Vec<Arc<Request>>,
@@ -66,6 +73,7 @@ impl Provider {
     pub fn answering(answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let state = State {
+            documents: Box::new(|_| None),
             answer: Box::new(answer),
             rules: rules::Rules::default(),
             requests: Vec::new(),
@@ -99,6 +107,17 @@ impl Provider {
     pub fn window(self, tokens: u64) -> Self {
         lock(&self.state).rules.window = Some(tokens);
         self
+    }
+
+    /// Answers a path that is no API's with what `documents` returns, as a local server describes itself.
+    pub fn serving(self, documents: impl Fn(&str) -> Option<Value> + Send + 'static) -> Self {
+        lock(&self.state).documents = Box::new(documents);
+        self
+    }
+
+    /// Refuses all reasoning that it has signed so far, as for another account's key.
+    pub fn void_signatures(&self) {
+        lock(&self.state).rules.void_signatures();
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -52,6 +52,7 @@ impl Item {
 #[derive(Debug)]
 pub struct Request {
     pub api: Api,
+    pub path: String,
     /// By their names in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: String,
@@ -61,23 +62,30 @@ pub struct Request {
     pub items: Vec<Item>,
     /// The tools in full.
     pub(super) definitions: String,
+    /// The body without the conversation.
+    pub(super) settings: Value,
 }
 
 impl Request {
-    pub(super) fn parse(api: Api, headers: BTreeMap<String, String>, body: String) -> Self {
-        let json: Value = serde_json::from_str(&body).unwrap_or_default();
+    pub(super) fn parse(api: Api, path: &str, headers: BTreeMap<String, String>, body: String) -> Self {
+        let mut json: Value = serde_json::from_str(&body).unwrap_or_default();
+        let parts = ["messages", "input"].map(|key| json.get_mut(key).map(Value::take).unwrap_or_default());
         let name = |tool: &Value| string(&tool.get("function").unwrap_or(tool)["name"]);
         let mut request = Self {
             api,
+            path: path.to_owned(),
             headers,
             body,
-            model: string(&json["model"]),
+            model: path
+                .split_once("/models/")
+                .map_or_else(|| string(&json["model"]), |(_, name)| name.to_owned()),
             system: string(&json["instructions"]) + &string(&json["system"][0]["text"]),
             tools: list(&json["tools"]).iter().map(name).collect(),
             items: Vec::new(),
             definitions: json["tools"].to_string(),
+            settings: json,
         };
-        list(&json["messages"]).iter().chain(list(&json["input"])).for_each(|part| request.take(part, false));
+        parts.iter().flat_map(list).for_each(|part| request.take(part, false));
         request
     }
 

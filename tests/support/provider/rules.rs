@@ -7,9 +7,15 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Api, Item, Reply, Request, reply::Ending};
+use super::{
+    Api, Item, Reply, Request,
+    limits::{check, check_limits},
+    reply::Ending,
+};
 
 const CACHE_MARKERS_MAX: usize = 4;
+const UNBOUND_THINKING: &str = "messages.1.content.0: Invalid `signature` in `thinking` block. \
+    The block is bound to a different conversation.";
 
 #[derive(Default)]
 pub(super) struct Rules {
@@ -20,6 +26,8 @@ pub(super) struct Rules {
     cache: HashMap<u64, u64>,
     /// The requests whose latest whole reply began with reasoning, and that reasoning.
     thoughts: HashMap<u64, String>,
+    /// The signatures that it no longer takes.
+    void: HashSet<String>,
 }
 
 /// What the provider adds to a reply.
@@ -31,7 +39,24 @@ pub(super) struct Receipt {
 impl Rules {
     /// The error for `request`, if it is malformed or too large.
     pub(super) fn refuse(&mut self, request: &Request) -> Option<Reply> {
-        if let Err(problem) = check_shape(request).and_then(|()| self.check_thoughts(request)) {
+        if request
+            .items
+            .iter()
+            .any(|it| matches!(it, Item::Thought { signature, .. } if self.void.contains(signature)))
+        {
+            return Some(match request.api {
+                Api::Messages => Reply::error(400, "invalid_request_error", UNBOUND_THINKING),
+                _ => Reply::error(
+                    400,
+                    "invalid_encrypted_content",
+                    "The encrypted content could not be verified.",
+                ),
+            });
+        }
+        if let Err(problem) = check_shape(request)
+            .and_then(|()| check_limits(request))
+            .and_then(|()| self.check_thoughts(request))
+        {
             self.refusals.push(format!("{problem}: {:.4000}", request.body));
             return Some(Reply::error(400, "invalid_request_error", &problem));
         }
@@ -45,6 +70,10 @@ impl Rules {
         };
         let error = json!({ "error": { "type": "invalid_request_error", "code": code, "message": message } });
         Some(Reply::raw(400, &error.to_string()))
+    }
+
+    pub(super) fn void_signatures(&mut self) {
+        self.void.extend(self.thoughts.drain().map(|(prefix, thought)| sign(prefix, &thought)));
     }
 
     pub(super) fn remember(&mut self, request: &Request, reply: &Reply) -> Receipt {
@@ -88,7 +117,6 @@ impl Rules {
 }
 
 fn check_shape(request: &Request) -> Result<(), String> {
-    let check = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
     let is_name = |name: &str| {
         (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
     };
@@ -117,7 +145,9 @@ fn check_shape(request: &Request) -> Result<(), String> {
         match item {
             Item::Call { id, tool, arguments } => {
                 check(is_name(tool), "a call has a bad tool name")?;
-                check(id.len() == 9 && id.bytes().all(|c| c.is_ascii_alphanumeric()), "a call has a bad id")?;
+                // Mistral's rule is the strictest.
+                let is_short = id.len() == 9 && id.bytes().all(|c| c.is_ascii_alphanumeric());
+                check(is_short || (request.api == Api::Messages && is_name(id)), "a call has a bad id")?;
                 let parsed = serde_json::from_str::<Value>(arguments);
                 check(parsed.is_ok_and(|value| value.is_object()), "arguments are not a JSON object")?;
                 check(seen.insert(id) && open.insert(id), "two calls have one id")?;

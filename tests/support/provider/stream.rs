@@ -83,7 +83,7 @@ fn messages(reply: &Reply, usage: &Usage, signature: &str) -> Events {
         blocks.push((json!({ "type": "text", "text": "" }), deltas("text_delta", "text", &reply.text)));
     }
     for (index, (tool, arguments)) in reply.calls.iter().enumerate() {
-        let block = json!({ "type": "tool_use", "id": format!("toolu_{index}"), "name": tool, "input": {} });
+        let block = json!({ "type": "tool_use", "id": format!("toolu_{index}_{signature}"), "name": tool, "input": {} });
         blocks.push((block, deltas("input_json_delta", "partial_json", arguments)));
     }
     let input =

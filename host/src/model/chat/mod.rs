@@ -17,6 +17,9 @@ struct Extensions {
     /// The field that the readable reasoning came in.
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_field: Option<String>,
+    /// Set if the reasoning came as a part of the content, as Mistral's does. It is empty if that was not signed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thinking_signature: Option<String>,
     /// OpenRouter's signed or encrypted reasoning.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     reasoning_details: Vec<Value>,

@@ -7,10 +7,11 @@ use super::Extensions;
 use crate::model::{
     ModelRequest,
     draft::string,
-    encoding::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
+    encoding::{content, data_url, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::own_data,
     presets::Vendor,
+    schema,
 };
 
 /// What Gemini takes in place of its signature, on a call that another model made.
@@ -19,7 +20,7 @@ const GEMINI_UNSIGNED: &str = "skip_thought_signature_validator";
 pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
     let tools = request.tools.iter().map(|tool| {
         let function =
-            json!({ "name": tool.name, "description": tool.description, "parameters": schema(tool) });
+            json!({ "name": tool.name, "description": tool.description, "parameters": schema::fit(&tool.schema) });
         json!({ "type": "function", "function": function })
     });
     let system = (!is_blank(request.system)).then(|| json!({ "role": "system", "content": request.system }));
@@ -31,8 +32,8 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
         // Mistral refuses the option, and reports usage anyway.
         "stream_options": (vendor != Vendor::Mistral).then(|| json!({ "include_usage": true })),
         cap_field(endpoint): request.output_tokens(&endpoint.info),
-        "temperature": endpoint.temperature,
-        "reasoning_effort": endpoint.reasoning_effort,
+        "temperature": endpoint.reasoning.temperature,
+        "reasoning_effort": endpoint.reasoning.effort,
         "prompt_cache_key": (vendor == Vendor::OpenAi).then_some(request.thread),
         "cache_control": marks_cache.then(|| json!({ "type": "ephemeral" })),
         "tools": non_empty(tools),
@@ -73,6 +74,13 @@ pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: b
         if !own.reasoning_details.is_empty() {
             message["reasoning_details"] = own.reasoning_details.into();
         }
+    } else if let Some(signature) = own.thinking_signature.filter(|_| !is_blank(&reply.reasoning)) {
+        let text = |text: &str| json!({ "type": "text", "text": text });
+        let signature = Some(signature).filter(|signature| !signature.is_empty());
+        let thinking =
+            json!({ "type": "thinking", "thinking": [text(&reply.reasoning)], "signature": signature });
+        let said = (!is_blank(&reply.text)).then(|| text(&reply.text));
+        message["content"] = [without_nulls(thinking)].into_iter().chain(said).collect();
     } else if let Some(field) = own.reasoning_field {
         message[field] = reply.reasoning.as_str().into();
     } else if endpoint.vendor == Vendor::DeepSeek {

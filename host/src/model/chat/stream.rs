@@ -6,8 +6,10 @@ use serde_json::Value;
 use super::Extensions;
 use crate::model::{
     ProposedCall,
-    draft::{Decoder, Draft, StreamStage, arguments, list, string, update},
-    failure::{AttemptError, ProviderError},
+    draft::{Decoder, Draft, StreamStage, arguments, list, string, update, update_output},
+    ending::Ending,
+    failure::AttemptError,
+    report::ProviderError,
 };
 
 #[derive(Default)]
@@ -33,7 +35,9 @@ impl PartialCall {
 
 impl Decoder for ChatDecoder {
     fn event(&mut self, event: &Value, draft: &mut Draft<'_>) -> Result<(), AttemptError> {
-        let choice = &event["choices"][0];
+        // Only one is asked for, but a server's own settings can add more.
+        let is_first = |choice: &&Value| choice["index"].as_u64().unwrap_or(0) == 0;
+        let choice = list(&event["choices"]).iter().find(is_first).unwrap_or(&Value::Null);
         for usage in [&event["x_groq"]["usage"], &choice["usage"], &event["usage"]] {
             take_usage(usage, draft);
         }
@@ -48,21 +52,13 @@ impl Decoder for ChatDecoder {
         if !string(&event["x_groq"]["error"]).is_empty() {
             return Err(AttemptError::Reported(ProviderError::from_json(&event["x_groq"])));
         }
+        // OpenRouter turns a reason that it does not know into `stop` or `error`.
+        let native = string(&choice["native_finish_reason"]);
         match string(&choice["finish_reason"]) {
-            "" => return Ok(()),
-            "length" | "max_tokens" | "model_length" => draft.reply.truncated = true,
-            reason @ "content_filter" => draft.filtered(reason)?,
-            reason @ ("error"
-            | "network_error"
-            | "insufficient_system_resource"
-            | "model_context_window_exceeded") => {
-                let message = format!("the reply ended with the reason \"{reason}\"");
-                return Err(AttemptError::Reported(ProviderError::from_body(message.as_bytes())));
-            }
-            _ => {}
+            "" | "null" => Ok(()),
+            _ if Ending::of(native) == Ending::MalformedCall => draft.end(native),
+            reason => draft.end(reason),
         }
-        draft.reach(StreamStage::Complete);
-        Ok(())
     }
 
     fn document(&mut self, response: &Value, draft: &mut Draft<'_>) -> Result<(), AttemptError> {
@@ -97,6 +93,10 @@ impl ChatDecoder {
         }
         draft.text(string(&delta["content"]));
         for part in list(&delta["content"]) {
+            if part["thinking"].is_array() {
+                let signature = self.extensions.thinking_signature.get_or_insert_default();
+                draft.append(signature, string(&part["signature"]));
+            }
             draft.reasoning(string(&part["thinking"]));
             list(&part["thinking"]).iter().for_each(|thought| draft.reasoning(string(&thought["text"])));
             match string(&part["type"]) {
@@ -196,7 +196,7 @@ fn take_usage(reported: &Value, draft: &mut Draft<'_>) {
     let usage = &mut draft.reply.usage;
     let details = &reported["prompt_tokens_details"];
     update(&mut usage.input_tokens, &reported["prompt_tokens"]);
-    update(&mut usage.output_tokens, &reported["completion_tokens"]);
+    update_output(usage, &reported["completion_tokens"], &reported["total_tokens"]);
     for cached in
         [&reported["cached_tokens"], &reported["prompt_cache_hit_tokens"], &details["cached_tokens"]]
     {

@@ -3,51 +3,68 @@
 use serde_json::{Value, json};
 use turnhost_contracts::{Assistant, Image, Message, ToolSpec, ToolStatus};
 
+use super::CallIds;
 use crate::model::{
     ModelRequest,
-    encoding::{content, is_blank, non_empty, schema, tool_name, without_nulls},
+    access::is_claude_on_vertex,
+    encoding::{content, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::{self, Part},
+    reasoning::{BUDGET_TOKENS_MIN, Thinking},
+    schema,
 };
 
 pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
     // Tools come before the system prompt in the cache, so this one marker covers both.
     let system = (!is_blank(request.system)).then(|| [marked(text(request.system))]);
-    let effort = endpoint.reasoning_effort.as_deref();
-    let (thinking, effort) = match effort.map(|effort| (effort, effort.parse::<u64>())) {
-        None => (None, None),
-        Some(("none", _)) => (Some(json!({ "type": "disabled" })), None),
-        Some((_, Ok(budget))) => (Some(json!({ "type": "enabled", "budget_tokens": budget })), None),
-        Some((effort, _)) => (Some(json!({ "type": "adaptive" })), Some(json!({ "effort": effort }))),
-    };
+    let cap = request.output_tokens(&endpoint.info);
+    let is_on_vertex = is_claude_on_vertex(&endpoint.base);
     json!({
-        "model": endpoint.model,
+        "model": (!is_on_vertex).then_some(&endpoint.model),
+        "anthropic_version": is_on_vertex.then_some("vertex-2023-10-16"),
         "stream": true,
-        "max_tokens": request.output_tokens(&endpoint.info),
-        "temperature": endpoint.temperature,
-        "thinking": thinking,
-        "output_config": effort,
-        "tools": non_empty(request.tools.iter().map(tool)),
+        "max_tokens": cap,
+        "temperature": endpoint.reasoning.temperature,
+        "thinking": thinking(endpoint, cap.unwrap_or(u64::MAX)),
+        "output_config": endpoint.reasoning.effort.as_ref().map(|effort| json!({ "effort": effort })),
+        "tools": non_empty(request.tools.iter().map(|spec| tool(endpoint, spec))),
         "system": system,
         "messages": [],
     })
 }
 
-fn tool(tool: &ToolSpec) -> Value {
-    let mut schema = schema(tool);
-    // These are refused at the top level. The host still checks arguments against the whole schema.
-    if let Some(keys) = schema.as_object_mut() {
-        keys.retain(|key, _| !matches!(key.as_str(), "oneOf" | "anyOf" | "allOf"));
-    }
-    json!({ "name": tool.name, "description": tool.description, "input_schema": schema })
+fn thinking(endpoint: &Endpoint, cap: u64) -> Option<Value> {
+    // Newer models hide their thinking unless asked, and with it what they say between calls.
+    let display = endpoint.has_claude_options.then_some("summarized");
+    Some(without_nulls(match endpoint.reasoning.thinking {
+        Thinking::Unset => return None,
+        Thinking::Disabled => json!({ "type": "disabled" }),
+        Thinking::Adaptive => json!({ "type": "adaptive", "display": display }),
+        // The cap counts thinking too, and must be above the budget.
+        Thinking::Budget(_) if cap <= BUDGET_TOKENS_MIN => return None,
+        Thinking::Budget(tokens) => {
+            let tokens = if tokens < cap { tokens } else { cap / 4 * 3 };
+            json!({ "type": "enabled", "budget_tokens": tokens.max(BUDGET_TOKENS_MIN), "display": display })
+        }
+    }))
 }
 
-pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: bool) -> Value {
+fn tool(endpoint: &Endpoint, tool: &ToolSpec) -> Value {
+    without_nulls(json!({
+        "name": tool.name,
+        "description": tool.description,
+        "input_schema": schema::fit(&tool.schema),
+        // Otherwise a long argument is held back until it is complete, which looks like a stall.
+        "eager_input_streaming": endpoint.has_claude_options.then_some(true),
+    }))
+}
+
+pub(in crate::model) fn reply(endpoint: &Endpoint, reply: &Assistant, rebased: bool, ids: &CallIds) -> Value {
     let blocks = layout::parts(endpoint, reply, rebased).into_iter().map(|part| match part {
         Part::Reasoning(block) => block,
         Part::Text { text: body, .. } => text(body),
         Part::Call(call) => {
-            json!({ "type": "tool_use", "id": call.call, "name": tool_name(&call.tool), "input": call.arguments })
+            json!({ "type": "tool_use", "id": ids.of(&call.call), "name": tool_name(&call.tool), "input": call.arguments })
         }
     });
     json!({ "role": "assistant", "content": blocks.collect::<Value>() })
@@ -57,6 +74,7 @@ pub(in crate::model) fn input<'a>(
     endpoint: &Endpoint,
     turn: impl Iterator<Item = &'a Message>,
     mark: bool,
+    ids: &CallIds,
 ) -> Vec<Value> {
     let mut blocks = Vec::new();
     for message in turn {
@@ -69,7 +87,7 @@ pub(in crate::model) fn input<'a>(
         let failed = result.status != ToolStatus::Ok;
         blocks.push(without_nulls(json!({
             "type": "tool_result",
-            "tool_use_id": result.call,
+            "tool_use_id": ids.of(&result.call),
             // An error may hold only text.
             "is_error": (failed && images.is_empty()).then_some(true),
             "content": if images.is_empty() { Value::from(&*body) } else { parts.collect() },

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::model::{
     ProposedCall,
     draft::{Decoder, Draft, StreamStage, arguments, list, string, update},
-    failure::{AttemptError, ProviderError},
+    failure::AttemptError,
     layout::{self, StoredPart},
 };
 
@@ -29,6 +29,7 @@ enum Block {
     Redacted(Value),
     /// `initial` counts only if no arguments are streamed.
     Call {
+        id: String,
         tool: String,
         initial: String,
         streamed: String,
@@ -73,10 +74,10 @@ impl Decoder for MessagesDecoder {
                 )
             }),
             Block::Redacted(block) => Some(StoredPart::Reasoning(block)),
-            Block::Call { tool, initial, streamed } => {
+            Block::Call { id, tool, initial, streamed } => {
                 let arguments = if streamed.is_empty() { initial } else { streamed };
                 draft.reply.calls.push(ProposedCall { tool, arguments });
-                Some(StoredPart::Call)
+                Some(StoredPart::CallWithId(id))
             }
             Block::Other => None,
         });
@@ -110,7 +111,7 @@ impl MessagesDecoder {
             "redacted_thinking" => Block::Redacted(start.clone()),
             "tool_use" => {
                 let initial = arguments(&start["input"]).into_owned();
-                Block::Call { tool: owned("name"), initial, streamed: String::new() }
+                Block::Call { id: owned("id"), tool: owned("name"), initial, streamed: String::new() }
             }
             _ => Block::Other,
         };
@@ -154,14 +155,11 @@ impl MessagesDecoder {
 fn stop(message: &Value, draft: &mut Draft<'_>) -> Result<(), AttemptError> {
     match string(&message["stop_reason"]) {
         "" => return Ok(()),
-        reason @ "model_context_window_exceeded" if draft.reply.text.trim().is_empty() => {
-            return Err(AttemptError::Reported(ProviderError::from_body(reason.as_bytes())));
-        }
-        "max_tokens" | "model_context_window_exceeded" | "schema_enforcement_failed" => {
+        "model_context_window_exceeded" if !draft.reply.text.trim().is_empty() => {
             draft.reply.truncated = true
         }
         "refusal" => draft.filtered(message["stop_details"]["explanation"].as_str().unwrap_or("refusal"))?,
-        _ => {}
+        reason => draft.end(reason)?,
     }
     draft.reach(StreamStage::Complete);
     Ok(())

@@ -5,9 +5,11 @@ use turnhost_contracts::{Assistant, Message};
 
 use crate::model::{
     ModelRequest,
-    encoding::{content, data_url, is_blank, non_empty, schema, tool_name, without_nulls},
+    encoding::{content, data_url, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::{self, Part},
+    presets::Vendor,
+    schema,
 };
 
 pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
@@ -16,13 +18,17 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
             "type": "function",
             "name": tool.name,
             "description": tool.description,
-            "parameters": schema(tool),
+            "parameters": schema::fit(&tool.schema),
             // Strict is the default here, and makes every optional argument required.
             "strict": false,
         })
     });
     // Models that do not reason refuse to be asked for their reasoning.
-    let reasons = !["gpt-3", "gpt-4", "chatgpt-"].iter().any(|family| endpoint.model.starts_with(family));
+    let is_older = ["gpt-3", "gpt-4", "chatgpt-"].iter().any(|family| endpoint.model.starts_with(family));
+    let reasons = !is_older && !endpoint.reasoning.is_absent;
+    let mut instructions = (!is_blank(request.system)).then_some(request.system);
+    // xAI's clients give it as a message.
+    let system = instructions.take_if(|_| endpoint.vendor == Vendor::XAi);
     json!({
         "model": endpoint.model,
         "stream": true,
@@ -30,11 +36,11 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
         "include": reasons.then_some(["reasoning.encrypted_content"]),
         "prompt_cache_key": request.thread,
         "max_output_tokens": request.output_tokens(&endpoint.info),
-        "temperature": endpoint.temperature,
-        "reasoning": endpoint.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort, "summary": "auto" })),
+        "temperature": endpoint.reasoning.temperature,
+        "reasoning": endpoint.reasoning.effort.as_ref().map(|effort| json!({ "effort": effort, "summary": "auto" })),
         "tools": non_empty(tools),
-        "instructions": (!is_blank(request.system)).then_some(request.system),
-        "input": [],
+        "instructions": instructions,
+        "input": Vec::from_iter(system.map(|text| json!({ "role": "system", "content": text }))),
     })
 }
 

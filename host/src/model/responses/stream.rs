@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use crate::model::{
     ProposedCall,
-    draft::{Decoder, Draft, StreamStage, arguments, list, string, update},
-    failure::{AttemptError, ProviderError},
+    draft::{Decoder, Draft, StreamStage, arguments, list, string, update, update_output},
+    failure::AttemptError,
     layout::{self, StoredPart},
+    report::ProviderError,
 };
 
 #[derive(Default)]
@@ -57,6 +58,8 @@ impl Decoder for ResponsesDecoder {
             draft.reply.text = std::mem::take(&mut self.text);
         }
         draft.reply.calls.extend(self.open_call.take());
+        // Nothing is stored at the provider, so an item without its content could not be looked up.
+        self.stored_parts.retain(|part| !matches!(part, StoredPart::Reasoning(item) if !is_encrypted(item)));
         layout::store(&self.stored_parts)
     }
 }
@@ -93,13 +96,31 @@ impl ResponsesDecoder {
                     parts.for_each(|part| draft.reasoning(string(&part["text"])));
                 }
                 self.reasoning_bytes = draft.reply.reasoning.len();
-                // Nothing is stored at the provider, so an item without its content could not be looked up.
-                if !string(&item["encrypted_content"]).is_empty() {
-                    draft.count_part(item);
-                    self.stored_parts.push(StoredPart::Reasoning(item.clone()));
-                }
+                draft.count_part(item);
+                self.stored_parts.push(StoredPart::Reasoning(item.clone()));
             }
             _ => {}
+        }
+    }
+
+    /// Takes from the last event what no earlier one had. Azure gives encrypted reasoning only there.
+    fn take_last_items(&mut self, items: &[Value], draft: &mut Draft<'_>) {
+        let has_only_reasoning =
+            self.stored_parts.iter().all(|part| matches!(part, StoredPart::Reasoning(_)));
+        let mut last_reasoning = items.iter().filter(|item| item["type"] == "reasoning");
+        let mut known = 0;
+        for part in &mut self.stored_parts {
+            let StoredPart::Reasoning(item) = part else { continue };
+            known += 1;
+            if let Some(last) = last_reasoning.next().filter(|last| is_encrypted(last) && !is_encrypted(item))
+            {
+                draft.count_part(last);
+                *item = last.clone();
+            }
+        }
+        if has_only_reasoning {
+            let taken = items.iter().take(known).take_while(|item| item["type"] == "reasoning").count();
+            items[taken..].iter().for_each(|item| self.take_item(item, draft));
         }
     }
 
@@ -107,23 +128,25 @@ impl ResponsesDecoder {
         if matches!(string(&response["status"]), "failed" | "cancelled") {
             return Err(failure(response));
         }
-        if self.stored_parts.is_empty() {
-            list(&response["output"]).iter().for_each(|item| self.take_item(item, draft));
-        }
+        self.take_last_items(list(&response["output"]), draft);
         let usage = &mut draft.reply.usage;
         let reported = &response["usage"];
         let details = &reported["input_tokens_details"];
         update(&mut usage.input_tokens, &reported["input_tokens"]);
         update(&mut usage.cached_tokens, &details["cached_tokens"]);
-        update(&mut usage.output_tokens, &reported["output_tokens"]);
+        update_output(usage, &reported["output_tokens"], &reported["total_tokens"]);
         draft.cache_written = details["cache_write_tokens"].as_u64().unwrap_or(0);
         draft.reply.truncated |= response["status"] == "incomplete";
         draft.reach(StreamStage::Closed);
-        match string(&response["incomplete_details"]["reason"]) {
-            reason @ "content_filter" => draft.filtered(reason),
-            _ => Ok(()),
+        match [&response["incomplete_details"]["reason"], &response["status"]].map(string) {
+            ["", "" | "incomplete"] => Ok(()),
+            ["", reason] | [reason, _] => draft.end(reason),
         }
     }
+}
+
+fn is_encrypted(item: &Value) -> bool {
+    !string(&item["encrypted_content"]).is_empty()
 }
 
 fn call(item: &Value) -> ProposedCall {

@@ -103,13 +103,12 @@ impl Script {
             },
         });
         Ok(ModelReply {
-            filtered: false,
             text: fill(&reply.text),
             reasoning: fill(&reply.reasoning),
-            provider_data: None,
             usage: reply.usage.map_or_else(Usage::default, Usage::from),
             truncated: reply.truncated,
             calls: calls.collect(),
+            ..ModelReply::default()
         })
     }
 

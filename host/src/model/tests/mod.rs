@@ -2,9 +2,11 @@
 
 mod failures;
 mod fuzz;
+mod habits;
 mod opening;
 mod outside;
 mod requests;
+mod schemas;
 mod scripts;
 mod streams;
 
@@ -16,8 +18,8 @@ use turnhost_contracts::{
 };
 
 use super::{
-    Model, ModelError, ModelReply, ModelRequest, ModelSettings, RequestCache, endpoint::Endpoint,
-    failure::AttemptError, reader::ResponseReader,
+    Model, ModelError, ModelReply, ModelRequest, ModelSettings, RequestCache, VendorVariables,
+    endpoint::Endpoint, failure::AttemptError, reader::ResponseReader,
 };
 use crate::secret::{Secret, Variables};
 
@@ -36,6 +38,8 @@ fn with_settings<T>(
     let api_key: Option<Secret> = variables.secret("TURNHOST_API_KEY");
     use_settings(&ModelSettings {
         providers: &providers,
+        models: &BTreeMap::new(),
+        vendor_variables: VendorVariables::Honoured,
         base_url: variables.get("TURNHOST_BASE_URL"),
         api_key: api_key.as_ref(),
         context_tokens: None,

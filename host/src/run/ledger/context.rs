@@ -22,6 +22,8 @@ pub(crate) struct Context {
     pub(super) pinned: Vec<Ordinal>,
     /// How many leading messages were produced after a different prefix than they have now.
     rebased: usize,
+    /// The messages whose images or reasoning the model's provider has refused.
+    pub(crate) omitted: HashSet<Ordinal>,
     preamble_tokens: u64,
     /// Our estimate of the latest request, and what the provider counted.
     measured: Option<(u64, u64)>,
@@ -29,8 +31,14 @@ pub(crate) struct Context {
 
 impl Context {
     pub(super) fn new(preamble: &Preamble) -> Self {
-        let mut context =
-            Self { messages: Vec::new(), pinned: Vec::new(), rebased: 0, preamble_tokens: 0, measured: None };
+        let mut context = Self {
+            messages: Vec::new(),
+            pinned: Vec::new(),
+            rebased: 0,
+            omitted: HashSet::new(),
+            preamble_tokens: 0,
+            measured: None,
+        };
         context.change_preamble(preamble);
         context
     }

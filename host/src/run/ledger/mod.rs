@@ -20,7 +20,7 @@ pub(crate) use self::{
     batch::Stage,
     catalog::{BYTES_PER_TOKEN, Catalog, ContentLocation, json_bytes, tokens_of},
     context::Context,
-    run_state::{Question, RunState},
+    run_state::{Question, RunState, reply_tokens},
     stall::StallDetector,
 };
 
@@ -94,6 +94,9 @@ impl Ledger {
                 let approved = self.run.batch.calls().iter().find(|proposed| proposed.call == *call);
                 self.granted.extend(approved.map(|call| call.tool.clone()));
             }
+            (Record::Omitted { images, reasoning }, _) => {
+                self.context.omitted.extend(images.iter().chain(reasoning))
+            }
             // Whoever resumes such a run gives the model another chance.
             (Record::Stopped { stop }, _) if stop.reason == Some(ParkReason::NoProgress) => {
                 self.stall = StallDetector::default();
@@ -111,6 +114,9 @@ impl Ledger {
         }
         if next.preamble != self.run.preamble || next.setup.model != self.run.setup.model {
             self.context.change_preamble(&next.preamble);
+        }
+        if next.setup.model != self.run.setup.model {
+            self.context.omitted.clear();
         }
         self.context.pinned.clear();
         self.catalog.release_recent(&[]);
@@ -133,7 +139,7 @@ impl Ledger {
             }
             Record::MessageAdded { source: Source::Host } => {
                 unread.push(ordinal);
-                stall.notified = true;
+                stall.notified |= stall.needs_notice();
             }
             Record::MessageAdded { source: Source::Worker } => {
                 self.unsent_notes.insert(ordinal);

@@ -15,6 +15,8 @@ use super::{
     meter::Meter,
 };
 
+const REPLY_TOKENS_USUAL_MAX: u64 = 16_384;
+
 /// One run, up to its latest record.
 pub(crate) struct RunState {
     pub(crate) setup: Setup,
@@ -31,6 +33,8 @@ pub(crate) struct RunState {
     pub(crate) input_room: u64,
     /// The model's window, which its provider may have shown to be smaller than the setup says.
     pub(crate) window: u64,
+    /// The part of the window that is kept free for the reply, if the window has turned out smaller.
+    limited_reply_tokens: Option<u64>,
     /// Checkpoints from before this sequence number were made in another lane.
     pub(crate) lane_since: u64,
     pub(crate) cancelling: bool,
@@ -72,6 +76,7 @@ impl RunState {
             task: Vec::new(),
             input_room: 0,
             window: setup.context_tokens,
+            limited_reply_tokens: None,
             lane_since: 0,
             cancelling: false,
             provider_failure: None,
@@ -92,6 +97,7 @@ impl RunState {
             Record::Resumed { ref setup, fresh } => {
                 if setup.context_tokens != self.setup.context_tokens {
                     self.window = setup.context_tokens;
+                    self.limited_reply_tokens = None;
                 }
                 if fresh {
                     self.lane_since = entry.seq;
@@ -106,7 +112,10 @@ impl RunState {
                 self.provider_failure = Some(reason.clone())
             }
             Record::ModelCompleted { .. } | Record::Compacted { .. } => self.provider_failure = None,
-            Record::WindowLimited { tokens } => self.window = tokens,
+            Record::WindowLimited { tokens, reply_tokens } => {
+                self.window = tokens;
+                self.limited_reply_tokens = reply_tokens;
+            }
             Record::ApprovalRequested { call, kind, .. } => {
                 self.batch.ask(call, kind, entry.seq);
                 self.questions.retain(|earlier| earlier.call != call);
@@ -136,7 +145,7 @@ impl RunState {
 
     /// The tokens that a request may have: the window, less the room for a reply.
     pub(crate) fn request_tokens_max(&self) -> u64 {
-        self.window - self.setup.reply_tokens.min(self.window / 2)
+        self.window - self.limited_reply_tokens.unwrap_or(self.setup.reply_tokens).min(self.window / 2)
     }
 
     /// What to record with a step that consumed `spend`, and whose request was estimated at `estimated` tokens.
@@ -181,4 +190,9 @@ impl RunState {
         let latest = self.questions.iter_mut().rev().take_while(|question| question.step == step);
         latest.into_iter().find(|question| question.call == call)
     }
+}
+
+/// The part of `window` to keep free for the reply, which may have a `cap`.
+pub(crate) fn reply_tokens(window: u64, cap: Option<u64>) -> u64 {
+    cap.map_or((window / 8).min(REPLY_TOKENS_USUAL_MAX), |cap| cap.min(window / 2))
 }

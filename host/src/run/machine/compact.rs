@@ -58,13 +58,13 @@ impl Machine {
     }
 
     /// Leaves a fifth of the room for the instructions, and for text that is denser than we estimate.
-    fn transcript_bytes_max(&self) -> usize {
+    pub(super) fn transcript_bytes_max(&self) -> usize {
         let (room, context) = (self.ledger.run.request_tokens_max(), &self.ledger.context);
         let tokens = room.min(room.saturating_mul(context.estimate(room)) / context.scaled(room).max(1));
         ((tokens * 4 / 5).saturating_mul(BYTES_PER_TOKEN) as usize).min(MESSAGE_BYTES_MAX)
     }
 
-    fn summary_call(&self, summary: &Summary, bytes_max: usize) -> (ModelCall, u64) {
+    pub(super) fn summary_call(&self, summary: &Summary, bytes_max: usize) -> (ModelCall, u64) {
         let transcript = fit(&summary.transcript, bytes_max);
         let request =
             Message::user(format!("<transcript>\n{transcript}</transcript>\nWrite the summary now."));

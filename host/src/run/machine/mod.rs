@@ -11,10 +11,13 @@ mod files;
 mod halt;
 mod images;
 mod model;
+mod omissions;
 mod references;
 mod reply;
 mod sandbox;
 mod session;
+mod unusable;
+mod window;
 mod worker;
 
 use std::sync::Arc;
@@ -123,6 +126,8 @@ pub(crate) enum Durability {
 pub(crate) struct MachineConfig {
     pub(crate) tools: Toolbox,
     pub(crate) prices: Option<Prices>,
+    /// The cap on a reply, if requests set one.
+    pub(crate) output_tokens: Option<u64>,
     /// The worker's last checkpoint, verified.
     pub(crate) checkpoint: Option<Checkpoint>,
     /// Whether someone is there to answer, so that the run waits for approvals and does not park.
@@ -149,7 +154,7 @@ pub(crate) struct Machine {
     /// How often the conversation has not fitted since the model last replied.
     overflows: u32,
     warned_of_cut_prompt: bool,
-    image_placeholders: images::Substitutes,
+    substitutes: omissions::Substitutes,
     calls: Calls,
     file_check: FileCheck,
     sandbox_check: SandboxCheck,
@@ -175,7 +180,7 @@ impl Machine {
             attempt: None,
             overflows: 0,
             warned_of_cut_prompt: false,
-            image_placeholders: Vec::new(),
+            substitutes: omissions::Substitutes::new(),
             calls: Calls::default(),
             file_check: FileCheck::Idle,
             sandbox_check: SandboxCheck::Due,

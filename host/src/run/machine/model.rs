@@ -12,18 +12,15 @@ use turnhost_wire::{Handle, RefusalCode};
 use super::{Action, Durability, Machine, halt::Halt, worker::Handled};
 use crate::{
     model::{FailureKind, ModelError, ModelReply},
-    run::backoff::Deferred,
+    run::{backoff::Deferred, ledger::Context},
 };
 
-const ATTEMPTS_MAX: u32 = 6;
-/// An empty reply is paid for, so it is asked for again less often.
-const EMPTY_ATTEMPTS_MAX: u32 = 3;
+pub(super) const ATTEMPTS_MAX: u32 = 6;
 const BACKOFF_FIRST_MS: u64 = 500;
 /// A longer wait parks the run.
 const WAIT_MAX: Duration = Duration::from_secs(120);
 /// When to try a provider again that did not say.
 const PARKED_WAIT: Duration = Duration::from_secs(60);
-const OVERFLOWS_MAX: u32 = 3;
 
 const STALL_NOTICE: &str = "[A note from the host, not from the user]\nYour recent calls have failed or have \
     repeated themselves. Try another approach, or stop and say what is in the way. The run will be paused otherwise.";
@@ -48,7 +45,10 @@ pub(super) struct Attempt {
     pub(super) call: ModelCall,
     /// Our estimate of the request.
     pub(super) tokens: u64,
-    number: u32,
+    pub(super) number: u32,
+    pub(super) unusable_replies: u32,
+    /// How often the provider has refused an image or reasoning in it.
+    pub(super) refusals: u32,
     state: AttemptState,
 }
 
@@ -132,9 +132,10 @@ impl Machine {
         let (step, rebased) = (self.ledger.run.meter.steps, context.rebased_in(keep, list.len()));
         let mut call =
             ModelCall { messages, summary_system: None, step, rebased, window: self.ledger.run.window };
-        self.use_substitutes(&mut call);
+        let estimate = context.estimate(tokens);
+        self.use_substitutes(&list, &mut call);
         let purpose = Purpose::Step(ContextChange { keep, append: list[keep..].to_vec(), delivered });
-        Ok(self.begin_model_call(id, purpose, call, context.estimate(tokens)))
+        Ok(self.begin_model_call(id, purpose, call, estimate))
     }
 
     /// Refuses a model call that is out of turn or beyond what the run may spend.
@@ -156,27 +157,9 @@ impl Machine {
         self.check_halt()
     }
 
-    /// Counts a request that does not fit, and fails the run if compaction cannot or does not help.
-    fn overflow(&mut self, detail: &str) -> RefusalCode {
-        self.overflows += 1;
-        let fixed = self.ledger.context.scaled(0).min(self.ledger.context.estimate(0));
-        if fixed >= self.ledger.run.request_tokens_max() {
-            self.fail_overflow(&format!("the system prompt and the tools alone have about {fixed} tokens"))
-        } else if self.overflows > OVERFLOWS_MAX {
-            self.fail_overflow(&format!("after {OVERFLOWS_MAX} chances to compact, {detail}"))
-        } else {
-            RefusalCode::ContextOverflow
-        }
-    }
-
-    pub(super) fn fail_overflow(&mut self, detail: &str) -> RefusalCode {
-        let message = format!(
-            "the conversation does not fit the model's window of {} tokens with room for a reply: {detail}. \
-             Use a model with a larger window, or set TURNHOST_CONTEXT_TOKENS to this one's real size",
-            self.ledger.run.window
-        );
-        self.fail(Error::new(ErrorCode::ContextOverflow, message));
-        RefusalCode::Failed
+    /// The messages of a step whose reply has not come.
+    pub(super) fn list_of(&self, step: &ContextChange) -> Vec<Ordinal> {
+        [&self.ledger.context.messages()[..step.keep], &step.append].concat()
     }
 
     pub(super) fn begin_model_call(
@@ -194,12 +177,14 @@ impl Machine {
             call,
             tokens,
             number: 0,
+            unusable_replies: 0,
+            refusals: 0,
             state: AttemptState::Waiting { until: self.now },
         });
         Handled::Pending
     }
 
-    fn call_model(&mut self, mut attempt: Attempt) {
+    pub(super) fn call_model(&mut self, mut attempt: Attempt) {
         attempt.number += 1;
         attempt.state = AttemptState::Calling { since: self.now };
         self.act(Action::CallModel(attempt.call.clone()));
@@ -229,9 +214,15 @@ impl Machine {
         };
         let spend = self.spend(&attempt, &reply, self.now.saturating_sub(since));
         let is_step = matches!(attempt.purpose, Purpose::Step(_));
-        if reply.text.trim().is_empty() && (reply.calls.is_empty() || !is_step) {
+        if let Some(window) =
+            reply.filled_window.filter(|window| !Context::is_plausible(attempt.tokens, *window))
+        {
             self.record(Record::ModelDiscarded { spend }, None);
-            return self.on_empty_reply(attempt, reply.truncated);
+            let message = format!("it kept {window} tokens of a prompt of about {}", attempt.tokens);
+            return self.on_overflow(attempt, Some(window), message);
+        }
+        if reply.defect.is_some() || (reply.text.trim().is_empty() && (reply.calls.is_empty() || !is_step)) {
+            return self.on_unusable_reply(attempt, reply, spend);
         }
         match attempt.purpose {
             Purpose::Step(step) => self.accept_reply(step, attempt.tokens, reply, spend),
@@ -239,31 +230,11 @@ impl Machine {
         }
     }
 
-    fn on_empty_reply(&mut self, attempt: Attempt, truncated: bool) {
-        let run = &self.ledger.run;
-        if truncated {
-            let message = "the model reached its output cap before it said anything; \
-                raise the provider's max_output_tokens, or lower its reasoning_effort";
-            self.fail(Error::new(ErrorCode::EmptyReply, message));
-        } else if attempt.number >= EMPTY_ATTEMPTS_MAX {
-            let message = "the model keeps answering with neither text nor calls; rephrase the task, or use another model";
-            self.fail(Error::new(ErrorCode::EmptyReply, message));
-        } else if let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) {
-            self.park(ParkReason::Budget, error);
-        } else {
-            self.retry(attempt, "the model's reply was empty".to_owned(), Some(Duration::ZERO));
-        }
-    }
-
-    fn on_model_error(&mut self, mut attempt: Attempt, ModelError { kind, message }: ModelError) {
-        match kind {
+    fn on_model_error(&mut self, attempt: Attempt, error: ModelError) {
+        let message = error.message.clone();
+        match error.kind {
             FailureKind::Fatal(code) => self.fail(Error::new(code, message)),
-            FailureKind::Image
-                if attempt.number < ATTEMPTS_MAX && self.leave_out_images(&mut attempt.call) =>
-            {
-                self.retry(attempt, message, Some(Duration::ZERO));
-            }
-            FailureKind::Image => self.fail(Error::new(ErrorCode::ProviderRefused, message)),
+            FailureKind::Image | FailureKind::Reasoning => self.on_part_refused(attempt, error),
             FailureKind::Transient { retry_after }
                 if attempt.number >= ATTEMPTS_MAX || retry_after > Some(WAIT_MAX) =>
             {
@@ -277,22 +248,8 @@ impl Machine {
                 self.park_for_provider(format!("{message}. Resume the run {when}"), wait);
             }
             FailureKind::Transient { retry_after } => self.retry(attempt, message, retry_after),
-            FailureKind::Overflow { window } => {
-                if let Some(tokens) = window.filter(|tokens| (1..self.ledger.run.window).contains(tokens)) {
-                    self.record(Record::WindowLimited { tokens }, None);
-                }
-                let detail = format!("the provider says: {message}");
-                if matches!(attempt.purpose, Purpose::Step(_)) {
-                    let code = self.overflow(&detail);
-                    if let Some(id) = self.model_request() {
-                        self.refuse(id, code);
-                    }
-                } else if attempt.number < ATTEMPTS_MAX && self.shorten(&mut attempt) {
-                    self.retry(attempt, message, Some(Duration::ZERO));
-                } else {
-                    self.fail_overflow(&format!("even the request for a summary is too large; {detail}"));
-                }
-            }
+            FailureKind::Overflow { window } => self.on_overflow(attempt, window, message),
+            FailureKind::SmallerWindow { tokens } => self.on_smaller_window(attempt, tokens),
         }
     }
 
@@ -316,7 +273,7 @@ impl Machine {
         self.halt(Halt::Park { reason: ParkReason::Provider, error, retry_at });
     }
 
-    fn retry(&mut self, mut attempt: Attempt, reason: String, asked: Option<Duration>) {
+    pub(super) fn retry(&mut self, mut attempt: Attempt, reason: String, asked: Option<Duration>) {
         let wait_ms = asked.map(|wait| wait.as_millis() as u64).unwrap_or_else(|| {
             // The run's secret is as good a source of jitter as any, and keeps the machine deterministic.
             let noise = self.secret.derive("jitter", &[&self.ledger.run.location.seq.to_be_bytes()]);

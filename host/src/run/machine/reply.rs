@@ -12,6 +12,7 @@ use super::{
     Machine,
     calls::Calls,
     model::{Attempt, ContextChange},
+    window::RAISE_SERVED_WINDOW,
 };
 use crate::{
     model::{ModelReply, ProposedCall},
@@ -45,16 +46,13 @@ impl Machine {
         &mut self,
         step: ContextChange,
         estimated: u64,
-        reply: ModelReply,
+        mut reply: ModelReply,
         spend: Spend,
     ) {
-        let warning = match reply.truncated {
-            true if reply.filtered => Some("the provider's content filter cut the reply off"),
-            true if reply.calls.is_empty() => Some(
-                "the reply was cut off at the model's output cap; raise the provider's max_output_tokens",
-            ),
-            _ => None,
-        };
+        let capped =
+            "the reply was cut off at the model's output cap; raise the provider's max_output_tokens";
+        let is_capped = reply.truncated && reply.calls.is_empty();
+        let warning = reply.warning.take().or_else(|| is_capped.then(|| capped.to_owned()));
         let message = self.message_of(reply);
         let checked = if message.calls().len() > CALLS_PER_REPLY_MAX {
             let message = format!(
@@ -77,7 +75,7 @@ impl Machine {
         self.calls = Calls::default();
         self.overflows = 0;
         if let Some(message) = warning {
-            self.record(Record::Warning { message: message.to_owned() }, None);
+            self.record(Record::Warning { message }, None);
         }
         self.warn_of_cut_prompt(estimated, spend.usage);
         if let Some(id) = self.model_request() {
@@ -121,8 +119,7 @@ impl Machine {
             self.warned_of_cut_prompt = true;
             let message = format!(
                 "the server counted {counted} tokens in a prompt of about {estimated}, so it has probably cut it. \
-                 Raise its context window (Ollama: OLLAMA_CONTEXT_LENGTH or num_ctx; llama.cpp: --ctx-size), \
-                 and set TURNHOST_CONTEXT_TOKENS to match"
+                 {RAISE_SERVED_WINDOW}, and set TURNHOST_CONTEXT_TOKENS to match"
             );
             self.record(Record::Warning { message }, None);
         }

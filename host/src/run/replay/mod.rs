@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     launch::{Link, PreparedLane},
-    model::{ModelError, ModelReply},
+    model::{Defect, ModelError, ModelReply},
     tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput, Toolbox},
 };
 
@@ -253,7 +253,7 @@ impl Player<'_> {
     }
 
     fn answer(&mut self, call: &ModelCall, inputs: &mut VecDeque<Input>) -> Option<Finished> {
-        let Some(Exchange { request, reply, usage, .. }) = self.next() else {
+        let Some(Exchange { request, reply, usage, advice, .. }) = self.next() else {
             let is_complete = self.recorded.status == Some(RunStatus::Completed);
             return Some(if is_complete {
                 differ("nothing: the run was completed", "another model call")
@@ -261,6 +261,13 @@ impl Player<'_> {
                 Finished(None)
             });
         };
+        if let Some(advice) = advice.get(self.replayed.advice.len()).filter(|_| call.summary_system.is_none())
+        {
+            let defect =
+                Some(Defect { cause: "the recorded reply was discarded".to_owned(), advice: advice.clone() });
+            inputs.push_back(Input::Model(Ok(ModelReply { defect, ..ModelReply::default() })));
+            return None;
+        }
         let mut answer = match (request, call.summary_system.is_some(), &**reply) {
             (RecordedRequest::Summary { .. }, true, summary) => ModelReply::new(summary_text(summary)),
             (RecordedRequest::Step { .. }, false, Message::Assistant(reply)) => {

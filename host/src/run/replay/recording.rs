@@ -8,6 +8,8 @@ use turnhost_contracts::{
     record::{Content, Ordinal, Record},
 };
 
+use crate::model::DEFECT_HEADING;
+
 /// Names a message by the part that it plays.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Label {
@@ -48,6 +50,8 @@ pub(super) struct Exchange {
     pub(super) usage: Usage,
     /// How much input had come by the last reply or result before it. The rest came while the loop was away.
     pub(super) early_inputs: usize,
+    /// What the model was told of the replies before this one that could not be used.
+    pub(super) advice: Vec<String>,
 }
 
 #[derive(Default)]
@@ -59,6 +63,8 @@ pub(super) struct Recording {
     inputs: usize,
     early_inputs: usize,
     calls: Vec<ToolCall>,
+    /// That of the step which is to come.
+    pub(super) advice: Vec<String>,
     pub(super) exchanges: Vec<Exchange>,
     /// By step and call.
     pub(super) results: HashMap<(usize, usize), Arc<Message>>,
@@ -93,6 +99,7 @@ impl Recording {
                     reply: message.clone(),
                     usage: spend.usage,
                     early_inputs,
+                    advice: std::mem::take(&mut self.advice),
                 });
                 (self.steps, self.calls) = (self.steps + 1, message.calls().to_vec());
                 Label::Reply { step: self.steps }
@@ -104,6 +111,7 @@ impl Recording {
                     reply: message.clone(),
                     usage: spend.usage,
                     early_inputs,
+                    advice: Vec::new(),
                 });
                 self.summaries += 1;
                 Label::Summary { number: self.summaries }
@@ -117,7 +125,10 @@ impl Recording {
                 self.inputs += 1;
                 Label::Input { number: self.inputs, text: message.text().to_owned() }
             }
-            _ => Label::Note(message.text().to_owned()),
+            _ => {
+                self.advice.extend(message.text().strip_prefix(DEFECT_HEADING).map(str::to_owned));
+                Label::Note(message.text().to_owned())
+            }
         };
         self.labels.push(label);
     }

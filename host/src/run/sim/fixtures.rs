@@ -8,13 +8,13 @@ use std::{
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use turnhost_contracts::{
-    Isolation, Permission, Rule, SandboxId, SandboxLevel, ThreadId, Usage, Visibility,
+    Isolation, Permission, ProviderData, Rule, SandboxId, SandboxLevel, ThreadId, Usage, Visibility,
     record::{Budget, Setup},
 };
 
 use super::{Rng, World};
 use crate::{
-    model::{ModelError, ModelReply},
+    model::{Defect, FailureKind, ModelError, ModelReply},
     run::machine::ModelCall,
     tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput, Toolbox},
 };
@@ -22,6 +22,8 @@ use crate::{
 /// In every piece of content, and so in no frame of a blind worker.
 pub(super) const SECRET: &str = "plantedtext";
 pub(super) const PROMPT: &str = "The plantedtext task.";
+
+const SERVED_WINDOW: u64 = 1600;
 
 pub(super) const READ: &str = "look";
 /// An effect that is safe to replay, and changes a file of its own.
@@ -91,13 +93,19 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
 /// What the model says. Asked again after a loss of power, it says something else.
 pub(super) fn reply(call: &ModelCall, world: &mut World) -> Result<ModelReply, ModelError> {
     let mut reply = ModelReply { usage: Usage::tokens(7, 3), ..ModelReply::new(SECRET) };
+    reply.provider_data = Some(ProviderData::new("sim", SECRET));
     if world.fault(6, "broken model") {
-        return match world.rng.below(12) {
+        return match world.rng.below(16) {
             0 => Err(ModelError::fatal(SECRET)),
             1 | 2 => Err(ModelError::overflow(SECRET)),
             3 | 4 => Err(ModelError::transient(SECRET, Some(Duration::from_secs(600)))),
             5 | 6 => Ok(ModelReply { text: String::new(), ..reply }),
             7 => Ok(ModelReply { truncated: true, ..reply.call(UNSAFE, &json!({ "text": SECRET })) }),
+            8 | 9 => Ok(ModelReply { defect: Some(Defect::malformed_call(SECRET)), ..reply }),
+            10 => Err(ModelError::new(FailureKind::Reasoning, SECRET)),
+            11 if call.window > SERVED_WINDOW => {
+                Err(ModelError::new(FailureKind::SmallerWindow { tokens: SERVED_WINDOW }, SECRET))
+            }
             _ => Err(ModelError::transient(SECRET, None)),
         };
     }

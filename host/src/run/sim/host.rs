@@ -70,7 +70,7 @@ impl SimHost {
         let resumed =
             ledger.record(world.now, Record::Resumed { setup: Box::new(setup), fresh: false }, None);
         let (checkpoint, attended) = (world.disk.checkpoint(), world.rng.one_in(3));
-        let config = MachineConfig { tools: TOOLS.clone(), prices: None, checkpoint, attended };
+        let config = MachineConfig { tools: TOOLS.clone(), checkpoint, attended, ..MachineConfig::default() };
         let mut host = Self {
             machine: Machine::new(world.disk.run, world.disk.secret.clone(), ledger, config),
             chain,

@@ -178,6 +178,7 @@ impl Judge {
             (completed && !self.edited_files.is_empty(), "stale call refused"),
             (decisions > self.answers().len(), "repeated answer"),
             (count(&|record| matches!(record, Record::Compacted { .. })) > 0, "compaction"),
+            (count(&|record| matches!(record, Record::Omitted { .. })) > 0, "omission"),
             (
                 count(&|r| matches!(r, Record::ApprovalRequested { kind: ApprovalKind::UnknownOutcome, .. }))
                     > 0,

@@ -160,6 +160,7 @@ fn the_promises_hold_in_random_histories() {
         "completed",
         "failed write",
         "host crash",
+        "omission",
         "power loss",
         "stale driver",
         "steering",

@@ -1,0 +1,194 @@
+//! Fits a tool's JSON Schema to what every provider takes, and loses no argument.
+//!
+//! The result may allow more than the original. The host checks a call against the original.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::draft::list;
+
+/// OpenAI or Anthropic refuses each of these at the top level. The first six can hold arguments.
+const REFUSED_AT_TOP: [&str; 10] =
+    ["$ref", "allOf", "anyOf", "oneOf", "then", "else", "if", "not", "enum", "const"];
+/// The keywords whose value is a schema, or a list of them.
+const SUBSCHEMAS: [&str; 13] = [
+    "additionalItems",
+    "additionalProperties",
+    "allOf",
+    "anyOf",
+    "contains",
+    "else",
+    "if",
+    "items",
+    "not",
+    "oneOf",
+    "prefixItems",
+    "propertyNames",
+    "then",
+];
+/// The keywords whose value is a table of schemas.
+const SUBSCHEMA_TABLES: [&str; 5] =
+    ["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
+/// References can form a cycle, or make a small schema expand to a huge one.
+const REFERENCES_FOLLOWED_MAX: usize = 64;
+
+pub(super) fn fit(original: &Value) -> Value {
+    let mut fitted = original.as_object().cloned().unwrap_or_default();
+    let mut arguments = Arguments::default();
+    let required = arguments.gather(original, original);
+    fitted.insert("type".to_owned(), "object".into());
+    let properties = arguments.properties.into_iter().map(|(name, mut forms)| match forms.as_array_mut() {
+        Some(only) if only.len() == 1 => (name, only.remove(0)),
+        _ => (name, json!({ "anyOf": forms })),
+    });
+    fitted.insert("properties".to_owned(), properties.collect());
+    if !required.is_empty() {
+        fitted.insert("required".to_owned(), required.into());
+    }
+    if !arguments.choices.is_empty() {
+        let described = original["description"].as_str().into_iter().map(str::to_owned);
+        let description: Vec<_> = described.chain(arguments.choices).collect();
+        fitted.insert("description".to_owned(), description.join(" ").into());
+    }
+    fitted.retain(|key, _| !REFUSED_AT_TOP.contains(&key.as_str()));
+    let mut fitted = Value::Object(fitted);
+    visit(&mut fitted, &mut repair);
+    keep_targets(&mut fitted, original);
+    fitted
+}
+
+/// The arguments of all branches of a schema.
+#[derive(Default)]
+struct Arguments {
+    /// Each argument, with the list of the forms that it can take.
+    properties: Map<String, Value>,
+    /// What the branches demanded, in words.
+    choices: Vec<String>,
+    references_followed: usize,
+}
+
+impl Arguments {
+    /// Takes the arguments of `schema`, and returns those that it always requires.
+    fn gather<'a>(&mut self, schema: &'a Value, root: &'a Value) -> Vec<&'a str> {
+        for (name, form) in schema["properties"].as_object().into_iter().flatten() {
+            if let Value::Array(forms) = self.properties.entry(name).or_insert_with(|| json!([]))
+                && !forms.contains(form)
+            {
+                forms.push(form.clone());
+            }
+        }
+        let mut required: Vec<_> = list(&schema["required"]).iter().filter_map(Value::as_str).collect();
+        let referred = target(&schema["$ref"], root).filter(|_| {
+            self.references_followed += 1;
+            self.references_followed <= REFERENCES_FOLLOWED_MAX
+        });
+        for part in referred.into_iter().chain(list(&schema["allOf"])) {
+            required.extend(self.gather(part, root));
+        }
+        for branches in [list(&schema["anyOf"]), list(&schema["oneOf"])] {
+            let demands: Vec<_> = branches.iter().map(|branch| self.gather(branch, root)).collect();
+            let is_shared = |name: &&&str| demands.iter().all(|demand| demand.contains(name));
+            required.extend(demands.first().into_iter().flatten().filter(is_shared));
+            if demands.iter().all(|demand| !demand.is_empty()) && demands.iter().any(|it| *it != demands[0]) {
+                let sets: Vec<_> = demands.iter().map(|demand| demand.join(" and ")).collect();
+                self.choices.push(format!("Give {}.", sets.join(", or ")));
+            }
+        }
+        for conditional in ["then", "else"].into_iter().filter_map(|key| schema.get(key)) {
+            self.gather(conditional, root);
+        }
+        let mut seen = std::collections::HashSet::new();
+        required.retain(|name| seen.insert(*name));
+        required
+    }
+}
+
+/// What a `$ref` within the document points to.
+fn target<'a>(reference: &Value, root: &'a Value) -> Option<&'a Value> {
+    let pointer = reference.as_str()?.strip_prefix('#')?;
+    root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy())
+}
+
+/// Calls `change` on `schema` and on each schema in it. Values such as a `default` are no schemas.
+fn visit(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
+    match schema {
+        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| visit(schema, change)),
+        Value::Object(keywords) => {
+            change(keywords);
+            for (key, value) in keywords {
+                if SUBSCHEMAS.contains(&key.as_str()) {
+                    visit(value, change);
+                } else if let Some(table) =
+                    value.as_object_mut().filter(|_| SUBSCHEMA_TABLES.contains(&&**key))
+                {
+                    table.values_mut().for_each(|schema| visit(schema, change));
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Rewrites what is loose or of an older draft, which one provider or another refuses.
+fn repair(schema: &mut Map<String, Value>) {
+    let is_array =
+        schema.get("type").is_some_and(|kind| kind == "array" || list(kind).contains(&"array".into()));
+    match schema.get_mut("items") {
+        Some(tuple) if !list(tuple).is_empty() => *tuple = json!({ "anyOf": tuple.take() }),
+        Some(Value::Object(_)) => {}
+        Some(loose) => *loose = json!({}),
+        None if is_array => drop(schema.insert("items".to_owned(), json!({}))),
+        None => {}
+    }
+    for (exclusive, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        if schema.get(exclusive) == Some(&Value::Bool(true))
+            && let Some(bound) = schema.shift_remove(bound)
+        {
+            schema.insert(exclusive.to_owned(), bound);
+        }
+    }
+    schema.retain(|key, value| match key.as_str() {
+        "required" => value.is_array(),
+        "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
+        "const" | "default" => true,
+        _ => !value.is_null(),
+    });
+    let required = schema.get("required").cloned().unwrap_or_default();
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        for name in list(&required).iter().filter_map(Value::as_str) {
+            properties.entry(name).or_insert_with(|| json!({}));
+        }
+        properties.values_mut().filter(|form| **form == true).for_each(|form| *form = json!({}));
+    }
+}
+
+/// Copies to `$defs` whatever a reference points to and the fitting has moved or removed.
+fn keep_targets(fitted: &mut Value, original: &Value) {
+    let mut names = BTreeMap::new();
+    loop {
+        let (before, mut copies) = (fitted.clone(), Vec::new());
+        visit(fitted, &mut |schema| {
+            let Some(reference) = schema.get_mut("$ref").filter(|it| target(it, &before).is_none()) else {
+                return;
+            };
+            let Some(lost) = target(reference, original) else { return };
+            let number = names.len();
+            let name = names.entry(reference.to_string()).or_insert_with(|| {
+                copies.push((format!("moved_{number}"), lost.clone()));
+                format!("#/$defs/moved_{number}")
+            });
+            *reference = name.as_str().into();
+        });
+        if copies.is_empty() {
+            return;
+        }
+        if !fitted["$defs"].is_object() {
+            fitted["$defs"] = json!({});
+        }
+        for (name, mut copy) in copies {
+            visit(&mut copy, &mut repair);
+            fitted["$defs"][name] = copy;
+        }
+    }
+}

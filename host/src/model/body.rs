@@ -11,6 +11,7 @@ use turnhost_contracts::{Assistant, Message, ThreadId, ToolSpec};
 
 use super::{
     ModelRequest, chat,
+    dialect::Dialect,
     encoding::{is_blank, without_nulls},
     endpoint::Endpoint,
     messages,
@@ -21,6 +22,7 @@ use super::{
 /// The last request's body, and what it was made from.
 struct Encoded {
     origin: String,
+    dialect: Dialect,
     thread: ThreadId,
     window: u64,
     system: String,
@@ -37,7 +39,9 @@ impl Encoded {
     /// How many leading messages are encoded as `request` needs them, or `None` if the fixed fields differ.
     fn shared(&self, endpoint: &Endpoint, request: &ModelRequest<'_>) -> Option<usize> {
         let fixed = (&*self.origin, self.thread, self.window, &*self.system, &*self.tools);
-        if fixed != (&*endpoint.origin, request.thread, request.window, request.system, request.tools) {
+        if fixed != (&*endpoint.origin, request.thread, request.window, request.system, request.tools)
+            || self.dialect != *endpoint.dialect()
+        {
             return None;
         }
         let same = self.messages.iter().zip(request.messages).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
@@ -105,16 +109,18 @@ pub(super) fn turns(messages: &[Arc<Message>]) -> impl Iterator<Item = &[Arc<Mes
 }
 
 fn start(endpoint: &Endpoint, request: &ModelRequest<'_>) -> (Box<Encoded>, BytesMut) {
+    let dialect = *endpoint.dialect();
     let fields = match endpoint.api {
-        Api::Chat => chat::fields(endpoint, request),
-        Api::Messages => messages::fields(endpoint, request),
-        Api::Responses => responses::fields(endpoint, request),
+        Api::Chat => chat::fields(endpoint, dialect, request),
+        Api::Messages => messages::fields(endpoint, dialect, request),
+        Api::Responses => responses::fields(endpoint, dialect, request),
     };
     let mut body = BytesMut::new();
     write(&mut body, &without_nulls(fields));
     body.truncate(body.len() - "]}".len());
     let encoded = Encoded {
         origin: endpoint.origin.clone(),
+        dialect,
         thread: request.thread,
         window: request.window,
         system: request.system.to_owned(),

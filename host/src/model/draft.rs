@@ -189,6 +189,17 @@ pub(super) fn update(count: &mut Option<u64>, value: &Value) {
     *count = reported.filter(|&reported| reported > 0 || count.is_none()).or(*count);
 }
 
+/// Takes the cost that a provider reports with its usage: OpenRouter's in dollars, or xAI's in ticks.
+pub(super) fn update_cost(usage: &mut Usage, reported: &Value) {
+    const TICKS_PER_DOLLAR: f64 = 1e10;
+    // With the user's own key, OpenRouter's cost is only its fee.
+    let upstream =
+        reported["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| reported["is_byok"] == true);
+    let dollars = reported["cost"].as_f64().map(|cost| cost + upstream.unwrap_or(0.0));
+    let cost = dollars.or(reported["cost_in_usd_ticks"].as_f64().map(|ticks| ticks / TICKS_PER_DOLLAR));
+    usage.cost_usd = cost.filter(|cost| cost.is_finite() && *cost >= 0.0).or(usage.cost_usd);
+}
+
 /// Takes the output tokens. Gemini and xAI leave reasoning out of them, and count it only in the `total`.
 pub(super) fn update_output(usage: &mut Usage, output: &Value, total: &Value) {
     update(&mut usage.output_tokens, output);

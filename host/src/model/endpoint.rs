@@ -1,6 +1,9 @@
 //! One model at one address: all that a request to it is made from.
 
-use std::time::Duration;
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use reqwest::header::HeaderMap;
 use turnhost_contracts::Error;
@@ -9,6 +12,7 @@ use url::Url;
 use super::{
     ModelInfo, ModelSettings,
     access::{Access, is_claude_on_vertex},
+    dialect::Dialect,
     invalid,
     presets::{self, Api, Vendor},
     profile::{Profile, is_claude},
@@ -46,8 +50,7 @@ pub(super) struct Endpoint {
     pub(super) key_source: Option<String>,
     pub(super) mask: Mask,
     pub(super) reasoning: Reasoning,
-    /// Whether requests use what only Claude's own servers know.
-    pub(super) has_claude_options: bool,
+    dialect: Mutex<Dialect>,
     /// Whether the settings or the catalogue give the window.
     pub(super) has_known_window: bool,
     pub(super) image_side_max: u32,
@@ -102,7 +105,13 @@ impl Endpoint {
             key_source: access.key_source,
             mask: Mask::new(secrets(settings).iter().map(|(_, secret)| secret)),
             reasoning,
-            has_claude_options: is_claude(model) && table.catalogue != Some(false),
+            dialect: Mutex::new(Dialect {
+                has_claude_options: api == Api::Messages
+                    && is_claude(model)
+                    && table.catalogue != Some(false),
+                has_strict_names: is_claude(model),
+                has_basic_schemas: false,
+            }),
             has_known_window: has_set_window || facts.is_some(),
             image_side_max: table.max_image_side.unwrap_or(IMAGE_SIDE_DEFAULT),
             first_token_timeout: table
@@ -110,6 +119,10 @@ impl Endpoint {
                 .map_or(FIRST_TOKEN_TIMEOUT_DEFAULT, |limit| limit.0),
             progress_timeout: table.progress_timeout.map_or(PROGRESS_TIMEOUT_DEFAULT, |limit| limit.0),
         })
+    }
+
+    pub(super) fn dialect(&self) -> MutexGuard<'_, Dialect> {
+        self.dialect.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

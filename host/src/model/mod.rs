@@ -8,6 +8,7 @@ mod catalogue;
 mod chat;
 mod contract;
 mod defect;
+mod dialect;
 mod draft;
 mod encoding;
 mod ending;

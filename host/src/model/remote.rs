@@ -63,13 +63,14 @@ impl RemoteModel {
     }
 
     /// Makes one attempt, unless the server's window turns out smaller than the run believes.
+    /// A request that is refused for its form is sent again in a simpler one.
     async fn send(
         &self,
         request: &mut ModelRequest<'_>,
         on_delta: OnDelta<'_>,
     ) -> Result<ModelReply, ModelError> {
         let endpoint = &self.endpoint;
-        let body = body::encode(endpoint, request);
+        let mut body = body::encode(endpoint, request);
         let asks = self.served_window.get().is_none() && local_window::is_worth_asking(endpoint, body.len());
         if asks
             && let Ok(client) = self.clients.get(&endpoint.url)
@@ -81,10 +82,25 @@ impl RemoteModel {
             let message = format!("{} is served with a window of {tokens} tokens", endpoint.info.name);
             return Err(ModelError::new(FailureKind::SmallerWindow { tokens }, message));
         }
-        let mut reply = match self.attempt(body, on_delta).await {
-            Ok(reply) => reply,
-            Err(failure) => return self.explain(failure, request.messages).await,
+        let mut warning = None;
+        let mut reply = loop {
+            let failure = match self.attempt(body, on_delta).await {
+                Ok(reply) => break reply,
+                Err(failure) => failure,
+            };
+            let simplified = match &failure {
+                AttemptError::Reported(refusal) => {
+                    endpoint.dialect().simplify(refusal, !request.tools.is_empty())
+                }
+                _ => None,
+            };
+            if simplified.is_none() {
+                return self.explain(failure, request.messages).await;
+            }
+            warning = simplified;
+            body = body::encode(endpoint, request);
         };
+        reply.warning = reply.warning.or(warning.map(str::to_owned));
         if asks {
             self.served_window.get_or_init(|| None);
         }

@@ -35,7 +35,7 @@ const OVERFLOW_MARKERS: &[&str] = &[
     "context size has been exceeded",
     "exceeds the available context size",
     "exceeds the context",
-    "greater than the context length",
+    "than the context length",
     "longer than the model's context length",
     "exceeds the maximum number of tokens",
     "exceeded model token limit",
@@ -130,6 +130,8 @@ pub(super) struct ProviderError {
     /// The error's type and code, in lower case.
     pub(super) labels: String,
     pub(super) message: String,
+    /// Whether it came in place of a reply, and not in the middle of one.
+    is_http: bool,
     window: Option<u64>,
     should_retry: Option<bool>,
     retry_after: Option<Duration>,
@@ -152,6 +154,7 @@ impl ProviderError {
         }
         Self {
             status: Some(status),
+            is_http: true,
             should_retry: header("x-should-retry").and_then(|value| value.parse().ok()),
             retry_after: wait("retry-after-ms", 0.001).or_else(|| wait("retry-after", 1.0)).or_else(date),
             ..report
@@ -192,6 +195,10 @@ impl ProviderError {
         }
     }
 
+    pub(super) fn has_http_status(&self, statuses: &[u16]) -> bool {
+        self.is_http && self.status.is_some_and(|status| statuses.contains(&status))
+    }
+
     /// All that it says, in lower case.
     pub(super) fn text(&self) -> String {
         format!("{} {}", self.labels, self.message.to_lowercase())
@@ -228,12 +235,12 @@ impl ProviderError {
             408 | 409 | 429 | 500.. => ErrorCode::ProviderUnavailable,
             _ => ErrorCode::ProviderRefused,
         };
-        if self.should_retry.unwrap_or(code == ErrorCode::ProviderUnavailable) {
+        if mentions(REASONING_WORDS) && mentions(REASONING_FAULTS) {
+            FailureKind::Reasoning
+        } else if self.should_retry.unwrap_or(code == ErrorCode::ProviderUnavailable) {
             FailureKind::Transient { retry_after: self.retry_after.or_else(|| named_wait(&text)) }
         } else if code != ErrorCode::ProviderRefused || matches!(status, 300..400 | 403 | 405) {
             FailureKind::Fatal(code)
-        } else if mentions(REASONING_WORDS) && mentions(REASONING_FAULTS) {
-            FailureKind::Reasoning
         } else if is_image && !mentions(&["tool use", "schema"]) {
             FailureKind::Image
         } else {

@@ -107,3 +107,12 @@ fn what_an_openai_model_would_refuse_is_fitted_unless_the_catalogue_is_off() {
     world.run(&["--model", "openai/o3"]).exits(1);
     assert_has(&provider.take_refusals().concat(), "temperature is not supported");
 }
+
+#[test]
+fn a_cost_that_the_provider_reports_beats_the_catalogues() {
+    let usage = json!({ "input_tokens": 900, "output_tokens": 10, "cost_in_usd_ticks": 1_250_000_000 });
+    let response = json!({ "output": [{ "type": "message", "content": "4" }], "usage": usage });
+    let provider = Provider::replying([Reply::raw(200, &response.to_string())]);
+    let ran = World::new().provider(&provider, Api::Responses).run(&["--model", "xai/grok-4.6"]).exits(0);
+    assert_eq!(ran.stopped()["usage"]["cost_usd"], 0.125);
+}

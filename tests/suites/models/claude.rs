@@ -64,3 +64,19 @@ fn refused_reasoning_is_dropped_for_good_and_newer_reasoning_stays() {
     let provider = Provider::replying([refusal]);
     assert_eq!(failure(World::new().provider(&provider, Api::Messages).run(&[]))[0], "provider_refused");
 }
+
+#[test]
+fn a_gateway_that_refuses_claudes_newer_options_gets_none() {
+    let provider = Provider::answering(|request| match request.results().len() {
+        _ if request.body.contains("eager_input_streaming") => {
+            let message = "tools.0.custom.eager_input_streaming: Extra inputs are not permitted";
+            Reply::error(400, "invalid_request_error", message)
+        }
+        0 => Reply::calls([write("a", "1")]).thinking("First."),
+        _ => Reply::say("Done."),
+    });
+    let world = World::new().provider(&provider, Api::Messages);
+    let ran = world.run(&["--model", "anthropic/claude-opus-5-5"]).exits(0);
+    assert_has(&warnings(&ran), "eager_input_streaming");
+    assert_eq!((provider.count(), &provider.last().json()["thinking"]), (3, &json!({ "type": "adaptive" })));
+}

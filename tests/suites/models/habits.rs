@@ -87,3 +87,16 @@ fn only_the_first_choice_counts() {
     let ran = World::new().provider(&provider, Api::Chat).run(&[]).exits(0);
     assert_eq!((text(&ran.stopped()["reply"]), &*warnings(&ran)), ("Yes.", ""));
 }
+
+#[test]
+fn mistrals_thinking_and_azures_late_reasoning_are_sent_back() {
+    for (model, path) in [("mistral/magistral-medium-latest", "/v1"), ("azure/gpt-5.1", "/openai/v1")] {
+        let provider = Provider::replying([
+            Reply::calls([write("a", "1")]).thinking("A file is needed.").saying("Writing."),
+            Reply::say("Done.").thinking("That was all."),
+        ]);
+        let world = World::new().env("TURNHOST_BASE_URL", format!("http://{}{path}", provider.address()));
+        assert_eq!(world.run(&["--model", model]).exits(0).stopped()["reply"], "Done.");
+        assert_eq!(provider.last().thoughts(), ["A file is needed."], "{model}");
+    }
+}

@@ -6,6 +6,7 @@ mod claude;
 mod failures;
 mod habits;
 mod images;
+mod schemas;
 mod windows;
 
 use serde_json::{Value, json};

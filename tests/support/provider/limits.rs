@@ -1,6 +1,6 @@
-//! What providers document that they refuse in a request's settings, schemas and images.
+//! What providers refuse in a request's settings, schemas and images.
 //!
-//! It is written from their documentation, and knows nothing of the host's catalogue.
+//! It is written from the sources in docs/models.md, and does not read the host's catalogue.
 
 use std::io::Cursor;
 
@@ -27,7 +27,16 @@ pub(super) fn check_limits(request: &Request) -> Result<(), String> {
         let is_plain = ["oneOf", "anyOf", "allOf", "enum", "not"].iter().all(|key| schema.get(key).is_none());
         check(schema["type"] == "object" && is_plain, "a schema is not a plain object at the top level")?;
         check_schema(schema, schema)?;
+        let mut names = schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+        let is_usual = |name: &String| {
+            name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        };
+        check(
+            !request.model.contains("claude-") || names.all(is_usual),
+            "property keys should match a pattern",
+        )?;
     }
+    check_platform(request)?;
     if request.api == Api::Messages {
         check_thinking(&request.model, body)?;
     }
@@ -45,6 +54,18 @@ pub(super) fn check_limits(request: &Request) -> Result<(), String> {
         check(width.max(height) <= side_max, "an image's dimensions exceed the allowed size")?;
     }
     Ok(())
+}
+
+fn check_platform(request: &Request) -> Result<(), String> {
+    let body = &request.settings;
+    if request.path.ends_with(":streamRawPredict") {
+        check(body["model"].is_null(), "model: extra inputs are not permitted")?;
+        check(body["anthropic_version"] == "vertex-2023-10-16", "anthropic_version is required")?;
+    } else if request.api == Api::Messages {
+        check(request.headers.contains_key("anthropic-version"), "anthropic-version is required")?;
+    }
+    let has_extras = !body["stream_options"].is_null() || request.body.contains(r#""reasoning_content":"#);
+    check(!(request.is_for_mistral() && has_extras), "extra inputs are not permitted")
 }
 
 /// The width and the height of the image in a data URL.

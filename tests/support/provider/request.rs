@@ -98,7 +98,10 @@ impl Request {
             (Some(role), _) => return self.take_message(part, role == "assistant"),
             (_, "tool_result") => return self.take_result(field("tool_use_id"), &part["content"]),
             (_, "function_call_output") => return self.take_result(field("call_id"), &part["output"]),
-            (_, "thinking") => Item::Thought { text: field("thinking"), signature: field("signature") },
+            (_, "thinking") => Item::Thought {
+                text: field("thinking") + &string(&part["thinking"][0]["text"]),
+                signature: field("signature"),
+            },
             (_, "reasoning") => Item::Thought {
                 text: string(&part["summary"][0]["text"]),
                 signature: field("encrypted_content"),
@@ -147,6 +150,14 @@ impl Request {
 
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap()
+    }
+
+    pub(super) fn is_for_mistral(&self) -> bool {
+        self.model.starts_with("magistral-")
+    }
+
+    pub(super) fn is_for_azure(&self) -> bool {
+        self.path.starts_with("/openai/v1/")
     }
 
     pub fn is_summary(&self) -> bool {

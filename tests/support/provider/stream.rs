@@ -22,9 +22,9 @@ pub(super) fn encode(request: &Request, reply: &Reply, receipt: &Receipt) -> Str
         None => Usage { input: request.tokens(), cached: receipt.cached_tokens, output },
     };
     let (mut events, end) = match request.api {
-        Api::Chat => chat(reply, &usage),
+        Api::Chat => chat(request, reply, &usage),
         Api::Messages => messages(reply, &usage, &receipt.signature),
-        Api::Responses => responses(reply, &usage, &receipt.signature),
+        Api::Responses => responses(request, reply, &usage, &receipt.signature),
     };
     match &reply.ending {
         Ending::Proper => events.extend(end),
@@ -45,9 +45,14 @@ fn halves(text: &str) -> impl Iterator<Item = &str> {
     [first, second].into_iter().filter(|half| !half.is_empty())
 }
 
-fn chat(reply: &Reply, usage: &Usage) -> Events {
+fn chat(request: &Request, reply: &Reply, usage: &Usage) -> Events {
     let mut deltas = vec![json!({ "role": "assistant" })];
-    deltas.extend(halves(&reply.thought).map(|half| json!({ "reasoning_content": half })));
+    deltas.extend(halves(&reply.thought).map(|half| match request.is_for_mistral() {
+        true => {
+            json!({ "content": [{ "type": "thinking", "thinking": [{ "type": "text", "text": half }] }] })
+        }
+        false => json!({ "reasoning_content": half }),
+    }));
     deltas.extend(halves(&reply.text).map(|half| json!({ "content": half })));
     for (index, (tool, arguments)) in reply.calls.iter().enumerate() {
         let opening = json!({ "index": index, "id": format!("call_{index}"), "function": { "name": tool } });
@@ -101,9 +106,15 @@ fn messages(reply: &Reply, usage: &Usage, signature: &str) -> Events {
     (events, vec![end, json!({ "type": "message_stop" })])
 }
 
-fn responses(reply: &Reply, usage: &Usage, signature: &str) -> Events {
+fn responses(request: &Request, reply: &Reply, usage: &Usage, signature: &str) -> Events {
     let mut events = vec![json!({ "type": "response.created", "response": { "status": "in_progress" } })];
-    let mut add = |item: Value, kind: &str, text: &str| {
+    let mut output = Vec::new();
+    let mut add = |mut item: Value, kind: &str, text: &str| {
+        // Azure can hold the encrypted reasoning back until the last event.
+        if request.is_for_azure() {
+            output.push(item.clone());
+            item.as_object_mut().unwrap().remove("encrypted_content");
+        }
         let opening = json!({ "type": item["type"], "name": item["name"] });
         events.push(json!({ "type": "response.output_item.added", "item": opening }));
         events.extend(
@@ -136,7 +147,7 @@ fn responses(reply: &Reply, usage: &Usage, signature: &str) -> Events {
         "output_tokens": usage.output,
         "input_tokens_details": { "cached_tokens": usage.cached },
     });
-    let response = json!({ "status": status, "output": [], "usage": usage });
+    let response = json!({ "status": status, "output": output, "usage": usage });
     (events, vec![json!({ "type": format!("response.{status}"), "response": response })])
 }
 

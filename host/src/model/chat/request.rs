@@ -6,6 +6,7 @@ use turnhost_contracts::{Assistant, Image, Message};
 use super::Extensions;
 use crate::model::{
     ModelRequest,
+    dialect::Dialect,
     draft::string,
     encoding::{content, data_url, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
@@ -17,10 +18,10 @@ use crate::model::{
 /// What Gemini takes in place of its signature, on a call that another model made.
 const GEMINI_UNSIGNED: &str = "skip_thought_signature_validator";
 
-pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
+pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &ModelRequest<'_>) -> Value {
     let tools = request.tools.iter().map(|tool| {
         let function =
-            json!({ "name": tool.name, "description": tool.description, "parameters": schema::fit(&tool.schema) });
+            json!({ "name": tool.name, "description": tool.description, "parameters": schema::fit(&tool.schema, dialect) });
         json!({ "type": "function", "function": function })
     });
     let system = (!is_blank(request.system)).then(|| json!({ "role": "system", "content": request.system }));

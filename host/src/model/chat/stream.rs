@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Extensions;
 use crate::model::{
     ProposedCall,
-    draft::{Decoder, Draft, StreamStage, arguments, list, string, update, update_output},
+    draft::{Decoder, Draft, StreamStage, arguments, list, string, update, update_cost, update_output},
     ending::Ending,
     failure::AttemptError,
     report::ProviderError,
@@ -203,9 +203,5 @@ fn take_usage(reported: &Value, draft: &mut Draft<'_>) {
         update(&mut usage.cached_tokens, cached);
     }
     draft.cache_written = details["cache_write_tokens"].as_u64().unwrap_or(draft.cache_written);
-    // With the user's own key, OpenRouter's cost is only its fee.
-    let upstream =
-        reported["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| reported["is_byok"] == true);
-    let cost = reported["cost"].as_f64().map(|cost| cost + upstream.unwrap_or(0.0));
-    usage.cost_usd = cost.filter(|cost| cost.is_finite() && *cost >= 0.0).or(usage.cost_usd);
+    update_cost(usage, reported);
 }

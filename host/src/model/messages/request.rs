@@ -7,6 +7,7 @@ use super::CallIds;
 use crate::model::{
     ModelRequest,
     access::is_claude_on_vertex,
+    dialect::Dialect,
     encoding::{content, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::{self, Part},
@@ -14,7 +15,7 @@ use crate::model::{
     schema,
 };
 
-pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
+pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &ModelRequest<'_>) -> Value {
     // Tools come before the system prompt in the cache, so this one marker covers both.
     let system = (!is_blank(request.system)).then(|| [marked(text(request.system))]);
     let cap = request.output_tokens(&endpoint.info);
@@ -25,17 +26,17 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) 
         "stream": true,
         "max_tokens": cap,
         "temperature": endpoint.reasoning.temperature,
-        "thinking": thinking(endpoint, cap.unwrap_or(u64::MAX)),
+        "thinking": thinking(endpoint, dialect, cap.unwrap_or(u64::MAX)),
         "output_config": endpoint.reasoning.effort.as_ref().map(|effort| json!({ "effort": effort })),
-        "tools": non_empty(request.tools.iter().map(|spec| tool(endpoint, spec))),
+        "tools": non_empty(request.tools.iter().map(|spec| tool(dialect, spec))),
         "system": system,
         "messages": [],
     })
 }
 
-fn thinking(endpoint: &Endpoint, cap: u64) -> Option<Value> {
+fn thinking(endpoint: &Endpoint, dialect: Dialect, cap: u64) -> Option<Value> {
     // Newer models hide their thinking unless asked, and with it what they say between calls.
-    let display = endpoint.has_claude_options.then_some("summarized");
+    let display = dialect.has_claude_options.then_some("summarized");
     Some(without_nulls(match endpoint.reasoning.thinking {
         Thinking::Unset => return None,
         Thinking::Disabled => json!({ "type": "disabled" }),
@@ -49,13 +50,13 @@ fn thinking(endpoint: &Endpoint, cap: u64) -> Option<Value> {
     }))
 }
 
-fn tool(endpoint: &Endpoint, tool: &ToolSpec) -> Value {
+fn tool(dialect: Dialect, tool: &ToolSpec) -> Value {
     without_nulls(json!({
         "name": tool.name,
         "description": tool.description,
-        "input_schema": schema::fit(&tool.schema),
+        "input_schema": schema::fit(&tool.schema, dialect),
         // Otherwise a long argument is held back until it is complete, which looks like a stall.
-        "eager_input_streaming": endpoint.has_claude_options.then_some(true),
+        "eager_input_streaming": dialect.has_claude_options.then_some(true),
     }))
 }
 

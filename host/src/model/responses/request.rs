@@ -5,6 +5,7 @@ use turnhost_contracts::{Assistant, Message};
 
 use crate::model::{
     ModelRequest,
+    dialect::Dialect,
     encoding::{content, data_url, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
     layout::{self, Part},
@@ -12,13 +13,13 @@ use crate::model::{
     schema,
 };
 
-pub(in crate::model) fn fields(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Value {
+pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &ModelRequest<'_>) -> Value {
     let tools = request.tools.iter().map(|tool| {
         json!({
             "type": "function",
             "name": tool.name,
             "description": tool.description,
-            "parameters": schema::fit(&tool.schema),
+            "parameters": schema::fit(&tool.schema, dialect),
             // Strict is the default here, and makes every optional argument required.
             "strict": false,
         })

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::model::{
     ProposedCall,
-    draft::{Decoder, Draft, StreamStage, arguments, list, string, update, update_output},
+    draft::{Decoder, Draft, StreamStage, arguments, list, string, update, update_cost, update_output},
     failure::AttemptError,
     layout::{self, StoredPart},
     report::ProviderError,
@@ -135,6 +135,7 @@ impl ResponsesDecoder {
         update(&mut usage.input_tokens, &reported["input_tokens"]);
         update(&mut usage.cached_tokens, &details["cached_tokens"]);
         update_output(usage, &reported["output_tokens"], &reported["total_tokens"]);
+        update_cost(usage, reported);
         draft.cache_written = details["cache_write_tokens"].as_u64().unwrap_or(0);
         draft.reply.truncated |= response["status"] == "incomplete";
         draft.reach(StreamStage::Closed);

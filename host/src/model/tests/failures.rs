@@ -44,6 +44,12 @@ async fn errors_are_sorted_by_what_can_mend_them() {
         (429, json!("Please try again in 1m2.5s. Or upgrade."), retry(Some(62_500))),
         (429, json!("Please try again in 20ms"), retry(Some(20))),
         (503, json!("Try again in a moment."), retry(None)),
+        (429, json!("messages.1.content.0: Invalid `signature` in `thinking` block"), FailureKind::Reasoning),
+        (
+            400,
+            json!("the prompt is longer than the context length currently available"),
+            Overflow { window: None },
+        ),
         (400, json!("invalid params, context window exceeds limit"), Overflow { window: None }),
         (400, json!("Range of input length should be [1, 30720]"), Overflow { window: None }),
         (429, json!("On tokens per minute (TPM): Limit 6000, Used 5000, Requested 1500."), retry(None)),

@@ -3,7 +3,15 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::model::schema::fit;
+use crate::model::{dialect::Dialect, schema};
+
+fn fit(original: &Value) -> Value {
+    schema::fit(original, Dialect::default())
+}
+
+fn basic(original: &Value) -> Value {
+    schema::fit(original, Dialect { has_basic_schemas: true, ..Dialect::default() })
+}
 
 #[test]
 fn a_plain_schema_is_sent_byte_for_byte() {
@@ -55,6 +63,43 @@ fn loose_and_older_keywords_are_rewritten_at_any_depth() {
     }
 }
 
+#[test]
+fn the_basic_form_keeps_each_argument_and_describes_what_it_cannot_say() {
+    let children = json!({ "type": "array", "items": { "$ref": "#/$defs/node" } });
+    let node = json!({ "type": "object", "title": "Node", "properties": { "children": children } });
+    let children = json!({ "type": "array", "items": { "type": "object" } });
+    for (given, sent) in [
+        (json!({ "const": "a" }), json!({ "type": "string", "enum": ["a"] })),
+        (
+            json!({ "type": ["integer", "null"], "description": "Size.", "enum": [1, 2] }),
+            json!({ "type": "integer", "description": "Size. It must also match {\"enum\":[1,2]}." }),
+        ),
+        (
+            json!({ "description": "Id.", "oneOf": [{ "type": "string" }, { "type": "number" }] }),
+            json!({ "anyOf": [{ "type": "string", "description": "Id." }, { "type": "number", "description": "Id." }] }),
+        ),
+        (
+            json!({ "anyOf": [{ "$ref": "#/$defs/node" }, { "type": "null" }] }),
+            json!({ "type": "object", "properties": { "children": children } }),
+        ),
+    ] {
+        let schema = json!({ "properties": { "a": given }, "required": ["a"], "$defs": { "node": node } });
+        assert_eq!(
+            basic(&schema),
+            json!({ "type": "object", "properties": { "a": sent }, "required": ["a"] })
+        );
+    }
+}
+
+#[test]
+fn branches_that_multiply_stay_bounded() {
+    let mut schema = json!({ "type": "string" });
+    for _ in 0..40 {
+        schema = json!({ "anyOf": [{}, {}, {}, {}], "properties": { "a": schema } });
+    }
+    assert!(basic(&json!({ "properties": { "a": schema } })).to_string().len() < 1 << 20);
+}
+
 fn any_schema() -> impl Strategy<Value = Value> {
     const KEYS: &[&str] =
         &["$ref", "$defs", "anyOf", "allOf", "properties", "items", "required", "type", "then", "a"];
@@ -74,9 +119,10 @@ proptest! {
 
     #[test]
     fn any_json_becomes_a_plain_object_with_its_own_arguments(schema in any_schema()) {
-        let fitted = fit(&schema);
-        prop_assert!(fitted["type"] == "object" && ["$ref", "anyOf", "allOf"].iter().all(|key| fitted.get(key).is_none()));
-        let names = schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name);
-        prop_assert!(names.into_iter().all(|name| fitted["properties"].get(name).is_some()));
+        for fitted in [fit(&schema), basic(&schema)] {
+            prop_assert!(fitted["type"] == "object" && ["$ref", "anyOf", "allOf"].iter().all(|key| fitted.get(key).is_none()));
+            let names = schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name);
+            prop_assert!(names.into_iter().all(|name| fitted["properties"].get(name).is_some()));
+        }
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! The result may allow more than the original. The host checks a call against the original.
 
+mod basic;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::draft::list;
+use super::{dialect::Dialect, draft::list};
 
 /// OpenAI or Anthropic refuses each of these at the top level. The first six can hold arguments.
 const REFUSED_AT_TOP: [&str; 10] =
@@ -32,8 +34,9 @@ const SUBSCHEMA_TABLES: [&str; 5] =
     ["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
 /// References can form a cycle, or make a small schema expand to a huge one.
 const REFERENCES_FOLLOWED_MAX: usize = 64;
+const STRICT_NAME_BYTES_MAX: usize = 64;
 
-pub(super) fn fit(original: &Value) -> Value {
+pub(super) fn fit(original: &Value, dialect: Dialect) -> Value {
     let mut fitted = original.as_object().cloned().unwrap_or_default();
     let mut arguments = Arguments::default();
     let required = arguments.gather(original, original);
@@ -46,16 +49,40 @@ pub(super) fn fit(original: &Value) -> Value {
     if !required.is_empty() {
         fitted.insert("required".to_owned(), required.into());
     }
-    if !arguments.choices.is_empty() {
-        let described = original["description"].as_str().into_iter().map(str::to_owned);
-        let description: Vec<_> = described.chain(arguments.choices).collect();
-        fitted.insert("description".to_owned(), description.join(" ").into());
-    }
+    arguments.choices.iter().for_each(|choice| add_to_description(&mut fitted, choice));
     fitted.retain(|key, _| !REFUSED_AT_TOP.contains(&key.as_str()));
     let mut fitted = Value::Object(fitted);
-    visit(&mut fitted, &mut repair);
-    keep_targets(&mut fitted, original);
-    fitted
+    let mut change = |schema: &mut Map<String, Value>| {
+        repair(schema);
+        if dialect.has_strict_names {
+            describe_odd_names(schema);
+        }
+    };
+    visit(&mut fitted, &mut change);
+    keep_targets(&mut fitted, original, &mut change);
+    if dialect.has_basic_schemas { basic::rewrite(&fitted) } else { fitted }
+}
+
+fn add_to_description(schema: &mut Map<String, Value>, sentence: &str) {
+    let described = schema.get("description").and_then(Value::as_str);
+    let description = described.map_or(sentence.to_owned(), |described| format!("{described} {sentence}"));
+    schema.insert("description".to_owned(), description.into());
+}
+
+/// Moves each property with a name such as `$filter` or `ids[]` into the description. The model still gives it by that name.
+fn describe_odd_names(schema: &mut Map<String, Value>) {
+    let is_odd = |name: &str| {
+        !(1..=STRICT_NAME_BYTES_MAX).contains(&name.len())
+            || !name.bytes().all(|c| c.is_ascii_alphanumeric() || b"_.-".contains(&c))
+    };
+    let Some(Value::Object(properties)) = schema.get_mut("properties") else { return };
+    let (odd, usual): (Map<_, _>, _) =
+        std::mem::take(properties).into_iter().partition(|(name, _)| is_odd(name));
+    *properties = usual;
+    if !odd.is_empty() {
+        schema.shift_remove("additionalProperties");
+        add_to_description(schema, &format!("It also has these properties: {}.", Value::Object(odd)));
+    }
 }
 
 /// The arguments of all branches of a schema.
@@ -164,7 +191,7 @@ fn repair(schema: &mut Map<String, Value>) {
 }
 
 /// Copies to `$defs` whatever a reference points to and the fitting has moved or removed.
-fn keep_targets(fitted: &mut Value, original: &Value) {
+fn keep_targets(fitted: &mut Value, original: &Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
     let mut names = BTreeMap::new();
     loop {
         let (before, mut copies) = (fitted.clone(), Vec::new());
@@ -187,7 +214,7 @@ fn keep_targets(fitted: &mut Value, original: &Value) {
             fitted["$defs"] = json!({});
         }
         for (name, mut copy) in copies {
-            visit(&mut copy, &mut repair);
+            visit(&mut copy, change);
             fitted["$defs"][name] = copy;
         }
     }

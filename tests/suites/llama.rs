@@ -10,6 +10,7 @@ use std::{
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+use super::models::reply_with_tool;
 use crate::support::{provider::Api, *};
 
 const WINDOW_TOKENS: u64 = 4096;
@@ -85,9 +86,24 @@ fn a_real_model_leaves_a_file_over_each_api_on_both_loops() {
             assert!(steps[1]["usage"]["cached_tokens"].as_u64() > Some(500), "{}", steps[1]);
         }
 
-        // The host believes in a larger window, and learns the real one from the server's error.
+        // The host believes in a larger window, and learns the real one from the server.
         let failed = server.world(api).cli(&["run", "--json", &"word ".repeat(8000)]).exits(1);
         assert_eq!(failed.all("context.limited")[0]["tokens"], WINDOW_TOKENS);
         assert_eq!(failed.stopped()["error"]["code"], "context_overflow");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs llama.cpp and a model, from tests/llama/setup"]
+async fn a_real_servers_refusals_of_an_image_and_a_schema_are_understood() {
+    let server = Server::start();
+    let world = server.world(Api::Chat);
+    image::GrayImage::new(8, 8).save(world.workspace().join("dot.png")).unwrap();
+    let ran = world.run(&["--attach", "dot.png"]).exits(1);
+    assert!(ran.all("model.retry").is_empty(), "{}", ran.stdout);
+    assert_has(text(&ran.stopped()["error"]["message"]), "images = false");
+
+    // It makes a grammar of each schema, and cannot for a pattern that has no anchors.
+    let schema = json!({ "type": "object", "properties": { "name": { "type": "string", "pattern": "a+" } } });
+    assert!(reply_with_tool(world, &schema).await.is_some());
 }

@@ -271,15 +271,21 @@ fn the_mock_refuses_what_a_real_provider_would() {
         ("/messages/0/content/0/text", json!(" "), "blank"),
         ("/tools/0/input_schema", json!({ "type": "object", "anyOf": [] }), "top level"),
         ("/tools/0/input_schema/properties", json!({ "a": { "type": "array" } }), "missing items"),
+        ("/tools/0/input_schema/properties", json!({ "ids[]": {} }), "property keys"),
         ("/thinking/type", json!("disabled"), "thinking.type"),
         ("/thinking/type", json!("enabled"), "thinking.type"),
-        ("/messages/0/content/0", json!({ "type": "image", "source": { "data": wide } }), "dimensions"),
+        (
+            "/messages/0/content",
+            json!(["Look.", { "type": "image", "source": { "data": wide } }]),
+            "dimensions",
+        ),
     ] {
         let mut body = good.clone();
         *body.pointer_mut(place).unwrap() = value;
         let body = body.to_string();
         let mut socket = TcpStream::connect(provider.address()).unwrap();
-        write!(socket, "POST /v1/messages HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+        let head = "POST /v1/messages HTTP/1.1\r\nanthropic-version: 2023-06-01";
+        write!(socket, "{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
         assert_has(&BufReader::new(socket).lines().next().unwrap().unwrap(), "400");
         assert_has(&provider.take_refusals().concat(), problem);
     }

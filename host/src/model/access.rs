@@ -117,10 +117,11 @@ fn address(
         if let Some((preset, (name, address))) = preset.zip(set) {
             return Ok((with_path(parse(address, name)?, preset), None));
         }
-        let remedy = variables.first().unwrap_or(&"TURNHOST_BASE_URL, such as http://localhost:8080/v1,");
-        return Err(invalid(format!(
-            "the provider {provider} has no address; set {remedy} or base_url in [providers.{provider}]"
-        )));
+        let usual = format!(
+            "TURNHOST_BASE_URL, such as http://localhost:8080/v1, or base_url in [providers.{provider}]"
+        );
+        let remedy = variables.first().copied().unwrap_or(&usual);
+        return Err(invalid(format!("the provider {provider} has no address; set {remedy}")));
     };
     let allowed = settings.vendor_variables;
     match set {

@@ -61,7 +61,7 @@ fn a_cost_limit_needs_no_settings_and_runs_totals_what_each_model_cost() {
     let dear = run("anthropic/claude-sonnet-4-6").exits(3).stopped();
     assert_eq!([&cheap["usage"]["cost_usd"], &dear["usage"]["cost_usd"]], [0.03, 0.045]);
     assert_eq!(dear["reason"], "budget");
-    run("anthropic/mock").refused(&["[models.\"anthropic/mock\"]"]);
+    run("anthropic/mock").refused(&["price of anthropic/mock", "`prices` in [models."]);
     world.run(&[]).exits(0);
 
     let listing = world.cli(&["runs"]).exits(0).stdout;
@@ -115,4 +115,51 @@ fn a_cost_that_the_provider_reports_beats_the_catalogues() {
     let provider = Provider::replying([Reply::raw(200, &response.to_string())]);
     let ran = World::new().provider(&provider, Api::Responses).run(&["--model", "xai/grok-4.6"]).exits(0);
     assert_eq!(ran.stopped()["usage"]["cost_usd"], 0.125);
+}
+
+/// The two packages are stand-ins with made-up models.
+#[test]
+#[ignore = "needs python3"]
+fn the_refresh_command_merges_both_sources_into_a_dated_table() {
+    let world = World::new();
+    let folder = world.workspace();
+    let data = folder.join("package/dist/providers/data");
+    let save = |path: std::path::PathBuf, value: Value| {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, value.to_string()).unwrap();
+    };
+    let empty = "amazon-bedrock azure deepseek google google-vertex groq mistral openai openrouter xai";
+    empty.split(' ').for_each(|name| save(data.join(format!("{name}.json")), json!({})));
+    let cost = json!({ "input": 1, "output": 5, "cacheRead": 0.1, "cacheWrite": 0 });
+    let poem = json!({
+        "id": "claude-poem-1", "contextWindow": 5000, "maxTokens": 900, "cost": cost, "input": ["image"], "reasoning": true,
+    });
+    save(data.join("anthropic.json"), json!({ "anthropic-messages": { "poem": poem } }));
+    save(data.join(".manifest.json"), json!({ "generatedAt": "2031-02-03T04:05:06Z" }));
+    save(folder.join("package/package.json"), json!({ "version": "7.0.0" }));
+    let listed = |provider: &str| {
+        json!({
+            "litellm_provider": provider, "mode": "chat", "supports_function_calling": true, "max_input_tokens": 8000,
+            "max_output_tokens": 700, "input_cost_per_token": 5e-7, "output_cost_per_token": 2e-6,
+        })
+    };
+    save(
+        folder.join("litellm/model_prices_and_context_window_backup.json"),
+        json!({ "claude-poem-1": listed("anthropic"), "groq/old": listed("groq"), "other": listed("unknown") }),
+    );
+    let script = "tar czf pi.tgz package && python3 -m zipfile -c litellm-8.0-any.whl litellm && \
+        \"$0\" --packages . --output models.tsv";
+    let mut refresh = std::process::Command::new("sh");
+    refresh.args(["-c", script]).arg(repository().join("host/src/model/catalogue/update.py"));
+    let output = refresh.current_dir(&folder).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let table = std::fs::read_to_string(folder.join("models.tsv")).unwrap();
+    assert!(table.starts_with("# 2031-02-03, from @earendil-works/pi-ai 7.0.0 and LiteLLM 8.0"), "{table}");
+    assert_eq!(
+        Vec::from_iter(table.lines().filter(|line| !line.starts_with('#'))),
+        [
+            "anthropic/claude-poem-1\t8000\t900\t1/5/0.1/-\t-\tbudget,images\t-",
+            "groq/old\t8000\t700\t0.5/2/-/-\t-\t-\t-"
+        ]
+    );
 }

@@ -11,6 +11,7 @@ fn thinking_follows_the_model() {
     for (model, settings, thinking, effort, warns) in [
         ("claude-fable-5-1", "", adaptive(), None, false),
         ("claude-opus-5-5", "reasoning_effort = 'none'", adaptive(), Some("low"), true),
+        ("claude-sonnet-5-6", "temperature = 1", adaptive(), None, true),
         ("claude-opus-5", "reasoning_effort = 'none'", json!({ "type": "disabled" }), None, false),
         ("claude-opus-4-8", "temperature = 0.3", json!(null), None, true),
         ("claude-opus-4-8", "reasoning_effort = '8000'", adaptive(), Some("medium"), true),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Api, Request};
 
-const ALWAYS_THINKING: [&str; 4] = ["claude-fable", "claude-mythos", "claude-opus-5-5", "claude-sonnet-5-5"];
+const ALWAYS_THINKING: [&str; 4] = ["claude-fable", "claude-mythos", "claude-opus-5-", "claude-sonnet-5-"];
 const WITH_BUDGET_ONLY: [&str; 3] = ["claude-haiku-4-5", "claude-opus-4-5", "claude-sonnet-4-5"];
 const WITH_BOTH: [&str; 2] = ["claude-opus-4-6", "claude-sonnet-4-6"];
 /// Above this many, Claude takes only smaller images.

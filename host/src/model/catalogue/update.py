@@ -37,7 +37,10 @@ PI_PROVIDERS = {
     "xai": "xai",
 }
 LITELLM_PROVIDERS = {
-    **{name: name for name in ("anthropic", "azure", "deepseek", "gemini", "groq", "mistral", "openai", "xai")},
+    **{
+        name: name
+        for name in ("anthropic", "azure", "deepseek", "gemini", "groq", "mistral", "openai", "xai")
+    },
     "bedrock_mantle": "bedrock",
     "vertex_ai": "vertex",
     "vertex_ai-anthropic_models": "vertex",
@@ -60,14 +63,17 @@ class Model:
     efforts: list[str] = field(default_factory=list)
 
 
-def download(folder: Path, pi: str, litellm: str) -> tuple[dict[str, Json], Json, str]:
-    """Gives Pi's lists by file name, LiteLLM's list, and the line that credits them."""
+def download(folder: Path, pi: str, litellm: str) -> None:
     # Named outright, since npm otherwise prefers the newest version that this machine's Node could run.
     view = ["npm", "view", "@earendil-works/pi-ai", "version"]
     pi = pi or subprocess.run(view, check=True, capture_output=True, text=True).stdout.strip()
     subprocess.run(["npm", "pack", "--silent", f"@earendil-works/pi-ai@{pi}"], cwd=folder, check=True)
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
     subprocess.run([*pip, f"litellm=={litellm}" if litellm else "litellm"], cwd=folder, check=True)
+
+
+def unpack(folder: Path) -> tuple[dict[str, Json], Json, str]:
+    """Gives Pi's lists by file name, LiteLLM's list, and the line that credits them."""
     with tarfile.open(next(folder.glob("*.tgz"))) as package:
 
         def read(path: str) -> Any:
@@ -77,6 +83,7 @@ def download(folder: Path, pi: str, litellm: str) -> tuple[dict[str, Json], Json
 
         lists = {name: read(f"dist/providers/data/{name}") for name in PI_PROVIDERS}
         date = read("dist/providers/data/.manifest")["generatedAt"][:10]
+        pi = read("package")["version"]
     wheel = next(folder.glob("litellm-*.whl"))
     with zipfile.ZipFile(wheel) as archive:
         listed = json.loads(archive.read("litellm/model_prices_and_context_window_backup.json"))
@@ -93,6 +100,20 @@ def pi_efforts(levels: Json) -> list[str]:
     usual = [level for level in ("off", "minimal", "low", "medium", "high") if levels.get(level, level)]
     highest = [level for level in ("xhigh", "max") if levels.get(level)]
     return ["none" if level == "off" else level for level in usual + highest]
+
+
+def pi_claude_traits(entry: Json) -> set[str]:
+    """Pi often lists a model before LiteLLM does."""
+    compat, levels = entry.get("compat", {}), entry.get("thinkingLevelMap", {})
+    always_thinks = levels.get("off", "off") is None
+    traits = {
+        "adaptive": compat.get("forceAdaptiveThinking"),
+        "budget": entry["reasoning"] and not compat.get("forceAdaptiveThinking"),
+        "thinks-by-default": always_thinks,
+        "always-thinks": always_thinks,
+        "no-temperature": compat.get("supportsTemperature") is False,
+    }
+    return {trait for trait, holds in traits.items() if holds}
 
 
 def from_pi(lists: dict[str, Json]) -> Iterator[tuple[str, Model]]:
@@ -117,6 +138,8 @@ def from_pi(lists: dict[str, Json]) -> Iterator[tuple[str, Model]]:
                 model.traits.add("no-reasoning")
             if provider in STRICT_ABOUT_EFFORT and "thinkingLevelMap" in entry:
                 model.efforts = pi_efforts(entry["thinkingLevelMap"])
+            if provider == "anthropic":
+                model.traits |= pi_claude_traits(entry)
             yield f"{provider}/{name}", model
 
 
@@ -127,7 +150,18 @@ def litellm_prices(entry: Json, suffix: str = "") -> Prices | None:
     return (read, written, cached, stored) if read and written else None
 
 
-def claude_traits(entry: Json) -> set[str]:
+def litellm_efforts(entry: Json) -> list[str]:
+    """For the older models that Pi has dropped. There are none if LiteLLM does not say."""
+    if levels := entry.get("reasoning_effort_levels"):
+        return list(levels)
+    if "supports_none_reasoning_effort" not in entry:
+        return []
+    usual = ("low", "medium", "high")
+    levels = ("none", "minimal", *usual, "xhigh", "max")
+    return [level for level in levels if entry.get(f"supports_{level}_reasoning_effort", level in usual)]
+
+
+def litellm_claude_traits(entry: Json) -> set[str]:
     is_adaptive = entry.get("supports_adaptive_thinking")
     traits = {
         "adaptive": is_adaptive,
@@ -160,7 +194,9 @@ def from_litellm(listed: Json) -> Iterator[tuple[str, Model]]:
         if entry.get("supports_vision"):
             model.traits.add("images")
         if provider == "anthropic":
-            model.traits |= claude_traits(entry)
+            model.traits |= litellm_claude_traits(entry)
+        if provider in ("azure", "openai"):
+            model.efforts = litellm_efforts(entry)
         yield f"{provider}/{name}", model
 
 
@@ -170,9 +206,14 @@ def merge(lists: dict[str, Json], listed: Json) -> dict[str, Model]:
         if other := models.get(name):
             model.window = max(model.window, other.window)
             model.traits |= other.traits - {"images"}
+            model.efforts = model.efforts or other.efforts
             if other.prices and (not model.prices or sum(other.prices[:2]) > sum(model.prices[:2]) + 1e-6):
                 model.prices, model.above = other.prices, other.above
         models[name] = model
+    # OpenAI's own list of a model's efforts is the more exact.
+    for name, model in models.items():
+        if name.startswith("azure/") and (own := models.get(name.replace("azure/", "openai/", 1))):
+            model.efforts = own.efforts or model.efforts
     # A model thinks in the same way in each snapshot, and Claude on each platform.
     for name, model in models.items():
         claude = None if name.startswith("openrouter/") else re.search(r"claude-[a-z]+(-\d{1,2}\b)*", name)
@@ -203,16 +244,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pi", default="", metavar="VERSION", help="default: the newest")
     parser.add_argument("--litellm", default="", metavar="VERSION", help="default: the newest")
+    parser.add_argument("--packages", type=Path, metavar="DIR", help="has the tarball and the wheel already")
+    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("models.tsv"), metavar="FILE")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        lists, listed, credit = download(Path(folder), arguments.pi, arguments.litellm)
+        if not arguments.packages:
+            download(Path(folder), arguments.pi, arguments.litellm)
+        lists, listed, credit = unpack(arguments.packages or Path(folder))
     lines = [
         f"# {credit}",
         "# Made by update.py. Prices are US dollars for a million tokens: input/output/cached/cache_write.",
         "# model, window, output cap, prices, prices above so many input tokens, traits, reasoning efforts",
         *(row(name, model) for name, model in sorted(merge(lists, listed).items())),
     ]
-    Path(__file__).with_name("models.tsv").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    arguments.output.write_text("\n".join(lines) + "\n", encoding="utf-8")
     print(f"{len(lines) - 3} models, as of {credit}")
 
 

@@ -22,7 +22,7 @@ use super::{
     Listener, Spec,
     baseline::CommandVariables,
     copy::{self, Allowance, CopiedWorkspace},
-    drivers::{AttachRequest, Attacher, Bundle, DriverKind, Place},
+    drivers::{AttachRequest, Attacher, Bundle, DriverKind, Place, tidy_stderr},
     errors::{NO_NETWORK, seems_offline, stopped, unavailable},
     git_settings::{self, GitSettings},
     occupancy::{Occupant, Turnstile, is_occupied},
@@ -318,6 +318,5 @@ impl Session for AttachedSession {
 
 async fn read_tail(stderr: Option<ChildStderr>) -> String {
     let Some(stderr) = stderr else { return String::new() };
-    // The executor can write here too.
-    shortage::disguise(&<StderrTail>::read(stderr).await)
+    tidy_stderr(&<StderrTail>::read(stderr).await)
 }

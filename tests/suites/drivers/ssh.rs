@@ -58,13 +58,45 @@ fn a_machine_that_cannot_confine_commands_has_the_level_none_and_shell_asks() {
 #[ignore = "needs sshd, and the user that has Podman"]
 fn a_level_that_is_demanded_is_the_level_on_the_machine() {
     for level in LEVELS {
-        let script = [calls([shell("cat ../../../../key || echo $SSH_AUTH_SOCK closed")]), say("Done.")];
+        let look = shell("printf %s $TMPDIR > tmpdir; cat ../../../../key || echo $SSH_AUTH_SOCK closed");
+        let script = [calls([look]), say("Done.")];
         let world = with_ssh(World::new().env("TURNHOST_SANDBOX_LEVEL", level).script(script));
         let ran = world.run(&["--driver", "box"]).exits(0);
         let started = &ran.all("run.started")[0];
         assert_eq!((&started["sandbox_level"], &started["network_confined"]), (&json!(level), &json!(true)));
         assert!(ran.outputs()[0].ends_with("\nclosed\n"), "{:?}", ran.outputs());
+        world.cli(&["sandbox", "stop", &sandbox_of(&ran)]).exits(0);
+        let tmpdir = world.read("tmpdir");
+        assert!(tmpdir.starts_with('/') && fs::symlink_metadata(&tmpdir).is_err(), "{tmpdir} is left");
         without_landlock(&world, &["sandbox", "create", "--driver", "box"])
             .refused(&["localhost", "Landlock"]);
     }
+}
+
+#[test]
+#[ignore = "needs sshd, and the user that has Podman"]
+fn an_address_is_a_driver_and_a_machine_that_is_down_stops_the_start() {
+    let world = World::new().script([calls([shell("echo made > made")]), say("Done.")]);
+    let bin = world.path("bin");
+    let world = with_ssh(world);
+    // The `ssh` on PATH has the options of the driver `box`, as it would from the user's own settings.
+    let settings: toml::Table =
+        fs::read_to_string(world.home().join("config.toml")).unwrap().parse().unwrap();
+    let options = settings["drivers"]["box"]["program"].as_array().unwrap()[1..].iter();
+    let options: String = options.map(|word| format!(" '{}'", word.as_str().unwrap())).collect();
+    outside(&world, "mkdir ../bin; install /dev/null ../bin/ssh");
+    fs::write(bin.join("ssh"), format!("#!/bin/sh\nexec /usr/bin/ssh{options} \"$@\"")).unwrap();
+    let run = || {
+        let mut command = world.program("sh");
+        command.args(["-c", "PATH=$0:$PATH exec ../turnhost run --json --driver $1 --workspace . Go."]);
+        command.arg(&bin).arg("ssh://turnhost-test@localhost:2222");
+        Live::start(command).finish()
+    };
+    let ran = run().exits(0);
+    assert_eq!(ran.each("run.started", "driver"), ["ssh://turnhost-test@localhost:2222"]);
+    assert_eq!(world.read("made"), "made\n");
+
+    fs::write(bin.join("ssh"), "#!/bin/sh\nprintf 'No route\\r\\nClosed\\r\\n' >&2; exit 255").unwrap();
+    run().refused(&["cannot reach ssh://", r"No route\nClosed"]);
+    assert_eq!(world.sandboxes().len(), 1);
 }

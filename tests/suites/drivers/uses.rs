@@ -37,14 +37,18 @@ fn a_run_whose_place_is_out_of_reach_parks_and_goes_on_with_its_approval_and_its
 #[test]
 #[ignore = "needs rootless Podman"]
 fn a_limit_that_the_engine_does_not_enforce_is_named_by_the_first_event_and_by_doctor() {
-    // The engine is not told of the limits, as if it had ignored them.
+    // The engine is not told of the limits. A folder stands in for a cgroup that limits only processes.
     let ignoring = r#"for word; do shift; case $word in --memory=* | --pids-limit=*) ;; *) set -- "$@" "$word"; esac; done
         exec podman "$@""#;
-    let world = World::new().script([calls([shell("true")]), say("Done.")]).config(&format!(
-        "[sandbox]\nmax_memory_mib = 64\n[drivers.ci]\nkind = 'container'\nimage = '{BUSYBOX}'\nprogram = {}",
-        json!(["sh", "-c", ignoring, "engine"])
-    ));
-    let world = Engine::new(world);
+    let world = World::new().script([calls([shell("true")]), say("Done.")]);
+    let settings = format!(
+        "[sandbox]\nmax_memory_mib = 64\nmax_processes = 50\n\
+         [drivers.ci]\nkind = 'container'\nimage = '{BUSYBOX}'\nprogram = {}\nargs = ['--volume={}:/sys/fs/cgroup']",
+        json!(["sh", "-c", ignoring, "engine"]),
+        world.path("cgroup").display()
+    );
+    let world = Engine::new(world.config(&settings));
+    outside(&world, "mkdir ../cgroup; echo max > ../cgroup/memory.max; echo 500 > ../cgroup/pids.max");
     let ran = world.run(&["--driver", "ci"]).exits(0);
     assert_eq!(ran.events()[0]["soft_limits"], json!(["max_memory_mib"]));
     let (warning, warnings) =

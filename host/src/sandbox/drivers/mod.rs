@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use turnhost_contracts::{Error, ErrorCode, SandboxId, SandboxLevel};
 
-pub(super) use self::bundle::Bundle;
+pub(super) use self::{bundle::Bundle, program::tidy_stderr};
 pub(crate) use self::{
     disposable::{Engine, Job, JobProgram},
     settings::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL, check_image},

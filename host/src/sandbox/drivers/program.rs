@@ -85,7 +85,7 @@ impl DriverProgram {
             Ok(Ok((status, _, stderr))) => {
                 let mut tail: StderrTail = StderrTail::default();
                 tail.push(&stderr);
-                format!("{} ({status})", shortage::disguise(tail.text().trim()))
+                format!("{} ({status})", tidy_stderr(&tail.text()))
             }
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("its program did not end in {} s", WAIT_MAX.as_secs()),
@@ -103,4 +103,10 @@ async fn read(stream: Option<impl AsyncRead + Unpin>) -> std::io::Result<Vec<u8>
         return Err(std::io::Error::other("its program writes too much"));
     }
     Ok(bytes)
+}
+
+/// Makes what a driver's program has said fit for a message. ssh ends its lines with CRLF, and the executor can write
+/// here too.
+pub(in crate::sandbox) fn tidy_stderr(text: &str) -> String {
+    shortage::disguise(&text.trim().replace("\r\n", "\n"))
 }

@@ -108,10 +108,12 @@ impl Driver for SshDriver {
     }
 
     async fn destroy(&self, name: &PlaceName) -> Result<(), Error> {
-        // A byte in a session's FIFO ends its processes.
+        // A byte in a session's FIFO ends its processes. Its temporary folder may have a short name in `/tmp`.
         let script = format!(
             "for f in {name}/private/uses/*; do test ! -p $f || echo 1<> $f; done; \
-             chmod -R u+rwX {name} || true; rm -rf {name}"
+             chmod -R u+rwX {name} || true; rm -rf {name}; \
+             for link in /tmp/turnhost-*; do \
+             test -e \"$link\" || case $(readlink \"$link\") in */{name}/*) rm -f \"$link\"; esac; done"
         );
         self.program.output("remove its folder", self.remote(&script)).await.map(drop)
     }

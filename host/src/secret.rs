@@ -80,6 +80,11 @@ impl Variables {
         Some(Secret { is_plain: self.plain.contains(name), ..Secret::new(self.get(name)?) })
     }
 
+    /// Every variable, also an empty one.
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }

@@ -16,16 +16,8 @@ fn user_world(level: &str) -> World {
     let (top, home, system) = (world.path(""), world.path("user"), world.path("system"));
     fs::create_dir(&home).unwrap();
     let world = world.env("TOP", top).env("HOME", home).env("GIT_CONFIG_SYSTEM", system);
-    outside(&world, "git config --global user.name User; git config --global user.email user@localhost");
+    world.as_user("git config --global user.name User; git config --global user.email user@localhost");
     world
-}
-
-/// Runs a script as the user, in the workspace.
-#[track_caller]
-fn outside(world: &World, script: &str) -> String {
-    let mut shell = world.program("sh");
-    shell.args(["-ec", script]);
-    Live::start(shell).finish().exits(0).stdout
 }
 
 fn inside(world: &World, script: &str) -> Ran {
@@ -61,9 +53,9 @@ fn ignores_attributes_and_line_endings_are_the_users() {
         .map(|settings| (level, settings))
     }) {
         let world = user_world(level);
-        outside(&world, &format!(r"{settings}; git init -q; echo x > .env; printf 'a\r\n' > a.txt"));
+        world.as_user(&format!(r"{settings}; git init -q; echo x > .env; printf 'a\r\n' > a.txt"));
         inside(&world, "git switch -qc topic; git add -A; git commit -qm all").exits(0);
-        let stored = outside(&world, "git ls-files; git cat-file -s HEAD:a.txt");
+        let stored = world.as_user("git ls-files; git cat-file -s HEAD:a.txt");
         assert_eq!(stored, "a.txt\n2\n", "{level}: {settings}");
     }
 }
@@ -71,12 +63,12 @@ fn ignores_attributes_and_line_endings_are_the_users() {
 #[test]
 fn a_run_follows_changed_settings_and_stops_at_broken_ones() {
     let world = user_world("full").script([calls([shell("git status --short")]), say("Done.")]);
-    outside(&world, "git init -q; touch a b; echo a > ~/ig; git config --global core.excludesFile ~/ig");
+    world.as_user("git init -q; touch a b; echo a > ~/ig; git config --global core.excludesFile ~/ig");
     let sandbox = world.create_sandbox(&["--workspace", "."]);
     assert_eq!(world.run_in(&sandbox, &[]).exits(0).outputs(), ["?? b\n"]);
-    outside(&world, "echo b > ~/ig");
+    world.as_user("echo b > ~/ig");
     assert_eq!(world.run_in(&sandbox, &[]).exits(0).outputs(), ["?? a\n"]);
-    outside(&world, "echo '[broken' >> ~/.gitconfig");
+    world.as_user("echo '[broken' >> ~/.gitconfig");
     assert_has(&world.run_in(&sandbox, &[]).exits(0).outputs()[0], "bad config line");
 }
 
@@ -84,9 +76,7 @@ fn a_run_follows_changed_settings_and_stops_at_broken_ones() {
 fn nothing_that_holds_or_fetches_a_credential_comes_along() {
     for level in LEVELS {
         let world = user_world(level);
-        outside(
-            &world,
-            r#"git init -q; echo '* filter=vault' > .git/info/attributes; echo plain > file
+        world.as_user(r#"git init -q; echo '* filter=vault' > .git/info/attributes; echo plain > file
                put() { git config --global "$@"; }
                put core.autocrlf input; put include.path '~/more'
                put credential.helper '!echo password=planted'; put core.askPass /planted; put core.sshCommand planted
@@ -105,8 +95,7 @@ fn nothing_that_holds_or_fetches_a_credential_comes_along() {
 #[test]
 fn settings_that_a_command_can_change_bring_no_file_in() {
     let world = user_world("full");
-    outside(
-        &world,
+    world.as_user(
         "git init -q; echo planted > ~/private; mv ~/.gitconfig dotfile; ln -s $PWD/dotfile ~/.gitconfig
          git config --global core.eol lf; git config --global core.excludesFile ~/private
          git config core.attributesFile ~/private
@@ -122,9 +111,7 @@ fn settings_that_a_command_can_change_bring_no_file_in() {
 fn a_filter_runs_or_the_command_fails() {
     for (level, scope) in LEVELS.into_iter().flat_map(|level| [(level, "--global"), (level, "--local")]) {
         let world = user_world(level);
-        outside(
-            &world,
-            &format!(
+        world.as_user(&format!(
                 r#"git init -q; printf 'near filter=near\nfar filter=far\n' > .gitattributes; echo raw | tee near > far
                    printf '#!/bin/sh\ntr a-z A-Z' > ~/upper; chmod +x ~/upper
                    git config {scope} filter.near.clean 'tr "a-z" A-Z'
@@ -145,9 +132,7 @@ fn git_lfs_and_git_crypt_store_and_restore_files() {
     let path = std::env::var("TEST_GIT_FILTERS_PATH").unwrap();
     for (level, folder) in LEVELS.into_iter().flat_map(|level| [(level, "."), (level, "../linked")]) {
         let world = user_world(level).env("PATH", &path);
-        outside(
-            &world,
-            "git init -q; git lfs install; git lfs track '*.bin'; git add -A; git commit -qm first
+        world.as_user("git init -q; git lfs install; git lfs track '*.bin'; git add -A; git commit -qm first
              git worktree add -q ../linked; git-crypt init; echo 'hush filter=git-crypt' > .git/info/attributes",
         );
         let round_trip = |file: &str| {
@@ -155,13 +140,10 @@ fn git_lfs_and_git_crypt_store_and_restore_files() {
                 "echo content > {file}; git add {file}; git commit -qm more; rm {file}; git checkout -q {file}; cat {file}"
             );
             assert_eq!(inside_folder(&world, folder, &script).exits(0).stdout, "content\n");
-            outside(&world, &format!("cd {folder}; git cat-file blob HEAD:{file} | tr -cd '[:print:]'"))
+            world.as_user(&format!("cd {folder}; git cat-file blob HEAD:{file} | tr -cd '[:print:]'"))
         };
         assert_has(&round_trip("big.bin"), "oid sha256:");
-        assert_eq!(
-            outside(&world, &format!("cd {folder}; git cat-file --filters HEAD:big.bin")),
-            "content\n"
-        );
+        assert_eq!(world.as_user(&format!("cd {folder}; git cat-file --filters HEAD:big.bin")), "content\n");
         if folder == "." {
             assert_has(&round_trip("hush"), "GITCRYPT");
         }
@@ -178,9 +160,7 @@ fn worktrees_outside_the_sandbox_are_not_pruned() {
         // In memory, where a folder lists its newest file first.
         let elsewhere = tempfile::tempdir_in("/dev/shm").unwrap();
         let world = user_world(level).env("ELSEWHERE", elsewhere.path());
-        outside(
-            &world,
-            &format!(
+        world.as_user(&format!(
                 "for folder in . nested; do git init -q $folder; git -C $folder commit -qm first --allow-empty; done
                  git -c protocol.file.allow=always submodule -q add ./nested sub; git worktree add -q ../own
                  git config --global gc.worktreePruneExpire now; cd {repository}
@@ -195,8 +175,7 @@ fn worktrees_outside_the_sandbox_are_not_pruned() {
         );
         let ran = inside_folder(&world, workspace, &script).exits(0);
         assert!(!ran.stderr.contains("Removing"), "{level} {repository}: {}", ran.stderr);
-        outside(
-            &world,
+        world.as_user(
             "for tree in $TOP/other $ELSEWHERE/far; do git -C $tree show :staged; git -C $tree log; done",
         );
     }
@@ -205,12 +184,56 @@ fn worktrees_outside_the_sandbox_are_not_pruned() {
 #[test]
 fn a_filter_that_is_out_of_reach_fails_and_one_that_is_turned_off_is_skipped() {
     let world = user_world("full");
-    outside(
-        &world,
+    world.as_user(
         r#"git init -q; printf 'far filter=far\noff filter=off\n' > .gitattributes; echo raw | tee far > off
            git config include.path '~/work'; git config -f ~/work filter.far.clean 'tr a-z A-Z'
            git config --global filter.off.clean 'tr a-z A-Z'; git config filter.off.clean ''"#,
     );
     assert_has(&inside(&world, "git add far").exits(128).stderr, "outside the sandbox");
     assert_eq!(inside(&world, "git add off; git show :off").exits(0).stdout, "raw\n");
+}
+
+#[test]
+fn a_workspace_that_is_part_of_a_repository_is_told_what_to_set_and_then_commits() {
+    // The workspace, and then what must be readable and writable.
+    let cases = [
+        ("packages/app", "work", "work/.git"),
+        ("../linked/packages/app", "linked", "work/.git"),
+        ("module", "", "work/.git/modules/module"),
+    ];
+    for (level, (workspace, readable, writable)) in
+        LEVELS.into_iter().flat_map(|level| cases.map(|case| (level, case)))
+    {
+        let world = user_world(level).commands(&["git status"]);
+        world.as_user(
+            "git init -q ../source; git -C ../source commit -qm first --allow-empty
+             git init -q; mkdir -p packages/app; touch top packages/app/own; git add -A
+             git -c protocol.file.allow=always submodule -q add ../source module
+             git commit -qm first; git worktree add -q ../linked",
+        );
+        let settings =
+            [("readable", readable), ("writable", writable)].into_iter().filter(|(_, path)| !path.is_empty());
+        let ran = world.run(&["--workspace", workspace]).exits(0);
+        let created = world.cli(&["sandbox", "create", "--workspace", workspace]).exits(0);
+        let mut config = "[sandbox]\n".to_owned();
+        for (key, path) in settings {
+            let remedy = format!("{} to the setting `sandbox.{key}`", world.path(path).display());
+            [&ran.warnings()[0], &ran.outputs()[0], &created.stderr]
+                .iter()
+                .for_each(|told| assert_has(told, &remedy));
+            config += &format!("{key} = [{:?}]\n", world.path(path));
+        }
+
+        let world = world.config(&config);
+        assert!(world.run(&["--workspace", workspace]).exits(0).warnings().is_empty());
+        inside_folder(&world, workspace, "touch new; git add -A; git commit -qam second").exits(0);
+        let changed = world.as_user(&format!("cd {workspace}; git show --name-status --format="));
+        assert!(changed.starts_with('A') && changed.lines().count() == 1, "{level} {workspace}: {changed}");
+        inside_folder(&world, workspace, &format!("echo more >> {}", world.path("work/top").display()));
+        assert_eq!(world.read("top"), "");
+        if level == "full" {
+            let script = "! touch $(git rev-parse --git-path hooks)/pre-commit && ! git config core.pager x";
+            inside_folder(&world, workspace, script).exits(0);
+        }
+    }
 }

@@ -12,7 +12,7 @@ mod service;
 mod world;
 
 pub use process::{Live, Ran, processes_with, wait_until};
-pub use sandboxing::python;
+pub use sandboxing::{LOGGING_SERVER, assert_serves, python};
 use serde_json::{Value, json};
 pub use server::{Client, Server, TOKEN};
 pub use service::Service;

@@ -164,6 +164,10 @@ impl Ran {
     }
 
     /// The ids of the calls that wait for a decision.
+    pub fn warnings(&self) -> Vec<String> {
+        self.each("run.warning", "message")
+    }
+
     pub fn pending(&self) -> Vec<String> {
         self.stopped()["pending"]
             .as_array()

@@ -33,6 +33,14 @@ impl World {
         self.script([calls(commands.iter().map(|command| shell(command))), say("Done.")])
     }
 
+    /// Runs a script outside any sandbox, in the workspace, and gives its output.
+    #[track_caller]
+    pub fn as_user(&self, script: &str) -> String {
+        let mut shell = self.program("sh");
+        shell.args(["-ec", script]);
+        Live::start(shell).finish().exits(0).stdout
+    }
+
     /// The world's files that hold `needle`: in the home, the store, the sandboxes, the workspace or the logs.
     pub fn files_with(&self, needle: &str) -> Vec<PathBuf> {
         let files =
@@ -47,4 +55,21 @@ impl World {
 /// A shell command that runs this Python program from a file, as `multiprocessing` needs.
 pub fn python(program: &str) -> String {
     format!("cat > $TMPDIR/program.py <<'END'\n{program}\nEND\npython3 $TMPDIR/program.py")
+}
+
+/// Starts a job that serves HTTP on loopback, and logs much to the stderr that it inherits. It writes its port to `port`.
+pub const LOGGING_SERVER: &str = r#"python3 -c '
+import http.server as h, sys
+class Handler(h.SimpleHTTPRequestHandler):
+    def log_message(self, *_): print("log" * 100_000, file=sys.stderr)
+server = h.HTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port, file=open("port", "w"), flush=True)
+server.serve_forever()' &"#;
+
+#[track_caller]
+pub fn assert_serves(port: &str) {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--max-time", "60", "--noproxy", "*"])
+        .arg(format!("http://127.0.0.1:{}/port", port.trim()));
+    assert_eq!(Live::start(curl).finish().stdout, port);
 }

@@ -118,6 +118,10 @@ pub(super) async fn start_with_seed(
     setup.soft_limits = soft_limits;
     warnings.extend(of_sandbox);
     warnings.extend(last_setup.into_iter().flat_map(|last| follow_up::warnings(last, &setup)));
+    // A thread is told once.
+    if last.is_none_or(|run| run.setup.sandbox != setup.sandbox) {
+        warnings.extend(services.sandboxes().warnings(&resources.sandbox, setup.sandbox_level).await);
+    }
     if pending_servers.is_empty() {
         warnings.extend(Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox));
     }

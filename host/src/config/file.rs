@@ -30,7 +30,7 @@ macro_rules! table {
             worker: Worker, isolation: Isolation, sandbox_level: SandboxLevel, model: Model, base_url: BaseUrl,
             context_tokens: ContextTokens, workspace_root: WorkspaceRoot, max_steps: MaxSteps,
             max_tokens: MaxTokens, max_cost: MaxCost, timeout: Timeout, driver: Driver, image: Image,
-            worker_driver: WorkerDriver, gateway_proxy: GatewayProxy, $($own)*
+            worker_driver: WorkerDriver, gateway_proxy: GatewayProxy, share_machine: ShareMachine, $($own)*
         ] $fields);
     };
     (@with $name:ident [$($scalar:ident: $key:ident,)*] { $($field:ident: $kind:ty,)* }) => {
@@ -91,6 +91,7 @@ impl<'de> Deserialize<'de> for Scalar {
             toml::Value::String(text) => Ok(Self(text)),
             toml::Value::Integer(number) => Ok(Self(number.to_string())),
             toml::Value::Float(number) => Ok(Self(number.to_string())),
+            toml::Value::Boolean(is_on) => Ok(Self(is_on.to_string())),
             other => {
                 Err(de::Error::custom(format!("expected a string or a number, found a {}", other.type_str())))
             }

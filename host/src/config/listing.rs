@@ -61,6 +61,7 @@ impl Settings {
             Key::Worker => lane.map(|lane| lane.worker.clone()).or(given),
             Key::Isolation => lane.map(|lane| lane.isolation.to_string()).or(given),
             Key::SandboxLevel => self.sandbox_level.map(|level| level.to_string()),
+            Key::ShareMachine => Some(self.shares_machine.to_string()),
             Key::Driver => self.driver_choice.driver.clone(),
             Key::Image => self.driver_choice.image.clone(),
             Key::WorkerDriver => given,

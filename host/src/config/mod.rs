@@ -58,6 +58,8 @@ pub(crate) struct Settings {
     /// A missing manifest is an error only for a run that needs it: other runs must stay reachable.
     pub(crate) lane: Result<Lane, Error>,
     pub(crate) sandbox_level: Option<SandboxLevel>,
+    /// Whether local commands get the host's variables, home and files, and their jobs outlive a run.
+    pub(crate) shares_machine: bool,
     /// For new sandboxes.
     pub(crate) driver_choice: DriverChoice,
     pub(crate) drivers: Arc<Drivers>,
@@ -176,6 +178,7 @@ impl Settings {
             mcp: file.named(&file.tables.mcp, McpSettings::check)?,
             profile: chain.name,
             base,
+            shares_machine: shares_machine(&values, base)?,
             lane,
             sandbox_level: values.choice(Key::SandboxLevel, &[SandboxLevel::Full, SandboxLevel::Reduced])?,
             model: values.get(Key::Model).map(|model| match model.text.split_once('/') {
@@ -301,6 +304,22 @@ fn driver_choice(values: &Values, drivers: &Drivers) -> Result<DriverChoice, Err
         std::cmp::Ordering::Greater => image.over(&driver),
         std::cmp::Ordering::Equal => DriverChoice { image: image.image, ..driver },
     })
+}
+
+fn shares_machine(values: &Values, base: &BuiltInProfile) -> Result<bool, Error> {
+    let parse = |text: &str| match text.to_lowercase().as_str() {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        _ => None,
+    };
+    let is_on = values.parse(Key::ShareMachine, "true or false", parse)? == Some(true);
+    match values.get(Key::ShareMachine) {
+        Some(value) if is_on && base.confined => Err(value.error(
+            "share_machine gives commands the whole machine, and this profile sandboxes them; inside a container or \
+             a VM use the profile contained, and elsewhere leave it out",
+        )),
+        _ => Ok(is_on),
+    }
 }
 
 fn budget(values: &Values) -> Result<Budget, Error> {

@@ -34,6 +34,7 @@ keys! {
     Worker = "worker",
     Isolation = "isolation",
     SandboxLevel = "sandbox_level",
+    ShareMachine = "share_machine",
     Driver = "driver",
     Image = "image",
     WorkerDriver = "worker_driver",

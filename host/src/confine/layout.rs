@@ -28,6 +28,8 @@ pub(crate) struct Layout {
     /// Files outside that must seem to exist. The `full` level puts an empty, read-only file in their place.
     #[serde(with = "super::raw_paths")]
     pub placeholders: BTreeSet<PathBuf>,
+    /// Readable files that have this text instead of their own. Only the `full` level can see to that.
+    pub replaced: BTreeMap<PathBuf, String>,
     /// The symbolic links on the way to all of these, with their targets.
     #[serde(with = "super::raw_paths::pairs")]
     pub links: BTreeMap<PathBuf, PathBuf>,

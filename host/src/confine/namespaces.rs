@@ -113,6 +113,9 @@ fn build_root(layout: &Layout, scratch: &Path, memory_mib: Option<u64>) -> io::R
     for (path, writable) in binds {
         step(format_args!("mount {}", path.display()), root.bind(path, writable))?;
     }
+    for (file, text) in &layout.replaced {
+        step(format_args!("replace {}", file.display()), root.replace(file, text))?;
+    }
     root.mount("proc", "/proc", MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::RDONLY, c"")?;
     process::chdir(root.0)?;
     step("change the root", process::pivot_root(".", "."))?;
@@ -188,6 +191,19 @@ impl Root<'_> {
         target.parent().map_or(Ok(()), fs::create_dir_all)?;
         File::create_new(&target)?;
         mount::mount_bind(&target, &target)?;
+        make_read_only(&target, 0)
+    }
+
+    fn replace(&self, path: &Path, text: &str) -> io::Result<()> {
+        let target = self.at(path);
+        if !target.is_file() {
+            return Ok(());
+        }
+        // The mounts that follow hide it.
+        let source = self.at(&Path::new("/proc").join(path.file_name().unwrap_or_default()));
+        fs::create_dir_all(self.at(Path::new("/proc")))?;
+        fs::write(&source, text)?;
+        mount::mount_bind(source, &target)?;
         make_read_only(&target, 0)
     }
 

@@ -32,7 +32,7 @@ use url::Url;
 use super::{Credential, Gateway, GatewayError, Outgoing, gateway::Route, pattern::Target};
 use crate::{
     http_client,
-    sandbox::{Egress, Listener},
+    sandbox::{Egress, JAVA_OPTIONS, Listener},
 };
 
 /// Further connections wait. Each costs the host two descriptors.
@@ -94,6 +94,7 @@ impl Proxy {
         for (name, value) in [("HTTP_PROXY", &proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", &direct)] {
             variables.extend([(name.to_owned(), value.clone()), (name.to_ascii_lowercase(), value.clone())]);
         }
+        variables.push((JAVA_OPTIONS.to_owned(), self.java_options(&direct)));
         let mut git_settings = Vec::new();
         for credential in &self.gateway.credentials {
             let root = self.root(credential);
@@ -107,6 +108,19 @@ impl Proxy {
             variables.push(("GIT_CONFIG_PARAMETERS".to_owned(), git_settings.join(" ")));
         }
         variables
+    }
+
+    /// Java ignores the usual variables, and newer versions of Maven must be told to heed Java's settings.
+    fn java_options(&self, direct: &str) -> String {
+        let (host, port) = (self.address.ip(), self.address.port());
+        let [http, https] = ["http", "https"]
+            .map(|scheme| format!("-D{scheme}.proxyHost={host} -D{scheme}.proxyPort={port}"));
+        // To any other value than none, Java adds all loopback names itself.
+        let direct = if direct.split(',').count() == LOOPBACK_NAMES.len() { "localhost" } else { "" };
+        format!(
+            "{http} {https} -Dhttp.nonProxyHosts={direct} -Daether.connector.http.useSystemProperties=true \
+             -Daether.transport.apache.useSystemProperties=true"
+        )
     }
 
     /// The address that stands for the origin of the credential's URL.

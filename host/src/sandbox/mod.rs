@@ -34,6 +34,7 @@ mod spec;
 pub(crate) mod tests;
 mod toolchain;
 mod transfer;
+mod warnings;
 mod workspace;
 
 use std::{
@@ -51,6 +52,7 @@ use self::linux as platform;
 use self::portable as platform;
 use self::{attached::AttachedSession, local::LocalSession};
 pub(crate) use self::{
+    baseline::JAVA_OPTIONS,
     copy::is_pending as has_uncopied_changes,
     drivers::{
         DriverChoice, DriverKind, DriverSettings, Drivers, Engine, Job, JobProgram, LOCAL, Place, PlaceName,
@@ -62,6 +64,7 @@ pub(crate) use self::{
     saved_output::{OutputWriter, SavedOutputs},
     spec::{Allowances, Egress, Listener, Location, Spec, WordHint},
     transfer::Direction,
+    warnings::warnings,
     workspace::check_workspace,
 };
 

@@ -18,7 +18,6 @@ use super::{
     Spec,
     baseline::CommandVariables,
     errors::{level_unavailable, stopped, unavailable},
-    git_settings,
     spawner::{Descriptors, Spawner},
     spec::blocking,
 };
@@ -59,9 +58,9 @@ impl Spawner for Unconfined {
         }
         let prepare = || async {
             blocking(&self.spec, Spec::make_private_folders).await?;
-            let git = blocking(&self.spec, git_settings::copy).await?;
+            let baseline = blocking(&self.spec, Spec::baseline).await?;
             let listener = self.spec.egress.as_ref().map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
-            std::io::Result::Ok(self.spec.variables(git, listener.transpose()?))
+            std::io::Result::Ok(self.spec.variables(baseline, listener.transpose()?))
         };
         self.variables.get_or_try_init(prepare).await.map(drop).map_err(|e| level_unavailable(level, e))
     }

@@ -18,7 +18,7 @@ impl Reach for Allowed {
     fn home(&self) -> Option<PathBuf> {
         match &self.0.location {
             Location::Inside(variables) => variables.get("HOME").map(PathBuf::from),
-            _ => None,
+            _ => self.0.shared_machine.as_ref()?.get("HOME").map(PathBuf::from),
         }
     }
 
@@ -27,7 +27,7 @@ impl Reach for Allowed {
             Location::Inside(variables) => {
                 Some(variables.get("TMPDIR").map_or("/tmp", String::as_str).into())
             }
-            _ => None,
+            _ => Some(self.0.shared_machine.as_ref()?.get("TMPDIR").map_or("/tmp", String::as_str).into()),
         }
     }
 
@@ -39,6 +39,10 @@ impl Reach for Allowed {
         }
         if spec.protected.iter().chain([&spec.private]).any(|path| real.starts_with(paths::real(path))) {
             return Ok(None);
+        }
+        if spec.shared_machine.is_some() {
+            // The host's own variables and memory are there.
+            return Ok((!real.starts_with("/proc")).then(|| "/".into()));
         }
         let changeable = spec.changeable();
         let readable = spec.allowances.readable.iter().filter(|_| access == Access::Read);

@@ -37,6 +37,17 @@ pub(super) struct RepositoryGrants {
 pub(super) fn grants(spec: &Spec, changeable: &[PathBuf]) -> io::Result<RepositoryGrants> {
     let mut grants = RepositoryGrants::default();
     let has_own_mounts = matches!(spec.level, SandboxLevel::Full | SandboxLevel::Container);
+    let is_writable =
+        |folder: &Path| spec.allowances.writable.iter().any(|own| folder.starts_with(paths::real(own)));
+    if spec.level == SandboxLevel::Full
+        && let Some(Enclosing { root, git_folder }) = enclosing(&spec.workspace)?
+        && is_writable(&git_folder)
+    {
+        let dot_git = root.join(".git");
+        grants.frozen.extend(is_plain(&dot_git).then_some(dot_git).filter(|path| path.is_file()));
+        _ = fs::create_dir(git_folder.join("hooks"));
+        grants.guard(git_folder)?;
+    }
     let dot_git = spec.workspace.join(".git");
     let shared = match dot_git.symlink_metadata() {
         Ok(found) if found.is_dir() => dot_git,
@@ -59,6 +70,37 @@ pub(super) fn grants(spec: &Spec, changeable: &[PathBuf]) -> io::Result<Reposito
         grants.guard(shared)?;
     }
     Ok(grants)
+}
+
+/// The repository of which a workspace is a folder or a submodule.
+pub(super) struct Enclosing {
+    /// The top of its work tree.
+    pub root: PathBuf,
+    /// The real folder that holds all that git writes for the workspace.
+    pub git_folder: PathBuf,
+}
+
+pub(super) fn enclosing(workspace: &Path) -> io::Result<Option<Enclosing>> {
+    let own = git_folder_of(workspace)?;
+    for root in workspace.ancestors().skip(1) {
+        let Some(git_folder) = git_folder_of(root)? else { continue };
+        let root = root.to_owned();
+        // A command may have written the workspace's pointer, so it counts only for a submodule.
+        return Ok(match own {
+            None => Some(Enclosing { root, git_folder }),
+            Some(own) => (own.starts_with(&git_folder) && own != git_folder)
+                .then_some(Enclosing { root, git_folder: own }),
+        });
+    }
+    Ok(None)
+}
+
+/// The git folder of the work tree whose top is `root`. For a linked worktree, that of its repository.
+fn git_folder_of(root: &Path) -> io::Result<Option<PathBuf>> {
+    let dot_git = root.join(".git");
+    let own = read_pointer(&dot_git, "gitdir: ")?.unwrap_or(dot_git);
+    let shared = read_pointer(&own.join("commondir"), "")?.unwrap_or(own);
+    Ok(shared.canonicalize().ok().filter(|folder| folder.join("HEAD").is_file()))
 }
 
 impl RepositoryGrants {

@@ -54,6 +54,10 @@ pub(crate) struct Spec {
     pub protected: Vec<PathBuf>,
     /// The host's variables, read only to find the user's toolchains and language.
     pub host: Variables,
+    /// Set if commands share the machine with the host: the variables that they inherit from it.
+    pub shared_machine: Option<CommandVariables>,
+    /// Where the host may keep what it has found out about the machine.
+    pub cache: Option<PathBuf>,
     /// The user's layers, merged.
     pub env: Environment,
     /// The host's own variables, which win over all others.
@@ -96,6 +100,8 @@ impl Spec {
             private,
             protected: Vec::new(),
             host: Variables::default(),
+            shared_machine: None,
+            cache: None,
             env: Environment::default(),
             metadata: Vec::new(),
             allowances: Allowances::default(),

@@ -1,6 +1,7 @@
 //! Finds, checks and opens a host's sandboxes.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -84,8 +85,8 @@ impl Sandboxes<'_> {
     ) -> Result<SandboxId, Error> {
         Environment::merge(&[&self.0.settings.env, &env])?;
         let mut record = self.plan(workspace, env, choice).await?;
-        self.level(&record, None).await?;
-        if let Some(warning) = record.unconfined_warning() {
+        let warnings = self.warnings(&record, self.level(&record, None).await?).await;
+        for warning in warnings.into_iter().chain(record.unconfined_warning()) {
             tracing::warn!("{warning}");
         }
         let store = self.0.store().await?;
@@ -246,6 +247,8 @@ impl Sandboxes<'_> {
             private: self.private_folder(record.id),
             protected: settings.protected(),
             host: settings.variables.clone(),
+            shared_machine: (settings.shares_machine && record.place.is_none()).then(|| self.inherited()),
+            cache: Some(settings.cache.clone()),
             env,
             metadata: vec![("TURNHOST_SANDBOX_ID", record.id.to_string())],
             allowances: settings.allowances.clone(),
@@ -255,6 +258,22 @@ impl Sandboxes<'_> {
             word_hint: self.0.word_hint,
             warnings: None,
         }
+    }
+
+    /// The host's variables, without its settings and its secrets.
+    fn inherited(self) -> BTreeMap<String, String> {
+        let is_passed = |(name, value): &(&str, &str)| {
+            !name.starts_with("TURNHOST_")
+                && !["PWD", "OLDPWD"].contains(name)
+                && self.0.mask().count(value.as_bytes()) == 0
+        };
+        let passed = self.0.settings.variables.pairs().filter(is_passed);
+        passed.map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// What will not work in this sandbox, each with what to set.
+    pub(crate) async fn warnings(self, record: &SandboxRecord, level: SandboxLevel) -> Vec<String> {
+        sandbox::warnings(self.spec(record, level, Environment::default(), None)).await
     }
 
     pub(super) fn private_folder(self, id: SandboxId) -> PathBuf {

@@ -13,6 +13,7 @@ use crate::{
     sandbox::{
         Spec,
         errors::{NO_NETWORK, seems_offline},
+        warnings::about_git,
     },
 };
 
@@ -92,6 +93,12 @@ pub(super) fn explain(spec: &Spec, layout: &Layout, output: &str) -> Option<Stri
     }
     if seems_offline(&lowered) {
         return Some(if is_reduced { format!("{NO_NETWORK} {ONLY_TCP}") } else { NO_NETWORK.into() });
+    }
+    if spec.preexisting
+        && mentions(&lowered, &["not a git repository", "/.git': permission denied"])
+        && let Ok(Some(remedy)) = about_git(spec)
+    {
+        return Some(format!("Tell the user that {remedy}."));
     }
     output.lines().rev().find_map(|line| explain_line(spec, layout, line))
 }

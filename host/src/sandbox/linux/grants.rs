@@ -8,6 +8,7 @@ use std::{
 
 use turnhost_contracts::SandboxLevel;
 
+use super::passwd;
 use crate::{
     confine::layout::{Layout, TMP, covers},
     paths,
@@ -21,16 +22,12 @@ use crate::{
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /sys/devices/system/cpu \
                       /sys/kernel/mm/transparent_hugepage";
 
-/// `/etc` is granted piece by piece. Root owns the secrets there, and needs no capability to read them, and
-/// even files that everyone can read, such as `pip.conf`, may hold tokens.
+/// The parts of `/etc` that any program may need. [`toolchain::readable`] adds those of installed programs.
 const ETC: &str = "alternatives bash.bashrc ca-certificates crypto-policies debian_version fonts gai.conf \
                    gitattributes group host.conf hosts inputrc ld.so.cache ld.so.conf ld.so.conf.d locale.alias localtime \
                    lsb-release magic man_db.conf manpath.config mime.types mtab nsswitch.conf os-release \
                    passwd pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf profile protocols \
                    services shells ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone";
-
-/// Languages keep part of their library in `/etc`, under names that hold a version.
-const ETC_PREFIXES: [&str; 5] = ["java", "ld-musl", "perl", "php", "python"];
 
 /// This blocks.
 pub(super) fn layout(spec: &Spec) -> io::Result<Layout> {
@@ -52,7 +49,7 @@ pub(super) fn layout(spec: &Spec) -> io::Result<Layout> {
         }
         Ok(granted)
     };
-    let toolchains = toolchain::readable(&spec.host, &changeable)?;
+    let toolchains = toolchain::readable(spec)?;
     let mut readable =
         grant([system()?, toolchains, spec.allowances.readable.clone(), repository.readable].concat())?;
     let mut writable = grant([spec.allowances.writable.clone(), repository.writable].concat())?;
@@ -65,6 +62,7 @@ pub(super) fn layout(spec: &Spec) -> io::Result<Layout> {
     layout.frozen = repository.frozen.into_iter().filter(|path| covers(&writable, path)).collect();
     if spec.level == SandboxLevel::Full {
         layout.links.extend(spec.tmp_link().map(|link| (link, spec.tmp())));
+        layout.replaced.insert(paths::real(passwd::FILE.as_ref()), passwd::text(spec)?);
         let has_machines_tmp = covers(&layout.readable, Path::new(TMP)) || covers(&writable, Path::new(TMP));
         layout.lasting_tmp = (!has_machines_tmp).then(|| spec.tmp());
         for file in repository::worktree_files(&layout.writable, &repository.git_folders)? {
@@ -98,11 +96,6 @@ fn system() -> io::Result<Vec<PathBuf>> {
     let etc = Path::new("/etc");
     let mut paths: Vec<_> = SYSTEM.split(' ').map(PathBuf::from).collect();
     paths.extend(ETC.split(' ').map(|name| etc.join(name)));
-    for entry in paths::entries(etc)? {
-        if ETC_PREFIXES.iter().any(|prefix| entry.file_name().to_string_lossy().starts_with(prefix)) {
-            paths.push(entry.path());
-        }
-    }
     // Programs built on libgit2, such as cargo, stop if this file exists and is refused to them.
     let git_settings = etc.join("gitconfig");
     if !may_hold_secret(&paths::read_start(&git_settings, u64::MAX)?) {

@@ -7,7 +7,9 @@
 mod cgroup;
 mod explain;
 mod grants;
+mod kept_jobs;
 mod memory;
+mod passwd;
 mod protocol;
 mod resource_limits;
 mod sessions;
@@ -48,9 +50,8 @@ use self::{
 };
 use super::{
     Listener, Location, Spec,
-    baseline::CommandVariables,
+    baseline::{CommandVariables, overlay},
     errors::{level_unavailable, stopped, unavailable, unconfirmed},
-    git_settings,
     reach::Allowed,
     spawner::{Descriptors, Spawner},
     spec::blocking,
@@ -127,10 +128,13 @@ impl Spawner for Supervised {
 
     async fn stop(&self) -> Result<(), Error> {
         let Some(supervisor) = self.supervisor.get_or_init(|| async { None }).await else { return Ok(()) };
-        _ = rustix::net::shutdown(&supervisor.control, rustix::net::Shutdown::Both);
-        // The supervisor exits with success only once it has no descendant left.
-        let exited = tokio::time::timeout(DEATH_WAIT_MAX, supervisor.process.lock().await.wait()).await;
-        let confirmed = matches!(exited, Ok(Ok(status)) if status.success());
+        _ = rustix::net::shutdown(&supervisor.control, rustix::net::Shutdown::Write);
+        let ended = async {
+            // The supervisor exits with success only once it has no descendant left.
+            supervisor.keeps_jobs().await
+                || supervisor.process.lock().await.wait().await.is_ok_and(|status| status.success())
+        };
+        let confirmed = tokio::time::timeout(DEATH_WAIT_MAX, ended).await == Ok(true);
         tracing::debug!(confirmed, folder = %self.spec.private.display(), "stopped a sandbox");
         if confirmed { Ok(()) } else { Err(unconfirmed()) }
     }
@@ -146,9 +150,9 @@ impl SupervisorHandle {
         }
         blocking(spec, Spec::make_private_folders).await?;
         // Git is asked for its settings while the supervisor confines itself, so neither waits for the other.
-        let (git, confined) = tokio::join!(blocking(spec, git_settings::copy), Self::confine(command, spec));
+        let (baseline, confined) = tokio::join!(blocking(spec, Spec::baseline), Self::confine(command, spec));
         let (mut supervisor, listener) = confined?;
-        supervisor.variables = spec.variables(git?, listener);
+        supervisor.variables = spec.variables(baseline?, listener);
         tracing::debug!(level = %spec.level, folder = %spec.private.display(), "started a sandbox");
         Ok(supervisor)
     }
@@ -178,12 +182,13 @@ impl SupervisorHandle {
         let (registration, stop_requests) = match spec.location {
             // Nothing can make this socket readable.
             Location::Inside(_) => (None, OwnedFd::from(UnixDatagram::unbound()?)),
-            _ => Registration::new(&spec.private)
+            _ => Registration::new(&spec.private, spec.shared_machine.is_some())
                 .map(|(registration, fifo)| (Some(registration), fifo.into()))?,
         };
         let limits = ResourceLimits::new(spec);
-        // In a place, the engine has set the limit.
-        let cgroup = limits.memory_mib.filter(|_| registration.is_some()).and_then(Cgroup::new);
+        // In a place, the engine has set the limit. On a shared machine, jobs would outlive the cgroup.
+        let is_own = registration.is_some() && spec.shared_machine.is_none();
+        let cgroup = limits.memory_mib.filter(|_| is_own).and_then(Cgroup::new);
         command.stdin(theirs).stdout(stop_requests).stderr(Stdio::null());
         let process = tokio::process::Command::from(command).spawn()?;
         let plan = Plan {
@@ -194,6 +199,7 @@ impl SupervisorHandle {
             limits,
             cgroup: cgroup.as_ref().map(|cgroup| cgroup.folder().to_owned()),
             listen: spec.egress.is_some(),
+            keeps_jobs: spec.shared_machine.is_some(),
             host: std::process::id(),
         };
         let encoded = protocol::encode(&plan)?;
@@ -206,6 +212,12 @@ impl SupervisorHandle {
             _cgroup: cgroup,
         };
         Ok((supervisor, encoded))
+    }
+
+    /// Waits until it has gone, or has said that only background jobs are left and that it stays with them.
+    async fn keeps_jobs(&self) -> bool {
+        let receive = || Ok(rustix::io::read(&self.control, &mut [0])?);
+        matches!(self.control.async_io(Interest::READABLE, receive).await, Ok(1))
     }
 
     async fn execute(
@@ -223,7 +235,7 @@ impl SupervisorHandle {
             .await?;
         drop(theirs);
         let mut request = Request { argv: argv.to_vec(), variables: self.variables.clone() };
-        request.variables.extend(variables.clone());
+        overlay(&mut request.variables, variables.clone());
         channel.write_all(&protocol::encode(&request)?).await?;
         let (mut endings, mut kill_switch) = channel.split();
         let kill_unconfirmed = async {

@@ -38,6 +38,8 @@ pub(super) struct Plan {
     pub cgroup: Option<PathBuf>,
     /// Whether the proxy wants a listener.
     pub listen: bool,
+    /// Whether background jobs go on when the control socket closes. The supervisor then answers with a byte.
+    pub keeps_jobs: bool,
     /// The host's process id.
     pub host: u32,
 }

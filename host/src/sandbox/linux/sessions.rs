@@ -33,18 +33,20 @@ const FOLDER: &str = "uses";
 pub(super) struct Registration {
     folder: PathBuf,
     name: String,
+    /// Whether it stays, for a supervisor that may outlive its session.
+    lasts: bool,
 }
 
 impl Registration {
     /// Also returns the end for the supervisor.
-    pub(super) fn new(private: &Path) -> io::Result<(Self, File)> {
+    pub(super) fn new(private: &Path, lasts: bool) -> io::Result<(Self, File)> {
         let folder = paths::real(private).join(FOLDER);
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let name = format!("{:016x}", getrandom::u64().map_err(io::Error::other)?);
         rustix::fs::mkfifoat(CWD, folder.join(&name), Mode::RUSR | Mode::WUSR)?;
         // Opening it for writing too means that neither this open nor a poll depends on another writer.
         let fifo = File::options().read(true).write(true).open(folder.join(&name))?;
-        Ok((Self { folder, name }, fifo))
+        Ok((Self { folder, name, lasts }, fifo))
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -54,7 +56,9 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        _ = fs::remove_file(self.folder.join(&self.name));
+        if !self.lasts {
+            _ = fs::remove_file(self.folder.join(&self.name));
+        }
     }
 }
 

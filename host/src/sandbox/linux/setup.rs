@@ -59,7 +59,7 @@ fn run(isolated: io::Result<()>) -> io::Result<()> {
     control.write_all(&protocol::encode(&ready)?)?;
     ready.map_err(io::Error::other)?;
     let watchdog = Watchdog::new(plan.limits, cgroup, plan.level == SandboxLevel::Full);
-    Supervisor::new(plan.workspace, watchdog).serve(&control, &stops, &child_exits);
+    Supervisor::new(plan.workspace, watchdog, plan.keeps_jobs).serve(&control, &stops, &child_exits);
     Ok(())
 }
 

@@ -21,6 +21,7 @@ use turnhost_executor::{Ending, Exit};
 
 use super::{
     cgroup::Membership,
+    kept_jobs::JobOutputs,
     protocol::{self, Request},
     watchdog::{WATCH_INTERVAL, Watchdog},
 };
@@ -34,6 +35,8 @@ pub(super) struct Supervisor {
     next_watch: Option<Instant>,
     /// A limit that background jobs passed between commands, for the next command to report.
     unreported: Option<String>,
+    /// Set if background jobs are to outlive the session.
+    job_outputs: Option<JobOutputs>,
 }
 
 struct RunningCommand {
@@ -45,13 +48,20 @@ struct RunningCommand {
 }
 
 impl Supervisor {
-    pub(super) fn new(workspace: PathBuf, watchdog: Watchdog) -> Self {
-        Self { workspace, watchdog, commands: Vec::new(), next_watch: None, unreported: None }
+    pub(super) fn new(workspace: PathBuf, watchdog: Watchdog, keeps_jobs: bool) -> Self {
+        let job_outputs = keeps_jobs.then(JobOutputs::default);
+        Self { workspace, watchdog, commands: Vec::new(), next_watch: None, unreported: None, job_outputs }
     }
 
     /// Serves until the host goes or one of `stops` is readable. Returns only when no process is left.
     pub(super) fn serve(mut self, control: &UnixStream, stops: &[OwnedFd], child_exits: &OwnedFd) {
-        while let Ok(true) = self.handle_events(control, stops, child_exits) {}
+        let mut goes_on = Ok(true);
+        while let Ok(true) = goes_on {
+            goes_on = self.handle_events(control, stops, child_exits);
+        }
+        if let (Err(_), Some(outputs), [stop_requests, ..]) = (goes_on, self.job_outputs.take(), stops) {
+            _ = self.keep_jobs(outputs, control, stop_requests, child_exits);
+        }
         // Their callers learn of the stop when their sockets close, after the last process has died.
         let _interrupted = mem::take(&mut self.commands);
         while self.reap() {
@@ -59,6 +69,40 @@ impl Supervisor {
                 thread::sleep(WATCH_INTERVAL);
             }
         }
+    }
+
+    /// Kills the commands in flight, and stays with the background jobs until they end or the sandbox is stopped.
+    fn keep_jobs(
+        &mut self,
+        mut outputs: JobOutputs,
+        control: &UnixStream,
+        stop_requests: &OwnedFd,
+        child_exits: &OwnedFd,
+    ) -> io::Result<()> {
+        if !self.commands.iter().all(|command| tree::kill_tree(command.id)) {
+            return Ok(());
+        }
+        self.commands.clear();
+        if self.reap() {
+            // The host may have died.
+            _ = rustix::net::send(control, &[0], rustix::net::SendFlags::NOSIGNAL);
+        }
+        while self.reap() {
+            let sources = [stop_requests.as_fd(), child_exits.as_fd()].into_iter().chain(outputs.readers());
+            let ready =
+                wait_for(sources, self.next_watch.map(|at| at.saturating_duration_since(Instant::now())))?;
+            match ready[..] {
+                [true, ..] => break,
+                [_, true, ..] => {
+                    _ = rustix::io::read(child_exits, &mut [0; size_of::<libc::signalfd_siginfo>()])?
+                }
+                _ => outputs.discard(),
+            }
+            if self.next_watch.is_some_and(|at| at <= Instant::now()) {
+                self.watch();
+            }
+        }
+        Ok(())
     }
 
     /// Waits for something to happen and deals with it. Says whether to go on.
@@ -105,6 +149,9 @@ impl Supervisor {
             return;
         };
         let Some((program, arguments)) = argv.split_first() else { return };
+        if let Some(outputs) = &mut self.job_outputs {
+            descriptors.as_slice().iter().take(2).for_each(|writer| outputs.hold(writer));
+        }
         let mut stream = || descriptors.next().map_or_else(Stdio::null, Stdio::from);
         let mut command = Command::new(program);
         command.args(arguments).envs(variables).current_dir(&self.workspace);

@@ -115,6 +115,8 @@ fn spec(level: SandboxLevel, top: &Path) -> Spec {
         private: top.join("home/sandboxes/one"),
         protected: vec![top.join("home")],
         host: Variables::default(),
+        shared_machine: None,
+        cache: None,
         env: Environment::new([("SCENE".into(), top.to_str().unwrap().into())]).unwrap(),
         metadata: Vec::new(),
         allowances: Allowances::default(),

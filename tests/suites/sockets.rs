@@ -143,6 +143,14 @@ print(server.getsockname()[0])"
 }
 
 #[test]
+fn interfaces_can_be_listed_as_dev_servers_do() {
+    let list = "python3 -c 'import ctypes, socket; print(ctypes.CDLL(None).getifaddrs(ctypes.byref(ctypes.c_void_p())), socket.if_nameindex()[0])'";
+    for level in LEVELS {
+        assert_eq!(at(level).commands(&[list]).run(&[]).exits(0).outputs(), ["0 (1, 'lo')\n"], "{level}");
+    }
+}
+
+#[test]
 fn hoarded_sockets_leave_the_supervisor_able_to_watch_and_kill() {
     let hoard = python(
         "import os, socket, threading, time

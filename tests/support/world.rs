@@ -33,6 +33,17 @@ pub struct World {
     user: Option<(u32, u32)>,
 }
 
+/// Removes the short links to its sandboxes' temporary folders, which last until `sandbox stop` or `gc`.
+impl Drop for World {
+    fn drop(&mut self) {
+        for entry in fs::read_dir("/tmp").into_iter().flatten().flatten() {
+            if fs::read_link(entry.path()).is_ok_and(|target| target.starts_with(self.root.path())) {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}
+
 impl World {
     /// A world whose lane is `rust:process`, which needs no installation.
     pub fn new() -> Self {

@@ -62,6 +62,10 @@ impl Sockets {
             (AF_INET | AF_INET6, SOCK_STREAM, 0 | libc::IPPROTO_TCP) => {
                 loopback.socket(family, flagged_kind)?
             }
+            // Without capabilities it can only list interfaces and routes, as `/proc/net` does. Dev servers ask for them.
+            (libc::AF_NETLINK, libc::SOCK_RAW | libc::SOCK_DGRAM, libc::NETLINK_ROUTE) => {
+                new_socket(family, flagged_kind)?
+            }
             (AF_INET | AF_INET6, SOCK_STREAM, _) => return Err(Errno::PROTONOSUPPORT.into()),
             _ => return Err(Errno::NETUNREACH.into()),
         };
@@ -105,6 +109,7 @@ impl Sockets {
         }
         let socket = self.find(caller, number)?.ok_or(Errno::INVAL)?;
         match (address.path(), address.ip(), &mut self.loopback) {
+            _ if option(&socket, libc::SO_DOMAIN)? == libc::AF_NETLINK => address.bind(&socket)?,
             (Some(path), ..) => self.files.bind(caller, &socket, path, writable)?,
             (_, Some(wanted), Some(loopback)) => loopback.bind(&socket, wanted)?,
             // An abstract name is open to the whole machine.

@@ -36,6 +36,12 @@ pub(crate) struct Scene {
     pub context: CallContext,
 }
 
+impl Drop for Scene {
+    fn drop(&mut self) {
+        short_tmp::remove(&self.context.sandbox.spec.private);
+    }
+}
+
 impl Scene {
     pub(crate) fn new(level: SandboxLevel) -> Self {
         Self::with(level, |_, _| {})

@@ -166,7 +166,7 @@ fn secrets_that_lie_in_the_workspace_are_masked_in_every_result() {
                     shell("cat env"),
                     shell("head -c 12 env; sleep 0.1; tail -c +13 env >&2"),
                     // Wherever a result or a line is cut, a secret lies across the cut.
-                    shell("for n in $(seq 3000); do cat env; done"),
+                    shell("yes \"$(cat env)\" | head -6000"),
                     call("read", json!({ "path": "output://1" })),
                     call("search", json!({ "pattern": "x", "glob": "long" })),
                 ]),

@@ -4,6 +4,7 @@ import resource
 import sys
 
 import containers
+import searching
 import served
 import single
 from model import Model
@@ -13,6 +14,7 @@ BENCHMARKS = [
     single.shell,
     single.growth,
     containers.containers,
+    searching.search,
     served.threads,
     served.live,
     served.parked,

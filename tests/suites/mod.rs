@@ -44,5 +44,6 @@ mod storage;
 mod stores;
 mod structure;
 mod toolchains;
+mod tools;
 mod turns;
 mod untrusted;

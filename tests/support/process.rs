@@ -163,6 +163,14 @@ impl Ran {
         self.each("tool.completed", "output")
     }
 
+    /// The outputs in the order of their calls, which for calls that overlap is not that of their events.
+    pub fn outputs_in_order(&self) -> Vec<String> {
+        let (replies, results) = (self.all("model.completed"), self.all("tool.completed"));
+        let calls = replies.iter().flat_map(|reply| reply["calls"].as_array().unwrap());
+        let results = calls.filter_map(|call| results.iter().find(|result| result["call"] == call["call"]));
+        results.map(|result| text(&result["output"]).to_owned()).collect()
+    }
+
     /// The ids of the calls that wait for a decision.
     pub fn warnings(&self) -> Vec<String> {
         self.each("run.warning", "message")

@@ -157,6 +157,7 @@ impl Client {
         let (wait_max, bytes_max) = match &request {
             FileRequest::Search(_) => (SEARCH_WAIT_MAX, CONTENT_BYTES_MAX),
             FileRequest::Tree { step, .. } => (SEARCH_WAIT_MAX, step.answer_bytes_max()),
+            FileRequest::List { .. } => (ANSWER_WAIT_MAX, CONTENT_BYTES_MAX),
             FileRequest::Read { length, .. } => (ANSWER_WAIT_MAX, *length as usize),
             FileRequest::Locate { .. } | FileRequest::Write { .. } => (ANSWER_WAIT_MAX, 0),
         };

@@ -20,13 +20,14 @@ use rustix::{
     io::Errno,
 };
 use tokio_util::sync::CancellationToken;
+use turnhost_contracts::limits::RESULT_KEPT_BYTES_MAX;
 
 use crate::{Access, Excerpt, FileError, FileReply, FileRequest, resolve, search::search, tree};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const NEW_FILE: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
 /// Without `NONBLOCK`, opening a FIFO would wait for its other end.
-const EXISTING_FILE: OFlags =
+pub(crate) const EXISTING_FILE: OFlags =
     OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 const BLOCK_BYTES: usize = 4096;
@@ -75,7 +76,7 @@ impl Files {
     ) -> Result<(FileReply, Vec<u8>), FileError> {
         let bytes = match &request {
             FileRequest::Read { length, .. } => *length as usize,
-            FileRequest::Search(_) | FileRequest::Tree { .. } => usize::MAX,
+            FileRequest::List { .. } | FileRequest::Search(_) | FileRequest::Tree { .. } => usize::MAX,
             FileRequest::Locate { .. } | FileRequest::Write { .. } => content.len(),
         };
         let cancel = CancellationToken::new();
@@ -115,6 +116,7 @@ impl Files {
                 self.locate(Path::new(&path), Access::Write)?.replace(content)?;
                 Ok((FileReply::Write, Vec::new()))
             }
+            FileRequest::List { path } => Ok((FileReply::List, self.list(Path::new(&path))?)),
             FileRequest::Search(query) => search(self, &query, cancel),
             FileRequest::Tree { root, step } => {
                 let root = self.locate(Path::new(&root), step.access())?;
@@ -122,6 +124,28 @@ impl Files {
                 Ok((FileReply::Tree, tree::perform(&root, step, content, cancel)?))
             }
         }
+    }
+
+    /// A link counts as what it leads to. Outside the workspace, what tools cannot reach is left out.
+    fn list(&self, path: &Path) -> Result<Vec<u8>, FileError> {
+        let folder = self.locate(path, Access::Read)?;
+        let is_in_workspace = folder.real.starts_with(&self.workspace);
+        let mut names = Vec::new();
+        for (name, kind) in entries(&*folder.folder()?)? {
+            let mut is_folder = kind.is_dir();
+            if kind.is_symlink() || !is_in_workspace {
+                match self.locate(&folder.real.join(&name), Access::Read) {
+                    Ok(entry) => is_folder = entry.real.is_dir(),
+                    Err(_) if is_in_workspace => {}
+                    Err(_) => continue,
+                }
+            }
+            names.extend(name.as_bytes().iter().chain(is_folder.then_some(&b'/')).chain(&[0]));
+            if names.len() > RESULT_KEPT_BYTES_MAX {
+                return Err(FileError::Failed("it has too many entries. Use `search` with a `glob`".into()));
+            }
+        }
+        Ok(names)
     }
 
     pub(crate) fn workspace(&self) -> &Path {
@@ -223,21 +247,7 @@ impl Location {
 
     /// A folder's entries in order, and whether each is a folder itself. A link to one is not.
     pub(crate) fn list(&self) -> Result<Vec<(OsString, bool)>, FileError> {
-        let folder = self.folder()?;
-        let mut entries = Vec::new();
-        for entry in rustix::fs::Dir::read_from(&folder)? {
-            let entry = entry?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            let is_folder = match entry.file_type() {
-                FileType::Unknown => open_folder(&folder, name, false).is_ok(),
-                kind => kind.is_dir(),
-            };
-            if name != "." && name != ".." {
-                entries.push((name.to_owned(), is_folder));
-            }
-        }
-        entries.sort();
-        Ok(entries)
+        Ok(entries(&*self.folder()?)?.into_iter().map(|(name, kind)| (name, kind.is_dir())).collect())
     }
 
     /// Makes the file and its folders, or replaces it in one step and keeps its mode and owner.
@@ -291,7 +301,26 @@ fn open_to_overwrite(folder: &impl AsFd, name: &OsStr, new_bytes: usize) -> Opti
     (stat.st_nlink == 1 && stat.st_size as u64 <= new_bytes as u64).then(|| file.into())
 }
 
-fn open_folder(parent: &impl AsFd, name: &OsStr, create: bool) -> Result<OwnedFd, Errno> {
+/// A folder's entries in order. Links are not followed.
+pub(crate) fn entries(folder: &OwnedFd) -> Result<Vec<(OsString, FileType)>, Errno> {
+    let mut entries = Vec::new();
+    for entry in rustix::fs::Dir::read_from(folder)? {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let kind = match entry.file_type() {
+            FileType::Unknown => rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
+                .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+            kind => kind,
+        };
+        if name != "." && name != ".." {
+            entries.push((name.to_owned(), kind));
+        }
+    }
+    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(entries)
+}
+
+pub(crate) fn open_folder(parent: &impl AsFd, name: &OsStr, create: bool) -> Result<OwnedFd, Errno> {
     match rustix::fs::openat(parent, name, FOLDER, Mode::empty()) {
         Err(Errno::NOENT) if create => match rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
             Ok(()) | Err(Errno::EXIST) => open_folder(parent, name, false),

@@ -10,6 +10,7 @@
 mod client;
 mod files;
 mod hash_cache;
+mod fold;
 mod pipe;
 mod protocol;
 mod resolve;
@@ -22,6 +23,7 @@ pub mod tree;
 pub use self::{
     client::Client,
     files::{Files, Reach},
+    fold::{fold, fold_char},
     pipe::{Frame, Stream},
     protocol::{CopyInfo, GREETING, Ready, Start, Workspace},
     resolve::{Resolved, resolve},
@@ -29,6 +31,6 @@ pub use self::{
     server::{Opened, serve},
     session::{
         Access, Ending, Excerpt, Exit, FileError, FileReply, FileRequest, Invocation, Program, Query,
-        Session, Streams,
+        SearchSummary, Session, Streams,
     },
 };

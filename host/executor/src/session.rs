@@ -127,18 +127,42 @@ pub enum FileRequest {
     Read { path: String, access: Access, offset: u64, length: u32 },
     /// Makes a file and its folders, or replaces it in one step.
     Write { path: String },
+    /// Gives the names in a folder in order, each followed by a NUL. A folder's name ends with a slash.
+    List { path: String },
     /// Gives the [`lines`](crate::lines) that match.
     Search(Query),
     /// A step of a copy to or from the folder `root`.
     Tree { root: String, step: crate::tree::TreeRequest },
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Query {
     pub path: String,
     /// Without one, files are listed.
     pub pattern: Option<String>,
     pub glob: Option<String>,
+    /// The lines to give on each side of a match.
+    pub context: u32,
+    /// Whether to give the names of the files that match, in place of their lines.
+    pub files_only: bool,
+    /// The most matching lines, or names, to give.
+    pub limit: u32,
+}
+
+/// What a search has to say beside its results.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct SearchSummary {
+    /// Whether there are more results than were given.
+    pub is_cut: bool,
+    /// Whether there was any file to look at.
+    pub has_selected: bool,
+    /// The files and folders that could not be searched.
+    pub unread: u64,
+    /// Those that were passed over as ignored, as binary or as links to folders, and the names of a few.
+    pub skipped: u64,
+    pub skipped_names: Vec<String>,
+    /// A few files that the glob nearly selects, if it selects none.
+    pub near_names: Vec<String>,
 }
 
 /// The answer to the [`FileRequest`] of the same name.
@@ -152,12 +176,8 @@ pub enum FileReply {
     Read(Excerpt),
     Write,
     Tree,
-    Search {
-        /// The files and folders that could not be searched.
-        unread: u64,
-        /// Whether it ended before it had looked everywhere.
-        is_cut: bool,
-    },
+    List,
+    Search(SearchSummary),
 }
 
 /// The file that some bytes were read from.

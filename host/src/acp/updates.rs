@@ -22,7 +22,7 @@ pub(super) struct Updates {
     /// The part of the current reply that has been sent to the client.
     streamed: String,
     /// What each open `write` or `edit` changes.
-    changes: HashMap<CallId, Diff>,
+    changes: HashMap<CallId, Vec<ToolCallContent>>,
 }
 
 impl Updates {
@@ -96,10 +96,13 @@ impl Updates {
         if let Some(path) = text("path").filter(|_| matches!(announced.kind, ToolKind::Read | ToolKind::Edit))
         {
             let path = self.workspace.join(path);
-            if let Some(new) = text("new").or(text("content")) {
-                self.changes
-                    .insert(call.call, Diff::new(&path, new).old_text(text("old").map(str::to_owned)));
-            }
+            let parts =
+                [&call.arguments].into_iter().chain(call.arguments["edits"].as_array().into_iter().flatten());
+            let diffs = parts.filter(|part| part["old"] != "").filter_map(|part| {
+                let new = part["new"].as_str().or(part["content"].as_str())?;
+                Some(Diff::new(&path, new).old_text(part["old"].as_str().map(str::to_owned)).into())
+            });
+            self.changes.insert(call.call, diffs.collect());
             announced.locations.push(ToolCallLocation::new(path));
         }
         SessionUpdate::ToolCall(announced)
@@ -107,10 +110,10 @@ impl Updates {
 
     fn complete_call(&mut self, call: CallId, status: ToolStatus, output: &str) -> SessionUpdate {
         let is_ok = status == ToolStatus::Ok;
-        let change = self.changes.remove(&call).filter(|_| is_ok);
+        let change = self.changes.remove(&call).filter(|diffs| is_ok && !diffs.is_empty());
         let fields = ToolCallUpdateFields::new()
             .status(if is_ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed })
-            .content(vec![change.map_or_else(|| fenced("", output), ToolCallContent::from)])
+            .content(change.unwrap_or_else(|| vec![fenced("", output)]))
             .raw_output(json!({ "status": status, "output": output }));
         update(call, fields)
     }

@@ -63,6 +63,17 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Workspace) -> bo
     }
     let Some(pattern) = &rule.pattern else { return true };
     let Some(argument) = rule.argument.as_deref().or(default_argument(&call.tool)) else { return false };
+    let edits = call.arguments["edits"].as_array().filter(|_| call.tool == "edit");
+    if let (Some(edits), "old" | "new" | "all") = (edits, argument) {
+        // A rule on a replacement is on each of them.
+        let values = edits.iter().chain([&call.arguments]).filter_map(|edit| edit.get(argument));
+        let verdicts: Vec<_> = values
+            .map(|value| {
+                wildcard(pattern, &value.as_str().map_or_else(|| value.to_string(), str::to_owned), &[])
+            })
+            .collect();
+        return verdicts.contains(&true) && (rule.action != Permission::Allow || !verdicts.contains(&false));
+    }
     let value = match (call.arguments.get(argument), (call.tool.as_str(), argument)) {
         (Some(Value::String(text)), _) => text.clone(),
         (Some(other), _) => other.to_string(),

@@ -1,20 +1,11 @@
 //! A sandbox's files, as tools reach them. A path means the same here as to a command.
 
-use turnhost_executor::{Access, Excerpt, FileError, FileReply, FileRequest, Query};
+use turnhost_executor::{Access, Excerpt, FileError, FileReply, FileRequest, Query, SearchSummary};
 
 use super::Sandbox;
 
 /// Most files are smaller, and a read of this much needs no other thread.
 pub(crate) const FIRST_READ_BYTES: u32 = 256 * 1024;
-
-/// What a search found.
-pub(crate) struct Found {
-    /// For [`turnhost_executor::lines`].
-    pub bytes: Vec<u8>,
-    /// The files and folders that could not be searched.
-    pub unread: u64,
-    pub is_cut: bool,
-}
 
 impl Sandbox {
     /// Where `path` leads, and whether anything is there.
@@ -62,9 +53,21 @@ impl Sandbox {
         }
     }
 
-    pub(crate) async fn search(&self, query: Query) -> Result<Found, FileError> {
+    /// The names in a folder, in order. That of a folder ends with a slash.
+    pub(crate) async fn list(&self, path: &str) -> Result<Vec<String>, FileError> {
+        match self.session.file(FileRequest::List { path: path.into() }, Vec::new()).await? {
+            (FileReply::List, bytes) => {
+                let names = bytes.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+                Ok(names.map(|name| String::from_utf8_lossy(name).into_owned()).collect())
+            }
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    /// The bytes are for [`turnhost_executor::lines`].
+    pub(crate) async fn search(&self, query: Query) -> Result<(SearchSummary, Vec<u8>), FileError> {
         match self.session.file(FileRequest::Search(query), Vec::new()).await? {
-            (FileReply::Search { unread, is_cut }, bytes) => Ok(Found { bytes, unread, is_cut }),
+            (FileReply::Search(summary), bytes) => Ok((summary, bytes)),
             _ => Err(wrong_reply()),
         }
     }

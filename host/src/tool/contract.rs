@@ -74,6 +74,8 @@ pub struct ToolDefinition {
     pub(crate) replay_safe: bool,
     /// The argument that names the one file which a call changes.
     pub(crate) file_argument: Option<&'static str>,
+    /// The MCP server that has the tool.
+    pub(crate) server: Option<String>,
 }
 
 impl ToolDefinition {
@@ -84,6 +86,7 @@ impl ToolDefinition {
             effect: Effect::Outside,
             replay_safe: false,
             file_argument: None,
+            server: None,
         }
     }
 

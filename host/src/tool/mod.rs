@@ -2,6 +2,7 @@
 
 pub(crate) mod builtin;
 mod capture;
+mod coerce;
 mod contract;
 mod handle;
 pub(crate) mod http;

@@ -65,6 +65,11 @@ impl Registered {
         self.validator.get_or_init(compile).as_ref().map_err(String::clone)
     }
 
+    /// Gives `arguments` the types that the schema asks for, where that has one meaning and loses nothing.
+    pub(crate) fn coerce(&self, arguments: &mut serde_json::Value) {
+        super::coerce::coerce(&self.definition.spec.schema, arguments);
+    }
+
     /// Checks the arguments of `call` against the schema. The error is written for the model.
     pub(crate) fn check(&self, call: &ToolCall) -> Result<(), String> {
         // Only a server's schema can be in a dialect that does not compile, and a server checks for itself.

@@ -110,9 +110,10 @@ async fn files(trial: &mut Trial) -> Result<(), Mismatch> {
     expect("the file", trial.output("cat a/written; echo three > a/made").await?, "one\ntwo\n")?;
     let absolute = trial.output("printf %s \"$PWD/a/made\"").await?;
     expect("the command's file", read(trial, &absolute).await?, "three\n")?;
-    let found =
-        trial.session.search(Query { path: "a".into(), pattern: Some("^t".into()), glob: None }).await?;
-    let found: Vec<_> = lines(&found.bytes).map(|line| [line.prefix, line.text].concat()).collect();
+    expect("the folder's entries", trial.session.list("a").await?.join(" "), "made written")?;
+    let query = Query { path: "a".into(), pattern: Some("^t".into()), limit: 10, ..Query::default() };
+    let (_, found) = trial.session.search(query).await?;
+    let found: Vec<_> = lines(&found).map(|line| [line.prefix, line.text].concat()).collect();
     expect("what a search found", String::from_utf8(found.join(&b' '))?, "a/made:1:three a/written:2:two")?;
     let refused = trial.session.write(".git/config", Vec::new()).await;
     expect("whether a write beneath .git is refused", matches!(refused, Err(FileError::Git)), true)

@@ -7,6 +7,7 @@ mod context;
 mod meter;
 mod run_state;
 mod stall;
+mod used_tools;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -22,6 +23,7 @@ pub(crate) use self::{
     context::Context,
     run_state::{Question, RunState, reply_tokens},
     stall::StallDetector,
+    used_tools::UsedTools,
 };
 
 /// A thread up to the latest record of its latest run.
@@ -35,6 +37,7 @@ pub(crate) struct Ledger {
     /// The tasks of earlier runs, without the messages that have images.
     pub(crate) earlier_user_messages: Vec<(Ordinal, Arc<Message>)>,
     pub(crate) stall: StallDetector,
+    pub(crate) used_tools: UsedTools,
     /// The notes that the latest run's worker has written and not sent to the model.
     unsent_notes: BTreeSet<Ordinal>,
     pub(crate) unsent_note_bytes: usize,
@@ -59,6 +62,7 @@ impl Ledger {
             granted: BTreeSet::new(),
             earlier_user_messages: Vec::new(),
             stall: StallDetector::default(),
+            used_tools: UsedTools::default(),
             unsent_notes: BTreeSet::new(),
             unsent_note_bytes: 0,
             run,
@@ -82,6 +86,7 @@ impl Ledger {
     }
 
     fn apply(&mut self, entry: &Entry) {
+        self.used_tools.observe(entry);
         if let Some(next) = RunState::start(entry, self.run.location.turn + 1, self.catalog.len() as Ordinal)
         {
             return self.begin_run(next);

@@ -1,6 +1,6 @@
 //! Settles the calls of the latest reply: checks them, asks about them, and runs them in order.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use turnhost_contracts::{
     ApprovalKind, CallId, Message, Permission, ToolCall, ToolResult, ToolStatus,
@@ -233,7 +233,16 @@ impl Machine {
         self.settle(result);
     }
 
-    fn settle(&mut self, result: ToolResult) {
+    fn settle(&mut self, mut result: ToolResult) {
+        let ended = self.ledger.used_tools.ended.iter().filter_map(|name| self.config.tools.get(name));
+        let servers: BTreeSet<_> = ended.filter_map(|tool| tool.definition.server.as_deref()).collect();
+        for server in servers {
+            let gap = if result.output.is_empty() || result.output.ends_with('\n') { "" } else { "\n" };
+            result.output += &format!(
+                "{gap}[The session with the MCP server {server} ended when the run paused or its turn ended. \
+                 This is a new one: state that the server kept only in memory is gone.]"
+            );
+        }
         self.record_message(
             Record::ToolCompleted { call: result.call, status: result.status },
             Message::Tool(result),

@@ -1,5 +1,7 @@
 //! Turns what a model said into a stored message, and works out what it cost.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 use turnhost_contracts::{
     Assistant, CallId, Error, ErrorCode, Message, ToolCall, Usage,
@@ -17,6 +19,7 @@ use super::{
 use crate::{
     model::{ModelReply, ProposedCall},
     run::ledger::{BYTES_PER_TOKEN, Context, json_bytes},
+    tool::Registered,
 };
 
 const TOOL_NAME_CHARS_MAX: usize = 128;
@@ -94,7 +97,7 @@ impl Machine {
             let tool: String = proposed.tool.chars().take(TOOL_NAME_CHARS_MAX).collect();
             let mut call =
                 ToolCall::new(CallId::from_random(u64::from_be_bytes(bits)), tool, Map::new().into());
-            match arguments_of(proposed, reply.truncated) {
+            match arguments_of(proposed, reply.truncated, self.config.tools.get(&call.tool)) {
                 Ok(arguments) => call.arguments = arguments,
                 Err(defect) => call.defect = Some(defect),
             }
@@ -126,8 +129,12 @@ impl Machine {
     }
 }
 
-/// Parses a call's arguments, and never repairs them. The error is written for the model.
-fn arguments_of(call: &ProposedCall, truncated: bool) -> Result<Value, String> {
+/// Parses a call's arguments, and gives them the types that `tool` takes. The error is written for the model.
+fn arguments_of(
+    call: &ProposedCall,
+    truncated: bool,
+    tool: Option<&Arc<Registered>>,
+) -> Result<Value, String> {
     if truncated {
         return Err(
             "your reply was cut off at the output limit. Send the call again, in smaller pieces.".to_owned()
@@ -136,7 +143,11 @@ fn arguments_of(call: &ProposedCall, truncated: bool) -> Result<Value, String> {
     if call.arguments.trim().is_empty() {
         return Ok(Map::new().into());
     }
-    match serde_json::from_str(&call.arguments) {
+    let mut parsed = serde_json::from_str(&call.arguments);
+    if let (Ok(arguments), Some(tool)) = (&mut parsed, tool) {
+        tool.coerce(arguments);
+    }
+    match parsed {
         Ok(value) if depth(&value) > ARGUMENTS_DEPTH_MAX => {
             Err(format!("its arguments nest more than {ARGUMENTS_DEPTH_MAX} deep."))
         }

@@ -10,33 +10,72 @@ use serde_json::{Value, json};
 use super::{
     FileToolError, attempt,
     content::{check_size, load},
-    file_work, parse, refuse_utf16, schema,
+    file_work, near_text, parse, refuse_utf16, schema,
     secrets::{check_secrets_survive, holds_a_secret},
 };
 use crate::{
+    process::shortage,
     secret::{Mask, REPLACEMENT},
     tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput},
 };
 
+const EDITS_MAX: usize = 100;
+
 pub(super) struct Edit;
 
+/// The arguments as a model gives them.
 #[derive(Deserialize)]
-pub(super) struct Arguments {
+struct Given {
     path: String,
-    pub(super) old: String,
-    pub(super) new: String,
+    old: Option<String>,
+    new: Option<String>,
     #[serde(default)]
     all: bool,
+    #[serde(default)]
+    edits: Vec<Replacement>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Given")]
+pub(super) struct Arguments {
+    path: String,
+    pub(super) replacements: Vec<Replacement>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Replacement {
+    pub(super) old: String,
+    pub(super) new: String,
+    all: Option<bool>,
+}
+
+impl TryFrom<Given> for Arguments {
+    type Error = &'static str;
+
+    fn try_from(Given { path, old, new, all, edits: mut replacements }: Given) -> Result<Self, Self::Error> {
+        // Some models fill in every argument, with an empty text or with the first of `edits`.
+        let is_blank = [&old, &new].iter().all(|text| text.as_ref().is_none_or(String::is_empty));
+        match old.zip(new) {
+            _ if is_blank && !replacements.is_empty() => {}
+            Some((old, new)) if replacements.iter().any(|edit| edit.old == old && edit.new == new) => {}
+            Some((old, new)) => replacements.insert(0, Replacement { old, new, all: None }),
+            None => return Err("give both `old` and `new`, or give `edits`."),
+        }
+        replacements.iter_mut().for_each(|edit| _ = edit.all.get_or_insert(all));
+        Ok(Self { path, replacements })
+    }
 }
 
 #[async_trait]
 impl AnyTool for Edit {
     fn definition(&self) -> ToolDefinition {
-        let text = json!({"type": "string"});
-        let properties = json!({"path": text, "old": text, "new": text, "all": {"type": "boolean"}});
-        let description =
-            "Replace the exact text `old` with `new` in a file. `old` must occur once, unless `all` is true.";
-        ToolDefinition::new("edit", description, schema(properties, &["path", "old", "new"]))
+        let (text, flag) = (json!({"type": "string"}), json!({"type": "boolean"}));
+        let one = schema(json!({"old": text, "new": text, "all": flag}), &["old", "new"]);
+        let edits = json!({"type": "array", "items": one, "maxItems": EDITS_MAX});
+        let properties = json!({"path": text, "old": text, "new": text, "all": flag, "edits": edits});
+        let description = "Replace the exact text `old` with `new` in a file. `old` must occur once, unless `all` is \
+                           true. For several replacements give `edits`: they apply in order, all or none.";
+        ToolDefinition::new("edit", description, schema(properties, &["path"]))
             .effect(Effect::Sandbox)
             .changes_file("path")
     }
@@ -55,36 +94,71 @@ async fn edit(arguments: &Arc<Arguments>, context: &CallContext) -> Result<ToolO
     let content = load(&context.sandbox, &arguments.path).await?;
     let (its_arguments, mask) = (arguments.clone(), context.mask.clone());
     // The result can be far larger than the file.
-    let bytes = if arguments.all { u64::MAX } else { content.len() as u64 };
+    let may_grow = arguments.replacements.iter().any(|edit| edit.all == Some(true));
+    let bytes = if may_grow { u64::MAX } else { (content.len() * arguments.replacements.len()) as u64 };
     let (edited, count) = file_work(bytes, move || apply(&content, &its_arguments, &mask)).await?;
     context.sandbox.write(&arguments.path, edited).await?;
     Ok(ToolOutput::ok(format!("Replaced {count} occurrence{}.", if count == 1 { "" } else { "s" })))
 }
 
-/// The edited content, and how many places changed. LF and CRLF match each other.
+/// The edited content, and how many places changed. Each replacement works on the result of the one before.
 pub(super) fn apply(
     content: &[u8],
     arguments: &Arguments,
     mask: &Mask,
 ) -> Result<(Vec<u8>, usize), FileToolError> {
     refuse_utf16(content)?;
-    let [old, new] = [&arguments.old, &arguments.new].map(|text| text.replace("\r\n", "\n"));
+    let (mut edited, mut places) = (None::<Vec<u8>>, 0);
+    let total = arguments.replacements.len();
+    for (replacement, number) in arguments.replacements.iter().zip(1..) {
+        let (next, count) =
+            replace(edited.as_deref().unwrap_or(content), replacement, mask).map_err(|error| {
+                let earlier = if number > 1 { ", on the result of those before it" } else { "" };
+                match total {
+                    1 => error,
+                    _ => format!(
+                        "nothing was changed, since edit {number} of {total} failed{earlier}: {error}"
+                    )
+                    .into(),
+                }
+            })?;
+        (edited, places) = (Some(next), places + count);
+    }
+    Ok((edited.unwrap_or_else(|| content.to_vec()), places))
+}
+
+/// LF and CRLF match each other.
+fn replace(
+    content: &[u8],
+    replacement: &Replacement,
+    mask: &Mask,
+) -> Result<(Vec<u8>, usize), FileToolError> {
+    let [old, new] = [&replacement.old, &replacement.new].map(|text| text.replace("\r\n", "\n"));
     if old.is_empty() {
         return Err("`old` is empty. Use `write` to replace a whole file".into());
     }
     let text = Normalised::new(content);
     let starts: Vec<_> = memmem::find_iter(&text.bytes, &old).collect();
-    if starts.is_empty() && old.contains(REPLACEMENT) && mask.count(content) > 0 {
-        return Err(holds_a_secret());
-    }
-    let first =
-        *starts.first().ok_or("`old` does not occur in it. Read the file, and copy the text exactly")?;
+    // Masked first, so that neither a cut nor a likeness gives a secret away.
+    let quote = |describe: &dyn Fn(&str) -> Option<String>| {
+        describe(&mask.text(&crate::text::decode(&text.bytes).0)).map(|lines| shortage::disguise(&lines))
+    };
+    let Some(&first) = starts.first() else {
+        if old.contains(REPLACEMENT) && mask.count(content) > 0 {
+            return Err(holds_a_secret());
+        }
+        let advice = quote(&|text| near_text::nearest(text, &old));
+        let advice = advice.as_deref().unwrap_or("Read the file, and copy the text exactly");
+        return Err(format!("`old` does not occur in it. {advice}").into());
+    };
     // Searching from the next byte also finds an occurrence that overlaps the first.
-    if !arguments.all && memmem::find(&text.bytes[first + 1..], old.as_bytes()).is_some() {
-        let count = starts.len().max(2);
-        return Err(
-            format!("`old` occurs {count} times. Include more of the text around it, or set `all`").into()
-        );
+    if replacement.all != Some(true) && memmem::find(&text.bytes[first + 1..], old.as_bytes()).is_some() {
+        let places = quote(&|text| Some(near_text::occurrences(text, &old))).unwrap_or_default();
+        return Err(format!(
+            "`old` occurs {} times. Include more of the text around it, or set `all`. It is at these lines:\n{places}",
+            starts.len().max(2)
+        )
+        .into());
     }
     let mut edited = Vec::with_capacity(content.len());
     let mut done = 0;

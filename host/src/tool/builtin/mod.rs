@@ -3,6 +3,8 @@
 mod content;
 mod edit;
 mod file_hash;
+mod near_path;
+mod near_text;
 mod preview;
 mod read;
 mod search;
@@ -67,10 +69,20 @@ async fn attempt<F: Future<Output = Result<ToolOutput, FileToolError>>>(
         Err(error) => {
             // The path is the model's, and may be of any length.
             let path = &path[..path.floor_char_boundary(libc::PATH_MAX as usize)];
-            match error.downcast_ref() {
-                Some(FileError::Lost(reason)) => lost(reason),
-                _ => ToolOutput::error(format!("Cannot {verb} {path}: {error}.")),
+            let near = match error.downcast_ref() {
+                Some(FileError::Lost(reason)) => return lost(reason),
+                Some(FileError::Failed(_)) if verb != "write" => {
+                    near_path::suggest(&context.sandbox, path).await
+                }
+                _ => None,
+            };
+            let mut text = format!("Cannot {verb} {path}: {error}");
+            // A stop after lines of a file would read as part of them.
+            if !text.ends_with('\n') {
+                text.push('.');
             }
+            text.extend(near.map(|near| format!(" {near}")));
+            ToolOutput::error(text)
         }
     }
 }

@@ -52,7 +52,9 @@ pub(crate) async fn preview(
         None => {
             let edit =
                 edit::Arguments::deserialize(&call.arguments).ok().filter(|_| unforeseeable.is_some())?;
-            (edit.old.into_bytes(), edit.new.into_bytes())
+            let (old, new): (Vec<_>, Vec<_>) =
+                edit.replacements.into_iter().map(|one| (one.old, one.new)).unzip();
+            (old.join("\n…\n").into_bytes(), new.join("\n…\n").into_bytes())
         }
     };
     let path = path.to_owned();

@@ -9,7 +9,7 @@ use turnhost_contracts::{Image, limits::RESULT_SHOWN_BYTES_MAX};
 
 use super::{FileToolError, attempt, refuse_utf16, schema};
 use crate::{
-    sandbox::{Access, FIRST_READ_BYTES},
+    sandbox::{Access, FIRST_READ_BYTES, FileError},
     text,
     tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput},
 };
@@ -45,7 +45,8 @@ impl Tool for Read {
             "offset": {"type": "integer", "minimum": 0, "description": "First line, from 1"},
             "limit": {"type": "integer", "minimum": 1, "description": "Number of lines"},
         });
-        let description = "Read a text file or an image. Paths are relative to the workspace.";
+        let description =
+            "Read a text file or an image, or list a folder. Paths are relative to the workspace.";
         ToolDefinition::new("read", description, schema(properties, &["path"])).effect(Effect::Read)
     }
 
@@ -65,7 +66,10 @@ async fn read(arguments: &Arguments, context: &CallContext) -> Result<ToolOutput
             Some(file) => next_chunk(file)?,
             None => {
                 let (file, chunk) =
-                    context.sandbox.read(path, Access::Read, offset, FIRST_READ_BYTES).await?;
+                    match context.sandbox.read(path, Access::Read, offset, FIRST_READ_BYTES).await {
+                        Err(FileError::Folder) => return list(arguments, context).await,
+                        read => read?,
+                    };
                 if offset == 0 && is_image(&chunk, file.size, context.images)? {
                     let (_, bytes) =
                         context.sandbox.read_start(path, Access::Read, IMAGE_BYTES_MAX as u32).await?;
@@ -85,6 +89,17 @@ async fn read(arguments: &Arguments, context: &CallContext) -> Result<ToolOutput
         // A far offset in a large file must hold up neither other runs nor a cancel.
         tokio::task::yield_now().await;
     }
+    page.finish().map(ToolOutput::ok)
+}
+
+/// A folder reads as a file with a line for each entry.
+async fn list(arguments: &Arguments, context: &CallContext) -> Result<ToolOutput, FileToolError> {
+    let names = context.sandbox.list(&arguments.path).await?;
+    if names.is_empty() {
+        return Ok(ToolOutput::ok("[The folder is empty.]"));
+    }
+    let mut page = Page::new(arguments, false);
+    names.iter().for_each(|name| page.push(format!("{}\n", name.replace('\n', "\\n")).as_bytes()));
     page.finish().map(ToolOutput::ok)
 }
 

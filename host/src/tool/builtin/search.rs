@@ -3,13 +3,17 @@
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
-use turnhost_executor::{LINE_SHOWN_BYTES_MAX, Line, Query, lines};
+use turnhost_executor::{LINE_SHOWN_BYTES_MAX, Line, Query, SearchSummary, lines};
 
-use super::{Capture, FileToolError, attempt, file_work, schema};
+use super::{Capture, FileToolError, attempt, file_work, near_path::spelt, schema};
 use crate::{
     secret::Mask,
     tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput},
 };
+
+const LINES_DEFAULT: u32 = 100;
+const FILES_DEFAULT: u32 = 300;
+const CONTEXT_LINES_MAX: u32 = 100;
 
 pub(super) struct Search;
 
@@ -18,6 +22,11 @@ pub(super) struct Arguments {
     pattern: Option<String>,
     glob: Option<String>,
     path: Option<String>,
+    #[serde(default)]
+    context: u64,
+    #[serde(default)]
+    files_only: bool,
+    limit: Option<u64>,
 }
 
 #[async_trait]
@@ -27,8 +36,11 @@ impl Tool for Search {
     fn definition(&self) -> ToolDefinition {
         let properties = json!({
             "pattern": {"type": "string", "description": "Regular expression"},
-            "glob": {"type": "string", "description": "Only these files, such as *.rs or src/**"},
+            "glob": {"type": "string", "description": "Only these files, such as *.rs or src/**,!*.md"},
             "path": {"type": "string", "description": "Folder or file; default: the workspace"},
+            "context": {"type": "integer", "minimum": 0, "description": "Lines around each match"},
+            "files_only": {"type": "boolean", "description": "Only name the files that match"},
+            "limit": {"type": "integer", "minimum": 1, "description": "Default: 100 lines or 300 files"},
         });
         let description =
             "Find the lines that match `pattern`, or list files without one. Respects .gitignore.";
@@ -37,33 +49,68 @@ impl Tool for Search {
 
     async fn call(&self, arguments: Arguments, context: &CallContext) -> ToolOutput {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let pattern = given(arguments.pattern);
+        let usual = if pattern.is_none() || arguments.files_only { FILES_DEFAULT } else { LINES_DEFAULT };
         let query = Query {
             path: given(arguments.path).unwrap_or_else(|| ".".into()),
-            pattern: given(arguments.pattern),
+            pattern,
             glob: given(arguments.glob),
+            context: arguments.context.min(CONTEXT_LINES_MAX.into()) as u32,
+            files_only: arguments.files_only,
+            limit: arguments.limit.map_or(usual, |limit| limit.try_into().unwrap_or(u32::MAX)),
         };
-        attempt("search", &query.path, context, || search(query.clone(), context)).await
+        attempt("search", &query.path, context, || search(&query, context)).await
     }
 }
 
-async fn search(query: Query, context: &CallContext) -> Result<ToolOutput, FileToolError> {
-    let nothing = if query.pattern.is_some() { "No matches." } else { "No files." };
-    let found = context.sandbox.search(query).await?;
+async fn search(query: &Query, context: &CallContext) -> Result<ToolOutput, FileToolError> {
+    let (summary, bytes) = context.sandbox.search(query.clone()).await?;
+    let mut notes = if bytes.is_empty() { explain_nothing(query, &summary) } else { Vec::new() };
+    if summary.unread > 0 {
+        notes.push(format!("[{} files or folders could not be read.]", summary.unread));
+    }
+    if summary.is_cut {
+        let shorter = if query.pattern.is_some() && !query.files_only { ", set `files_only`," } else { "" };
+        notes.push(format!("[There are more results. Narrow the search{shorter} or raise `limit`.]"));
+    }
     let (mut output, mask) = (Capture::new(context), context.mask.clone());
-    let mut text = file_work(found.bytes.len() as u64, move || {
-        for line in lines(&found.bytes) {
+    let has_groups = query.pattern.is_some() && query.context > 0 && !query.files_only;
+    file_work(bytes.len() as u64, move || {
+        // A separator comes before each group of lines.
+        for line in lines(&bytes).skip(has_groups.into()) {
             output.push(shown(&line, &mask).as_bytes());
         }
-        Ok(if found.bytes.is_empty() { nothing.to_owned() } else { output.finish() })
+        output.push(notes.join("\n").as_bytes());
+        Ok(ToolOutput::ok(output.finish()))
     })
-    .await?;
-    if found.unread > 0 {
-        text = format!("{}\n[{} files or folders could not be read.]", text.trim_end(), found.unread);
+    .await
+}
+
+/// Says that nothing was found, and where the search did not look.
+fn explain_nothing(query: &Query, summary: &SearchSummary) -> Vec<String> {
+    let SearchSummary { has_selected, skipped, skipped_names, near_names, .. } = summary;
+    let list = |names: &[String]| names.iter().map(|name| spelt(name)).collect::<Vec<_>>().join(", ");
+    let glob = query.glob.as_deref().filter(|_| !has_selected);
+    let mut notes = vec![match (glob, &query.pattern) {
+        (Some(_), _) if !near_names.is_empty() => {
+            format!("The glob matches no file. These are near it: {}", list(near_names))
+        }
+        (Some(glob), _) if glob.starts_with(['/', '~']) || glob.starts_with("../") => {
+            format!("The glob matches no file under {:?}. To look elsewhere, set `path`.", query.path)
+        }
+        (Some(_), Some(_)) => "The glob matches no file, so nothing was searched.".to_owned(),
+        (_, Some(_)) => "No matches.".to_owned(),
+        (_, None) => "No files.".to_owned(),
+    }];
+    if *skipped > 0 {
+        let others = skipped.saturating_sub(skipped_names.len() as u64);
+        let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+        notes.push(format!(
+            "[Left out as ignored, binary or linked: {}{others}. `path` can name an ignored or linked one.]",
+            list(skipped_names)
+        ));
     }
-    if found.is_cut {
-        text = format!("{}\n[The search stopped here, since it had found too much.]", text.trim_end());
-    }
-    Ok(ToolOutput::ok(text))
+    notes
 }
 
 /// Masking comes before the cut, which could otherwise leave part of a secret.

@@ -32,11 +32,12 @@ impl McpTool {
     pub(super) fn new(handle: ServerHandle, listed: Tool) -> Self {
         let description = listed.description.as_deref().filter(|text| !text.trim().is_empty());
         let description = handle.redactor.mask.text(description.unwrap_or(&listed.name));
-        let definition = ToolDefinition::new(
+        let mut definition = ToolDefinition::new(
             offered_name(&handle.server, &listed.name),
             &description[..description.floor_char_boundary(DESCRIPTION_BYTES_MAX)],
             Value::Object((*listed.input_schema).clone()),
         );
+        definition.server = Some(handle.server.clone());
         Self { remote_name: listed.name.to_string(), handle, definition }
     }
 

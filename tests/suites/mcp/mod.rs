@@ -1,5 +1,7 @@
 //! MCP servers through a whole turn.
 
+mod sdk;
+
 use serde_json::json;
 
 use crate::support::*;

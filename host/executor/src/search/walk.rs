@@ -1,0 +1,202 @@
+//! Visits a tree's files in the order of their paths.
+//!
+//! This is not the `ignore` crate's walk, which would follow a link out of the workspace and wait for ever on a FIFO.
+//! In the workspace, each entry is opened beneath its folder's handle. Anything else is judged by [`Files`].
+
+use std::{
+    ffi::OsString,
+    io::Read,
+    iter::Peekable,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+    vec,
+};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rustix::fs::FileType;
+
+use crate::{
+    Access, FileError, Files,
+    files::{entries, open_folder},
+    shortage::optional,
+};
+
+/// Later ones win.
+const IGNORE_FILES: [&str; 3] = [".git/info/exclude", ".gitignore", ".ignore"];
+const IGNORE_FILE_BYTES_MAX: u64 = 1024 * 1024;
+const DEPTH_MAX: usize = 128;
+const BATCH_ENTRIES_MAX: usize = 32;
+
+/// Where a search starts.
+pub(super) struct Origin<'a> {
+    pub(super) files: &'a Files,
+    /// The path as the model gave it, and where it leads.
+    asked: &'a Path,
+    real: PathBuf,
+}
+
+impl<'a> Origin<'a> {
+    pub(super) fn new(files: &'a Files, path: &'a str) -> Result<Self, FileError> {
+        let asked = Path::new(path);
+        Ok(Self { files, asked, real: files.locate(asked, Access::Read)?.real().into() })
+    }
+
+    pub(super) fn inner<'p>(&self, path: &'p Path) -> &'p Path {
+        path.strip_prefix(&self.real).unwrap_or(path)
+    }
+
+    /// The name by which the model can reach `path`.
+    pub(super) fn shown(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix(self.files.workspace()) {
+            Ok(relative) => relative.to_owned(),
+            Err(_) => self.asked.iter().chain(self.inner(path)).collect(),
+        }
+    }
+
+    /// The rules of `folder`, if it has any, in front of those of the folders above it.
+    fn rules(&self, folder: &Path, outer: Option<Arc<Rules>>) -> Result<Option<Arc<Rules>>, FileError> {
+        let mut rules = GitignoreBuilder::new(folder);
+        for name in IGNORE_FILES {
+            let opened = self.files.locate(&folder.join(name), Access::Read).and_then(|file| file.open());
+            let Some((file, _)) = optional(opened)? else { continue };
+            let mut bytes = Vec::new();
+            _ = file.take(IGNORE_FILE_BYTES_MAX).read_to_end(&mut bytes);
+            for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
+                _ = rules.add_line(None, line);
+            }
+        }
+        Ok(match rules.build() {
+            Ok(own) if !own.is_empty() => Some(Arc::new(Rules { own, outer })),
+            _ => outer,
+        })
+    }
+}
+
+struct Rules {
+    own: Gitignore,
+    outer: Option<Arc<Rules>>,
+}
+
+pub(super) struct Folder {
+    pub(super) path: PathBuf,
+    /// There is one in the workspace, where whatever is no link may be read.
+    pub(super) handle: Option<Arc<OwnedFd>>,
+    rules: Option<Arc<Rules>>,
+}
+
+impl Folder {
+    pub(super) fn ignores(&self, path: &Path, is_folder: bool) -> bool {
+        let layers = std::iter::successors(self.rules.as_deref(), |rules| rules.outer.as_deref());
+        let mut verdicts = layers.map(|rules| rules.own.matched(path, is_folder));
+        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    RegularFile,
+    /// A link, a FIFO or the like.
+    Other,
+    IgnoredFolder,
+    UnreadFolder,
+}
+
+/// Entries of one folder that follow each other.
+pub(super) struct Batch {
+    pub(super) folder: Arc<Folder>,
+    pub(super) entries: Vec<(OsString, Kind)>,
+}
+
+/// A folder, and its entries that have yet to be visited.
+type Level = (Arc<Folder>, Peekable<vec::IntoIter<(OsString, FileType)>>);
+
+pub(super) struct Walk<'a> {
+    origin: &'a Origin<'a>,
+    /// The outermost first.
+    levels: Vec<Level>,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(origin: &'a Origin) -> Result<Self, FileError> {
+        let Origin { files, real, .. } = origin;
+        let (mut walk, location) = (Self { origin, levels: Vec::new() }, files.locate(real, Access::Read)?);
+        match real.parent().zip(real.file_name()) {
+            Some((parent, name)) if !real.metadata()?.is_dir() => {
+                location.open()?;
+                let folder = Folder { path: parent.into(), handle: None, rules: None };
+                let only = vec![(name.to_owned(), FileType::RegularFile)];
+                walk.levels.push((Arc::new(folder), only.into_iter().peekable()));
+            }
+            _ => {
+                let above =
+                    real.ancestors().skip(1).take_while(|folder| folder.starts_with(files.workspace()));
+                let mut outermost_first = above.collect::<Vec<_>>().into_iter().rev();
+                let rules = outermost_first.try_fold(None, |outer, folder| origin.rules(folder, outer))?;
+                walk.enter(real.clone(), location.folder()?, rules)?;
+            }
+        }
+        Ok(walk)
+    }
+
+    fn enter(
+        &mut self,
+        path: PathBuf,
+        handle: Arc<OwnedFd>,
+        outer: Option<Arc<Rules>>,
+    ) -> Result<(), FileError> {
+        let mut entries = entries(&handle)?;
+        let may_hold_rules =
+            |name: &OsString| [".git", ".gitignore", ".ignore"].iter().any(|own| name == own);
+        let has_rules = entries.iter().any(|(name, _)| may_hold_rules(name));
+        let rules = if has_rules { self.origin.rules(&path, outer)? } else { outer };
+        entries.retain(|(name, _)| name != ".git");
+        let handle = path.starts_with(self.origin.files.workspace()).then_some(handle);
+        self.levels.push((Arc::new(Folder { path, handle, rules }), entries.into_iter().peekable()));
+        Ok(())
+    }
+
+    /// Enters a folder of `parent`, or says what to report in its place. It fails only of a shortage.
+    fn descend(&mut self, parent: &Folder, name: &OsString) -> Result<Option<Kind>, FileError> {
+        let path = parent.path.join(name);
+        if parent.ignores(&path, true) {
+            return Ok(Some(Kind::IgnoredFolder));
+        }
+        let opened = match &parent.handle {
+            _ if self.levels.len() == DEPTH_MAX => return Ok(Some(Kind::UnreadFolder)),
+            Some(handle) => open_folder(handle, name, false).map(Arc::new).map_err(FileError::from),
+            None => match optional(self.origin.files.locate(&path, Access::Read))? {
+                Some(location) => location.folder(),
+                // A folder that is out of bounds was never part of the search.
+                None => return Ok(None),
+            },
+        };
+        let entered = optional(opened.and_then(|handle| self.enter(path, handle, parent.rules.clone())))?;
+        Ok(entered.is_none().then_some(Kind::UnreadFolder))
+    }
+}
+
+impl Iterator for Walk<'_> {
+    type Item = Result<Batch, FileError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (folder, rest) = self.levels.last_mut()?;
+            let folder = folder.clone();
+            let files = std::iter::from_fn(|| rest.next_if(|(_, kind)| !kind.is_dir()));
+            let entries: Vec<_> = (files.take(BATCH_ENTRIES_MAX))
+                .map(|(name, kind)| (name, if kind.is_file() { Kind::RegularFile } else { Kind::Other }))
+                .collect();
+            if !entries.is_empty() {
+                return Some(Ok(Batch { folder, entries }));
+            }
+            let Some((name, _)) = rest.next() else {
+                self.levels.pop();
+                continue;
+            };
+            if let Some(reported) = self.descend(&folder, &name).transpose() {
+                return Some(reported.map(|kind| Batch { folder, entries: vec![(name, kind)] }));
+            }
+        }
+    }
+}

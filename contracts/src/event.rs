@@ -136,6 +136,10 @@ pub enum EventKind {
     #[serde(rename = "context.omitted")]
     #[non_exhaustive]
     ContextOmitted { images: Vec<u32>, reasoning: Vec<u32> },
+    /// A piece of a running command's output. Not stored, and given only to a reader that asks for it.
+    #[serde(rename = "tool.output")]
+    #[non_exhaustive]
+    ToolOutput { call: CallId, text: String },
     /// What a newer host's event of a new type is parsed as. No host sends it.
     #[serde(other, rename = "unknown")]
     Unknown,
@@ -244,6 +248,11 @@ impl Event {
         let kind =
             if reasoning { EventKind::ModelReasoning { text } } else { EventKind::ModelDelta { text } };
         Self { kind, run, seq: None, at_ms: None }
+    }
+
+    /// A piece of a command's output.
+    pub fn output(run: RunId, call: CallId, text: String) -> Self {
+        Self { kind: EventKind::ToolOutput { call, text }, run, seq: None, at_ms: None }
     }
 
     /// The event of a record.

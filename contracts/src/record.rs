@@ -31,7 +31,7 @@ pub enum Record {
     #[serde(rename = "run.started")]
     Started { setup: Box<Setup> },
     /// A host took the run up again. With `fresh`, earlier checkpoints no longer count. A run that was queued
-    /// gets its final [`Preamble`] here, if its MCP servers have other tools than it was stored with.
+    /// gets its final [`Preamble`] here, if its MCP servers have other tools or instructions than it was stored with.
     #[serde(rename = "run.resumed")]
     Resumed { setup: Box<Setup>, fresh: bool },
     /// A message that neither the model nor a tool produced.
@@ -144,9 +144,9 @@ pub enum Content {
 pub struct Preamble {
     /// The system prompt.
     pub system: String,
-    /// The workspace's `AGENTS.md` as the thread first saw it, sent after the system prompt.
+    /// The project's instructions and skills as the thread first saw them, and its date, sent after the system prompt.
     pub instructions: String,
-    /// What the model is told of the run's hosts and credentials, sent after those.
+    /// What the model is told of the system, the network, pauses and MCP servers, sent after those.
     pub briefing: String,
     /// The tools that the model is offered.
     pub tools: Vec<ToolSpec>,

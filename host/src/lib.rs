@@ -51,6 +51,7 @@ mod run;
 mod sandbox;
 mod scheduler;
 mod secret;
+mod server_name;
 mod services;
 mod text;
 mod tool;

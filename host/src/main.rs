@@ -7,6 +7,7 @@ mod cli;
 mod parse;
 mod printable;
 mod questions;
+mod server_name;
 mod set_if;
 mod text;
 

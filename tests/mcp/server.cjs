@@ -46,7 +46,7 @@ async function answer(request, response) {
     const transport = new StreamableHTTPServerTransport({ sessionIdGenerator: undefined });
     await build().connect(transport);
     await transport.handleRequest(request, response);
-  } else if (route === "GET /sse") {
+  } else if (route === "GET /sse" || route === "GET /events") {
     const transport = new SSEServerTransport("/messages", response);
     streams.set(transport.sessionId, transport);
     await build().connect(transport);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const NOBODY: u32 = 65534;
-/// The prompt and definitions take over four bytes a token, so this keeps them under 1,500 tokens.
+/// The prompt and definitions take over three bytes a token, so this keeps them under 1,500 tokens.
 const PREAMBLE_BYTES_MAX: usize = 4500;
 
 #[test]

@@ -95,6 +95,26 @@ fn a_terminal_asks_in_place_and_shows_the_whole_command_or_diff() {
     assert_eq!(world.read("log"), "x\ny\n");
 }
 
+#[test]
+fn a_terminal_shows_a_commands_output_while_it_runs() {
+    let command = r"printf '\033[32mone\033[0m\n'; cat key; until [ -e go ]; do sleep 0.05; done; seq 900000; printf last";
+    let world = World::new().env("TERM", "xterm").env("TURNHOST_API_KEY", "sk-0123456789abcdef");
+    let world = world.script([calls([shell(command)]), say("Done.")]);
+    fs::write(world.workspace().join("key"), "sk-0123456789abcdef \u{202e}\n").unwrap();
+    let mut terminal = Terminal::start(&world, &["run", "--workspace", ".", "Go"]);
+    assert_has(&terminal.until("│ [secret] \\u{202e}\r\n"), "│ one\r\n");
+    fs::write(world.workspace().join("go"), "").unwrap();
+    let shown = terminal.finish(0);
+    assert!(
+        shown.contains("│ […]") && shown.contains("│ 900000\r\n") && shown.contains("│ last\r\n"),
+        "{shown}"
+    );
+    assert!(shown.len() < 2_000_000);
+
+    let world = world.script([calls([shell("echo slow; sleep 0.5")]), say("Done.")]);
+    assert!(world.run(&[]).exits(0).all("tool.output").is_empty());
+}
+
 /// A command with a pseudo-terminal for all three of its streams.
 struct Terminal {
     child: Child,
@@ -120,16 +140,22 @@ impl Terminal {
         Self { child, screen, shown: Vec::new() }
     }
 
-    /// Waits for a question and types a line. Gives what was shown since the last one.
-    fn answer(&mut self, line: &str) -> String {
+    /// Waits for `ending`, and gives what was shown since the last wait.
+    fn until(&mut self, ending: &str) -> String {
         let (start, mut byte) = (self.shown.len(), [0]);
-        while !self.shown[start..].ends_with(b"[p]ark: ") {
+        while !self.shown[start..].ends_with(ending.as_bytes()) {
             let read = self.screen.read_exact(&mut byte);
-            read.unwrap_or_else(|_| panic!("no question in {}", String::from_utf8_lossy(&self.shown)));
+            read.unwrap_or_else(|_| panic!("no {ending:?} in {}", String::from_utf8_lossy(&self.shown)));
             self.shown.push(byte[0]);
         }
-        writeln!(self.screen, "{line}").unwrap();
         String::from_utf8_lossy(&self.shown[start..]).into_owned()
+    }
+
+    /// Waits for a question and types a line. Gives what was shown since the last one.
+    fn answer(&mut self, line: &str) -> String {
+        let shown = self.until("[p]ark: ");
+        writeln!(self.screen, "{line}").unwrap();
+        shown
     }
 
     #[track_caller]

@@ -9,8 +9,8 @@
 
 mod client;
 mod files;
-mod hash_cache;
 mod fold;
+mod hash_cache;
 mod pipe;
 mod protocol;
 mod resolve;

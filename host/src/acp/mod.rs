@@ -105,7 +105,7 @@ fn initialize_response() -> InitializeResponse {
     let capabilities = AgentCapabilities::new()
         .load_session(true)
         .prompt_capabilities(PromptCapabilities::new().image(true).embedded_context(true))
-        .mcp_capabilities(McpCapabilities::new().http(true));
+        .mcp_capabilities(McpCapabilities::new().http(true).sse(true));
     InitializeResponse::new(ProtocolVersion::V1)
         .agent_capabilities(capabilities)
         .agent_info(Implementation::new("turnhost", env!("CARGO_PKG_VERSION")))

@@ -6,13 +6,16 @@
 //! 3. The run's first records, or its `run.resumed`, are committed.
 //! 4. `RunResources::drive` gives the run a task of its own.
 
+mod briefing;
 mod follow_up;
 mod fork;
 mod idempotency;
+mod instructions;
 mod preamble;
 mod request;
 mod resources;
 mod resume;
+mod skills;
 mod start;
 mod tools;
 mod validate;

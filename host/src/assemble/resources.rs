@@ -117,6 +117,7 @@ impl RunResources {
                 warnings,
                 mask.clone(),
                 info.images,
+                journal.events().clone(),
             ),
             accesses,
             signals: Arc::default(),

@@ -12,6 +12,7 @@ use turnhost_contracts::{
 use turnhost_wire::WorkerFrame;
 
 use super::{
+    preamble::with_servers,
     request::{PrivateData, Resume},
     resources::{DriveOptions, RunResources},
     tools::is_of_server,
@@ -79,11 +80,8 @@ pub(crate) async fn resume_claimed(
     check_tools_exist(row.id, &ledger.run.preamble, &pending_servers, &setup, &resources)?;
     let (mut preamble, mut warnings) = (None, Vec::new());
     if !pending_servers.is_empty() {
-        let tools = resources.tools.offered(&setup);
-        if tools != ledger.run.preamble.tools {
-            preamble =
-                Some(Content::Preamble(Arc::new(Preamble { tools, ..(*ledger.run.preamble).clone() })));
-        }
+        let complete = with_servers(&ledger.run.preamble, &resources, &setup);
+        preamble = (complete != *ledger.run.preamble).then(|| Content::Preamble(Arc::new(complete)));
         warnings = Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox);
     }
 

@@ -12,7 +12,7 @@ use turnhost_contracts::{
 
 use super::{
     follow_up, idempotency,
-    preamble::{instructions, preamble},
+    preamble::preamble,
     request::{Admission, Grants, Inherit, PrivateData, ThreadSeed, Turn},
     resources::{DriveOptions, RunResources},
     validate::{check_messages, check_rule},
@@ -93,26 +93,10 @@ pub(super) async fn start_with_seed(
     }
 
     let inherited = last.map(|run| &run.preamble).or(seed.preamble.as_ref());
-    let (instructions, warning) = match inherited {
-        Some(preamble) => (preamble.instructions.clone(), None),
-        None => {
-            let sandbox = services.sandboxes().open_workspace(&mut resources.sandbox).await?;
-            let found = instructions(&sandbox, setup.context_tokens).await;
-            sandbox.stop().await?;
-            found
-        }
-    };
-    let preamble = preamble(
-        services.mask(),
-        &turn,
-        &setup,
-        &resources.tools,
-        &pending_servers,
-        inherited,
-        &instructions,
-    );
+    let (preamble, left_out) = preamble(&mut resources, &turn, &setup, &pending_servers, inherited).await?;
     let ModelInfo { mut warnings, vendor_variables, .. } = resources.model.info();
-    warnings.extend(warning);
+    warnings.extend(left_out);
+    warnings.extend(settings.mcp_file.iter().flat_map(|file| file.warnings.clone()));
     warnings.extend(resources.sandbox.unconfined_warning());
     let (soft_limits, of_sandbox) = services.sandboxes().find_soft_limits(&mut resources.sandbox).await?;
     setup.soft_limits = soft_limits;

@@ -30,6 +30,7 @@ pub(crate) struct RunTools {
 impl RunTools {
     /// The tools of a run with these grants, apart from those of MCP servers. It starts nothing.
     pub(crate) fn new(services: &Services, hosts: &[String], credentials: &[String]) -> Result<Self, Error> {
+        services.settings.check_mcp_file()?;
         let (sender, accesses) = mpsc::channel(ACCESS_QUEUE_MAX);
         let journal: Journal = Arc::new(move |access| {
             let sender = sender.clone();

@@ -113,7 +113,8 @@ fn matches_its_media_type(image: &Image) -> bool {
 
 /// Checks a rule that a caller gave for one run.
 pub(super) fn check_rule(services: &Services, rule: &Rule) -> Result<(), Error> {
-    let may_name_a_server_tool = rule.tool.contains("__") && !services.settings.mcp.is_empty();
+    let may_name_a_server_tool = rule.tool.contains("__")
+        && (!services.settings.mcp.is_empty() || services.settings.check_mcp_file().is_err());
     let unknown = if may_name_a_server_tool { UnknownTools::Allowed } else { UnknownTools::Refused };
     policy::check_rule(rule)?;
     check_rule_target(rule, &services.tools, unknown)

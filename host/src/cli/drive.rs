@@ -154,7 +154,8 @@ async fn drive(
         () = grace_is_over => return Ok(CANCELLED),
     };
     let (id, thread) = (run.id(), run.thread());
-    let mut events = run.events();
+    let mut progress = ProgressView::new(console);
+    let mut events = if progress.is_animated() { run.events_with_output() } else { run.events() };
     // Spawned, so that it works even while this thread is blocked on a write.
     let canceller = host.clone();
     tokio::spawn(async move {
@@ -162,7 +163,6 @@ async fn drive(
         let _ = canceller.cancel(id).await;
     });
 
-    let mut progress = ProgressView::new(console);
     let mut approvals = ApprovalPrompt::open(host, &run, console).await;
     // A failed write to stdout is reported at the end. The run continues to its real outcome.
     let mut delivered = Ok(());
@@ -189,7 +189,8 @@ async fn drive(
                 approvals.observe(&event);
                 if console.json {
                     delivered = delivered.and_then(|()| console.object(&event_with_flags(event)));
-                } else {
+                } else if !(approvals.is_asking() && matches!(event.kind, EventKind::ToolOutput { .. })) {
+                    // Output would push a question off the screen.
                     progress.observe(&event);
                 }
             }

@@ -1,4 +1,4 @@
-//! What a person sees of a run on stderr: streamed text, a line for each call, and a spinner.
+//! What a person sees of a run on stderr: streamed text, a line for each call, commands' output, and a spinner.
 
 use std::{collections::HashMap, time::Instant};
 
@@ -8,6 +8,7 @@ use turnhost::{CallId, Event, EventKind, Outcome, RunInfo, ToolStatus, Usage};
 use super::output::{Console, excerpt, printable};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+const OUTPUT_LINE_BYTES_MAX: usize = 4096;
 const ERASE_LINE: &str = "\r\x1b[2K";
 
 pub struct ProgressView<'a> {
@@ -21,6 +22,8 @@ pub struct ProgressView<'a> {
     calls: HashMap<CallId, String>,
     /// The call that began last, while it runs.
     running: Option<CallId>,
+    /// The call whose output was shown last, and that output's unfinished line, which the spinner shows.
+    output: Option<(CallId, String)>,
     tokens: u64,
 }
 
@@ -44,6 +47,7 @@ impl<'a> ProgressView<'a> {
             has_streamed: false,
             calls: HashMap::new(),
             running: None,
+            output: None,
             tokens: 0,
         }
     }
@@ -86,7 +90,11 @@ impl<'a> ProgressView<'a> {
                 self.calls.insert(*call, call_line(tool, arguments));
             }
             EventKind::ToolStarted { call, .. } => self.running = Some(*call),
+            EventKind::ToolOutput { call, text, .. } => self.show_output(*call, text),
             EventKind::ToolCompleted { call, tool, status, output, .. } => {
+                if let Some((_, rest)) = self.output.take_if(|(shown, _)| shown == call) {
+                    self.print_output(&rest);
+                }
                 self.running.take_if(|running| running == call);
                 let call = self.calls.remove(call).unwrap_or_else(|| tool.clone());
                 self.print_line(&match status {
@@ -111,7 +119,9 @@ impl<'a> ProgressView<'a> {
             let frame = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
             let doing =
                 self.running.and_then(|call| self.calls.get(&call)).map_or("thinking", String::as_str);
-            let doing = excerpt(&printable(doing), 40);
+            let unfinished =
+                self.output.as_ref().map(|(_, rest)| last_state(rest)).filter(|rest| !rest.trim().is_empty());
+            let doing = excerpt(&printable(unfinished.unwrap_or(doing)), 40);
             self.console.draw(&format!(
                 "{ERASE_LINE}{frame} {} s, {} tokens: {doing}",
                 elapsed.as_secs(),
@@ -150,10 +160,40 @@ impl<'a> ProgressView<'a> {
         }
     }
 
+    fn show_output(&mut self, call: CallId, text: &str) {
+        let mut rest = match self.output.take() {
+            Some((shown, rest)) if shown == call => rest + text,
+            _ => {
+                let title = self.calls.get(&call).map_or("shell", String::as_str);
+                self.print_line(&format!("┌ {title}"));
+                text.to_owned()
+            }
+        };
+        let finished = match rest.rfind('\n') {
+            _ if rest.len() > OUTPUT_LINE_BYTES_MAX => rest.len(),
+            end => end.map_or(0, |at| at + 1),
+        };
+        self.print_output(rest.drain(..finished).as_str());
+        self.output = Some((call, rest));
+    }
+
+    /// The bar keeps a command from posing as the host.
+    fn print_output(&mut self, text: &str) {
+        let lines: Vec<_> = text.lines().map(|line| format!("│ {}", last_state(line))).collect();
+        if !lines.is_empty() {
+            self.print_line(&lines.join("\n"));
+        }
+    }
+
     fn print_line(&mut self, text: &str) {
         self.clear();
         self.console.note(text);
     }
+}
+
+/// What is left of a line that is redrawn, as a progress bar's is.
+fn last_state(line: &str) -> &str {
+    line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default()
 }
 
 /// The lane, the sandbox and the model.

@@ -30,7 +30,8 @@ macro_rules! table {
             worker: Worker, isolation: Isolation, sandbox_level: SandboxLevel, model: Model, base_url: BaseUrl,
             context_tokens: ContextTokens, workspace_root: WorkspaceRoot, max_steps: MaxSteps,
             max_tokens: MaxTokens, max_cost: MaxCost, timeout: Timeout, driver: Driver, image: Image,
-            worker_driver: WorkerDriver, gateway_proxy: GatewayProxy, share_machine: ShareMachine, $($own)*
+            worker_driver: WorkerDriver, gateway_proxy: GatewayProxy, share_machine: ShareMachine,
+            mcp_file: McpFile, mcp_file_sha256: McpFileSha256, $($own)*
         ] $fields);
     };
     (@with $name:ident [$($scalar:ident: $key:ident,)*] { $($field:ident: $kind:ty,)* }) => {
@@ -170,7 +171,7 @@ fn explain(message: &str, culprit: &str) -> String {
         (["unknown", "field"], Some(name @ ("token" | "home"))) if is_at_top => {
             format!("{name} cannot be set in this file; set the variable TURNHOST_{}", name.to_uppercase())
         }
-        (["unknown", "field"], Some(name @ ("allow_hosts" | "rules" | "model" | "worker" | "profile" | "plain_variables"))) => {
+        (["unknown", "field"], Some(name @ ("allow_hosts" | "rules" | "model" | "worker" | "profile" | "plain_variables" | "mcp_file" | "mcp_file_sha256"))) => {
             format!("unknown key {name:?} in this table; move it to the top of the file, before any [table]")
         }
         (["unknown", "field"], Some(name)) => format!("unknown key {name:?}; {}", nearest(name, names)),

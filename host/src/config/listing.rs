@@ -64,7 +64,7 @@ impl Settings {
             Key::ShareMachine => Some(self.shares_machine.to_string()),
             Key::Driver => self.driver_choice.driver.clone(),
             Key::Image => self.driver_choice.image.clone(),
-            Key::WorkerDriver => given,
+            Key::WorkerDriver | Key::McpFile | Key::McpFileSha256 => given,
             Key::Model => self.model.clone(),
             Key::BaseUrl | Key::GatewayProxy => given.map(|url| format!("{:?}", Address(url))),
             Key::Store => self.shared_store.as_ref().map(|store| store.address.to_string()),

@@ -36,7 +36,7 @@ use crate::{
     network::{Credential, CredentialSettings, UpstreamProxy},
     sandbox::{Allowances, DriverChoice, DriverSettings, Drivers, Engine, Environment},
     secret::{Secret, Variables},
-    tool::mcp::McpSettings,
+    tool::mcp::{McpFile, McpSettings},
 };
 
 /// Where settings come from.
@@ -88,7 +88,9 @@ pub(crate) struct Settings {
     pub(crate) credentials: BTreeMap<String, CredentialSettings>,
     /// The credentials that the profile grants to every run.
     pub(crate) grants: Vec<String>,
+    /// With those of `mcp_file`.
     pub(crate) mcp: BTreeMap<String, McpSettings>,
+    pub(crate) mcp_file: Option<McpFile>,
     pub(crate) variables: Variables,
     base_url: Option<String>,
     api_key: Option<Secret>,
@@ -170,12 +172,19 @@ impl Settings {
                 .map_err(|problem| address.error(problem))
         });
         let providers = file.named(&file.tables.providers, ProviderSettings::check)?;
+        let pin = values.parse(Key::McpFileSha256, "the 64 hex digits that sha256sum prints", |text| {
+            <[u8; 32] as hex::FromHex>::from_hex(text).ok().map(hex::encode)
+        })?;
+        let mcp_file = path(Key::McpFile).map(|path| McpFile::load(path, pin.as_deref()));
+        let mut mcp = mcp_file.as_ref().map(|file| file.servers.clone()).unwrap_or_default();
+        mcp.extend(file.named(&file.tables.mcp, McpSettings::check)?);
         Ok(Self {
             hosts: hosts(&file, &layers)?,
             gateway_proxy: gateway_proxy.transpose()?,
             grants: grants(&file, &chain.tables, &credentials)?,
             credentials,
-            mcp: file.named(&file.tables.mcp, McpSettings::check)?,
+            mcp,
+            mcp_file,
             profile: chain.name,
             base,
             shares_machine: shares_machine(&values, base)?,
@@ -246,6 +255,11 @@ impl Settings {
     pub(crate) fn has_container_lanes(&self) -> bool {
         self.worker_driver.is_some()
             || self.lane.as_ref().is_ok_and(|lane| lane.isolation == Isolation::Container)
+    }
+
+    /// Fails if `mcp_file` is set, and its servers could not be loaded.
+    pub(crate) fn check_mcp_file(&self) -> Result<(), Error> {
+        self.mcp_file.as_ref().map_or(Ok(()), McpFile::check)
     }
 
     /// Whether anything but the profile chooses the lane.

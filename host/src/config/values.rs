@@ -54,6 +54,8 @@ keys! {
     Lease = "lease",
     GcAfter = "gc_after",
     SigningKey = "signing_key",
+    McpFile = "mcp_file",
+    McpFileSha256 = "mcp_file_sha256",
     Token = "token",
     WireLog = "wire_log",
     Log = "log",

@@ -72,6 +72,15 @@ struct Reader {
 impl Events {
     /// The events of `run` that follow its record `cursor`.
     pub(crate) fn open(services: &Arc<Services>, run: RunId, cursor: u64, until: Until) -> Self {
+        let is_output = |event: &Result<Event, Error>| {
+            matches!(event, Ok(Event { kind: EventKind::ToolOutput { .. }, .. }))
+        };
+        let all = Self::open_with_output(services, run, cursor, until).0;
+        Self(all.filter(move |event| std::future::ready(!is_output(event))).boxed())
+    }
+
+    /// The same, with commands' output as it comes.
+    pub(super) fn open_with_output(services: &Arc<Services>, run: RunId, cursor: u64, until: Until) -> Self {
         let (services, ready) = (services.clone(), VecDeque::new());
         let mut reader = Reader {
             services,

@@ -71,6 +71,11 @@ impl Run {
         Events::open(&self.services, self.id, self.after, self.until)
     }
 
+    /// The same as [`Run::events`], with the output of running commands as `tool.output` events.
+    pub fn events_with_output(&self) -> Events {
+        Events::open_with_output(&self.services, self.id, self.after, self.until)
+    }
+
     /// Says that nobody attends the run any more, so that it parks for approvals after all.
     pub fn leave(&self) {
         if let Some(signals) = self.services.live_runs.signals(self.id) {

@@ -14,9 +14,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use turnhost_contracts::{CallId, Error, ErrorCode, RunId, ThreadId, limits::RESULT_SHOWN_BYTES_MAX};
+use turnhost_contracts::{CallId, Error, ErrorCode, Event, RunId, ThreadId, limits::RESULT_SHOWN_BYTES_MAX};
 
-use super::machine::{Input, Permit};
+use super::{
+    EventBus,
+    machine::{Input, Permit},
+};
 use crate::{
     process::shortage,
     sandbox::Sandbox,
@@ -42,6 +45,7 @@ pub(crate) struct ToolSlots {
     given_warnings: HashSet<String>,
     mask: Mask,
     images: bool,
+    events: Arc<EventBus>,
     interrupt: CancellationToken,
     running: JoinSet<ToolOutput>,
     /// The call of each task in `running`.
@@ -57,6 +61,7 @@ impl ToolSlots {
         warnings: mpsc::UnboundedReceiver<String>,
         mask: Mask,
         images: bool,
+        events: Arc<EventBus>,
     ) -> Self {
         Self {
             run,
@@ -69,6 +74,7 @@ impl ToolSlots {
             given_warnings: HashSet::new(),
             mask,
             images,
+            events,
             interrupt: CancellationToken::new(),
             running: JoinSet::new(),
             calls: HashMap::new(),
@@ -77,16 +83,22 @@ impl ToolSlots {
 
     pub(super) fn execute(&mut self, permit: Permit) {
         let (call, registered) = permit.into_parts();
+        // A reader's events end with the bus, which a call that lingers must not keep.
+        let (run, id, events) = (self.run, call.call, Arc::downgrade(&self.events));
         let context = CallContext {
-            id: call.call,
+            id,
             run: self.run,
             thread: self.thread,
             sandbox: self.sandbox(),
             cancel: self.interrupt.clone(),
             mask: self.mask.clone(),
             images: self.images,
+            live_output: Arc::new(move |text| {
+                if let Some(events) = events.upgrade() {
+                    events.push(Event::output(run, id, text));
+                }
+            }),
         };
-        let id = call.call;
         let span = tracing::info_span!("tool_call", call = %id, tool = %call.tool);
         let work = async move {
             let overdue = context.cancel.cancelled().then(|()| tokio::time::sleep(INTERRUPT_GRACE));

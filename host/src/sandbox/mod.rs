@@ -65,7 +65,7 @@ pub(crate) use self::{
     spec::{Allowances, Egress, Listener, Location, Spec, WordHint},
     transfer::Direction,
     warnings::warnings,
-    workspace::check_workspace,
+    workspace::{check_workspace, repository_root},
 };
 
 /// The last name in the path of a workspace's copy.

@@ -1,6 +1,9 @@
 //! Says which folders may be a workspace.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use turnhost_contracts::{Error, ErrorCode};
 
@@ -37,6 +40,16 @@ pub(crate) fn check_workspace(
         )));
     }
     Ok(folder)
+}
+
+/// The top of the repository that `workspace` is in. As for git, another user's, such as `/tmp/.git`, does not count.
+pub(crate) fn repository_root(workspace: &Path) -> Option<&Path> {
+    let (root, git) = workspace
+        .ancestors()
+        .find_map(|folder| Some((folder, folder.join(".git").symlink_metadata().ok()?)))?;
+    [workspace.metadata().ok()?.uid(), rustix::process::geteuid().as_raw()]
+        .contains(&git.uid())
+        .then_some(root)
 }
 
 #[cfg(test)]

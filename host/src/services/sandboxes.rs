@@ -163,6 +163,13 @@ impl Sandboxes<'_> {
         Ok(())
     }
 
+    /// A session for reading the repository that has the user's workspace in one of its folders, and that folder's
+    /// path in it.
+    pub(crate) fn open_repository(self, record: &SandboxRecord) -> Option<(Sandbox, PathBuf)> {
+        let root = sandbox::repository_root(&record.workspace).filter(|_| !record.owned)?;
+        Some((Sandbox::of_folder(root), record.workspace.strip_prefix(root).ok()?.to_owned()))
+    }
+
     /// A session for reading `path` as the run with this setup would, if its sandbox still exists. The caller stops it.
     pub(crate) async fn open_to_look(self, setup: &Setup, path: &str) -> Result<Option<Sandbox>, Error> {
         let Some(row) = self.row(setup.sandbox).await?.filter(|row| !row.stopped) else { return Ok(None) };
@@ -284,12 +291,18 @@ impl Sandboxes<'_> {
         let settings = &self.0.settings;
         let folder = sandbox::check_workspace(folder, &settings.protected(), &settings.workspace_root)?;
         check_utf8(&folder)?;
+        settings.mcp_file.iter().try_for_each(|file| file.check_writable(&folder))?;
         Ok(folder)
     }
 
     /// Checks what the settings give to every sandbox.
     fn check_settings(self) -> Result<(), Error> {
         self.check_env(self.0.settings.env.pairs().collect())?;
+        if let Some(file) = &self.0.settings.mcp_file {
+            let made = [&self.0.settings.workspace_root, &self.0.settings.namespace()]
+                .map(|path| crate::paths::real(path));
+            made.iter().try_for_each(|folder| file.check_writable(folder))?;
+        }
         for folder in &self.0.settings.allowances.writable {
             let wrong = |error| Error::new(ErrorCode::InvalidSettings, format!("sandbox.writable: {error}"));
             self.check_workspace(folder).map_err(wrong)?;

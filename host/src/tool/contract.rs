@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use turnhost_checkpoints::random;
 use turnhost_contracts::{CallId, Error, Image, RunId, ThreadId, ToolSpec, ToolStatus};
 
-use super::SandboxHandle;
+use super::{SandboxHandle, live_output::OutputSink};
 use crate::{sandbox::Sandbox, secret::Mask};
 
 /// Something that the model can call. It runs in the host's process, with the host's rights.
@@ -117,6 +117,8 @@ pub struct CallContext {
     pub(crate) mask: Mask,
     /// Whether the run's model takes images.
     pub(crate) images: bool,
+    /// For those who watch the call. It takes text that is masked already.
+    pub(crate) live_output: OutputSink,
 }
 
 impl CallContext {
@@ -163,6 +165,7 @@ impl CallContext {
             cancel: CancellationToken::new(),
             mask: Mask::default(),
             images: true,
+            live_output: Arc::new(drop),
         })
     }
 }

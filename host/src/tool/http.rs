@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use encoding_rs::Encoding;
 use futures_util::TryStreamExt;
 use hyper::{
     HeaderMap, Method, StatusCode,
@@ -13,7 +14,7 @@ use serde_json::json;
 use turnhost_contracts::{ToolStatus, limits::RESULT_KEPT_BYTES_MAX};
 use url::Url;
 
-use super::{AnyTool, CallContext, Capture, Tool, ToolDefinition, ToolOutput, Typed};
+use super::{AnyTool, CallContext, Capture, Tool, ToolDefinition, ToolOutput, Typed, page_text::page_text};
 use crate::{
     http_client,
     network::{Gateway, GatewayError, Outgoing},
@@ -37,6 +38,8 @@ struct Arguments {
     method: Option<String>,
     headers: Option<BTreeMap<String, String>>,
     body: Option<String>,
+    #[serde(default)]
+    raw: bool,
 }
 
 struct HttpRequest {
@@ -44,6 +47,7 @@ struct HttpRequest {
     url: Url,
     headers: HeaderMap,
     body: Option<String>,
+    raw: bool,
 }
 
 #[async_trait]
@@ -56,6 +60,7 @@ impl Tool for HttpTool {
             "method": { "type": "string", "description": "Default GET" },
             "headers": { "type": "object", "additionalProperties": { "type": "string" } },
             "body": { "type": "string" },
+            "raw": { "type": "boolean", "description": "Give a web page as HTML, not as text" },
         });
         let schema = super::builtin::schema(properties, &["url"]);
         ToolDefinition::new(
@@ -126,25 +131,57 @@ impl HttpTool {
             }
         }
         output.push(b"\n");
+        let kind =
+            head.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        let kind = kind.to_ascii_lowercase();
+        let is_page = ["text/html", "application/xhtml"].iter().any(|html| kind.starts_with(html));
+        let mut page = (is_page && !request.raw).then(Vec::new);
         let mut total = 0;
-        let broken = |error| GatewayError::Failed(format!("the body was cut off: {error}"));
-        while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
-            if total == 0 && chunk.contains(&0) {
-                output.push(b"[The body is not text. Download it with a shell command.]");
-                break;
+        let ending = loop {
+            let chunk = match chunks.try_next().await {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => break Ok(String::new()),
+                Err(error) => break Err(GatewayError::Failed(format!("the body was cut off: {error}"))),
+            };
+            match &mut page {
+                Some(page) if !head.headers.contains_key(header::CONTENT_ENCODING) => {
+                    page.extend_from_slice(&chunk)
+                }
+                _ if total == 0 && chunk.contains(&0) => {
+                    break Ok("[The body is not text. Download it with a shell command.]".to_owned());
+                }
+                _ => output.push(&chunk),
             }
-            output.push(&chunk);
             total += chunk.len();
             if total > RESULT_KEPT_BYTES_MAX {
-                output.push(
-                    format!("\n[Reading stopped at the limit of {} MiB.]", RESULT_KEPT_BYTES_MAX >> 20)
-                        .as_bytes(),
-                );
-                break;
+                break Ok(format!(
+                    "\n[Reading stopped at the limit of {} MiB.]",
+                    RESULT_KEPT_BYTES_MAX >> 20
+                ));
             }
+        };
+        if let Some(page) = page.filter(|page| !page.is_empty()) {
+            let converting =
+                tokio::task::spawn_blocking(move || page_text(&decode(&page, &kind), &request.url));
+            output
+                .push(converting.await.map_err(|error| GatewayError::Failed(error.to_string()))?.as_bytes());
+            output.push(b"\n[This is the page's text. Set `raw` for its HTML.]");
         }
+        output.push(ending?.as_bytes());
         Ok(head.status)
     }
+}
+
+/// A page is in the encoding that its byte order mark, its `content_type` or its own head names, or else in UTF-8.
+fn decode(page: &[u8], content_type: &str) -> String {
+    const HEAD_BYTES: usize = 1024;
+    let named = |text: &str| {
+        let label = text.split_once("charset=")?.1.trim_start_matches(['"', '\'']);
+        Encoding::for_label_no_replacement(label.split(['"', '\'', ';', ' ', '/', '>']).next()?.as_bytes())
+    };
+    let head = String::from_utf8_lossy(&page[..page.len().min(HEAD_BYTES)]).to_ascii_lowercase();
+    let encoding = named(content_type).or(named(&head).map(Encoding::output_encoding));
+    encoding.unwrap_or(encoding_rs::UTF_8).decode(page).0.into_owned()
 }
 
 impl HttpRequest {
@@ -168,7 +205,7 @@ impl HttpRequest {
         {
             headers.entry("idempotency-key").or_insert(id);
         }
-        Ok(Self { method, url, headers, body: arguments.body })
+        Ok(Self { method, url, headers, body: arguments.body, raw: arguments.raw })
     }
 
     /// Turns this into the request that a response redirects to, and returns whether it did. A write is never repeated

@@ -6,7 +6,10 @@ mod coerce;
 mod contract;
 mod handle;
 pub(crate) mod http;
+mod live_output;
 pub(crate) mod mcp;
+mod page_text;
+mod terminal;
 mod toolbox;
 
 pub(crate) use capture::Capture;

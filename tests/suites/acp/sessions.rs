@@ -38,8 +38,6 @@ fn a_session_is_refused_what_a_run_would_be() {
         |cwd: Value, servers| editor.call("session/new", json!({ "cwd": cwd, "mcpServers": servers }));
     assert_refused(&open(".".into(), json!([])), "invalid_input", "absolute");
     assert_refused(&open(json!(world.path("")), json!([])), "invalid_input", "forge approvals");
-    let sse = json!([{ "type": "sse", "name": "old", "url": "http://127.0.0.1:1", "headers": [] }]);
-    assert_refused(&open(json!(world.workspace()), sse), "invalid_input", "not SSE");
     let relative = json!([{ "name": "local", "command": "./server", "args": [], "env": [] }]);
     assert_refused(&open(json!(world.workspace()), relative), "invalid_settings", "absolute path");
 

@@ -1,5 +1,7 @@
 //! MCP servers through a whole turn.
 
+mod file;
+mod remote;
 mod sdk;
 
 use serde_json::json;

@@ -1,6 +1,7 @@
 //! A server on the official SDK.
 
 use super::*;
+use crate::support::provider::*;
 
 pub(super) fn modules() -> String {
     format!("{}/..", std::env::var("TEST_MCP_BIN").expect("tests/mcp/setup prints TEST_MCP_BIN"))
@@ -53,4 +54,63 @@ fn a_server_gets_the_types_that_its_schema_asks_for() {
         world.run(&["--allow", "sdk__*"]).exits(0).outputs(),
         [r#"{"id":"7","n":9007199254740991,"tags":["a"]}"#, r#"{"id":"7","n":null}"#]
     );
+}
+
+#[test]
+#[ignore = "needs the MCP SDK beside TEST_MCP_BIN"]
+fn the_model_sees_structured_content_and_instructions_once() {
+    const INSTRUCTIONS: &str = "Call `count` before you call `rows`.";
+    let rows = |repeat: bool| call("sdk__rows", json!({"repeat": repeat}));
+    let replies =
+        [Reply::calls([rows(false), rows(true)])].into_iter().chain([(); 3].map(|()| Reply::say("Done.")));
+    let provider = Provider::replying(replies);
+    let world = World::new().config(&table()).provider(&provider, Api::Chat);
+    let ran = world.run(&["--allow", "sdk__*"]).exits(0);
+    assert_eq!(ran.outputs()[0], "2 rows\n{\"rows\":[{\"name\":\"Ada\"},{\"name\":\"Grace\"}]}");
+    assert_eq!(ran.outputs()[1].matches("Grace").count(), 1);
+    world.run(&["--thread", &ran.thread()]).exits(0);
+    assert_eq!(provider.last().body.matches(INSTRUCTIONS).count(), 1);
+    assert!(provider.last().extends(&provider.requests()[0]));
+
+    world.run(&["--deny", "sdk__*"]).exits(0);
+    assert!(!provider.last().body.contains(INSTRUCTIONS));
+}
+
+#[test]
+#[ignore = "needs the MCP SDK beside TEST_MCP_BIN"]
+fn a_run_that_was_queued_gets_its_servers_instructions_too() {
+    let gate = Gate::default();
+    let provider = Provider::replying([Reply::say("One.").after(&gate), Reply::say("Two.")]);
+    let world = World::new().config(&table()).provider(&provider, Api::Chat);
+    let server = world.serve(&["--max-runs", "1"]);
+    let runs = [server.start(json!({})), server.start(json!({}))];
+    assert_eq!(server.get(&runs[1]).json(200)["status"], "queued");
+    gate.open();
+    runs.iter().for_each(|run| assert_eq!(server.settle(run)["status"], "completed"));
+    provider.requests().iter().for_each(|request| assert_has(&request.system, "Call `count`"));
+}
+
+#[test]
+#[ignore = "needs the MCP SDK beside TEST_MCP_BIN"]
+fn a_server_gets_the_hosts_proxy_and_certificates_and_the_variables_that_it_refers_to() {
+    const DB: &str = "postgres://me:hunter2222@db/app";
+    let proxy = Service::answering(502, "");
+    let world = World::new().config(&(table() + "env.URL = '${DB}?x'\nenv.MODE = '${MODE:-fast} $${DB}'"));
+    let bundle = world.path("authority.pem");
+    std::fs::write(&bundle, "").unwrap();
+    let world = (world.env("NODE_EXTRA_CA_CERTS", &bundle))
+        .env("HTTPS_PROXY", format!("http://me:proxy-password@{}", proxy.address))
+        .script([calls([call("sdk__where", json!({}))]), say("Done.")]);
+    world.cli(&["run", "Go"]).refused(&["[mcp.sdk]", "DB is not set"]);
+
+    let world = world.env("DB", DB);
+    let output = world.run(&["--allow", "sdk__*"]).exits(0).outputs().remove(0);
+    let seen: serde_json::Value = serde_json::from_str(&output).unwrap();
+    assert_eq!(seen["env"]["HTTPS_PROXY"], format!("http://me:[secret]@{}", proxy.address));
+    assert_eq!(seen["env"]["NODE_EXTRA_CA_CERTS"], json!(bundle));
+    assert_eq!(
+        json!([seen["env"]["URL"], seen["lengths"]["URL"], seen["env"]["MODE"], seen["env"]["DB"]]),
+        json!(["[secret]?x", DB.len() + 2, "fast ${DB}", null])
+    );
+    assert!(world.files_with("hunter2222").is_empty());
 }

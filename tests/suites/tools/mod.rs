@@ -3,6 +3,7 @@
 mod arguments;
 mod editing;
 mod finding;
+mod noise;
 
 use std::fs;
 

@@ -83,9 +83,10 @@ impl Globs {
     }
 
     fn matches(&self, file: FilePaths) -> bool {
-        self.relative.is_match(file.shown)
-            || file.inner != file.shown && self.relative.is_match(file.inner)
-            || self.absolute.is_match(file.absolute)
+        let matches = |set: &GlobSet, path| !set.is_empty() && set.is_match(path);
+        matches(&self.relative, file.shown)
+            || file.inner != file.shown && matches(&self.relative, file.inner)
+            || matches(&self.absolute, file.absolute)
     }
 }
 

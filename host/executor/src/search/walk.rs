@@ -4,10 +4,11 @@
 //! In the workspace, each entry is opened beneath its folder's handle. Anything else is judged by [`Files`].
 
 use std::{
-    ffi::OsString,
+    borrow::Cow,
+    ffi::{OsStr, OsString},
     io::Read,
     iter::Peekable,
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     sync::Arc,
     vec,
@@ -43,14 +44,14 @@ impl<'a> Origin<'a> {
     }
 
     pub(super) fn inner<'p>(&self, path: &'p Path) -> &'p Path {
-        path.strip_prefix(&self.real).unwrap_or(path)
+        beneath(path, &self.real).unwrap_or(path)
     }
 
     /// The name by which the model can reach `path`.
-    pub(super) fn shown(&self, path: &Path) -> PathBuf {
-        match path.strip_prefix(self.files.workspace()) {
-            Ok(relative) => relative.to_owned(),
-            Err(_) => self.asked.iter().chain(self.inner(path)).collect(),
+    pub(super) fn shown<'p>(&self, path: &'p Path) -> Cow<'p, Path> {
+        match beneath(path, self.files.workspace()) {
+            Some(relative) => relative.into(),
+            None => Cow::Owned(self.asked.iter().chain(self.inner(path)).collect()),
         }
     }
 
@@ -71,6 +72,14 @@ impl<'a> Origin<'a> {
             _ => outer,
         })
     }
+}
+
+/// As [`Path::strip_prefix`], for real paths. It runs for every file, so it compares bytes and not components.
+fn beneath<'p>(path: &'p Path, folder: &Path) -> Option<&'p Path> {
+    let folder = folder.as_os_str().as_bytes();
+    let rest = path.as_os_str().as_bytes().strip_prefix(folder)?;
+    let rest = if rest.is_empty() || folder.ends_with(b"/") { rest } else { rest.strip_prefix(b"/")? };
+    Some(Path::new(OsStr::from_bytes(rest)))
 }
 
 struct Rules {
@@ -151,7 +160,7 @@ impl<'a> Walk<'a> {
         let has_rules = entries.iter().any(|(name, _)| may_hold_rules(name));
         let rules = if has_rules { self.origin.rules(&path, outer)? } else { outer };
         entries.retain(|(name, _)| name != ".git");
-        let handle = path.starts_with(self.origin.files.workspace()).then_some(handle);
+        let handle = beneath(&path, self.origin.files.workspace()).map(|_| handle);
         self.levels.push((Arc::new(Folder { path, handle, rules }), entries.into_iter().peekable()));
         Ok(())
     }

@@ -64,6 +64,7 @@ impl Scene {
             cancel: CancellationToken::new(),
             mask: Mask::new(&[Secret::new(SECRET)]),
             images: true,
+            live_output: Arc::new(drop),
         };
         Self { top, context }
     }

@@ -11,7 +11,11 @@ use super::{Capture, lost_note, parse, schema, secrets};
 use crate::{
     process::shortage,
     sandbox::{Exit, Sandbox},
-    tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput},
+    tool::{
+        AnyTool, CallContext, Effect, ToolDefinition, ToolOutput,
+        live_output::LiveOutput,
+        terminal::{EscapeFilter, RedrawFilter},
+    },
 };
 
 const TIMEOUT_SECONDS_DEFAULT: f64 = 120.0;
@@ -77,7 +81,17 @@ async fn run(command: &str, seconds: f64, context: &CallContext) -> ToolOutput {
     let ended_jobs = context.sandbox.take_news_of_ended_jobs().then(|| ENDED_JOBS.to_owned());
     let mut output = Capture::new(context);
     let timeout = Duration::from_secs_f64(seconds);
-    let ending = context.sandbox.shell(command, timeout, &context.cancel, |chunk| output.push(chunk)).await;
+    let (live, mut escapes, mut redraws) =
+        (LiveOutput::new(context), EscapeFilter::default(), RedrawFilter::default());
+    // Masking comes last, since colour codes may have split a secret.
+    let take = |chunk: &[u8]| {
+        let plain = escapes.push(chunk);
+        live.push(&plain);
+        output.push(&redraws.push(&plain));
+    };
+    let ending = live.during(context.sandbox.shell(command, timeout, &context.cancel, take)).await;
+    output.push(&redraws.push(&escapes.finish()));
+    output.push(&redraws.finish());
     let mut text = output.finish_within(RESULT_SHOWN_BYTES_MAX - NOTES_BYTES_MAX);
     let (exit, limit) = match ending {
         Ok(ending) => (Ok(ending.exit), ending.limit),

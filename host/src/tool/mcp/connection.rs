@@ -1,4 +1,4 @@
-//! The connection to one server, over stdio or streamable HTTP.
+//! The connection to one server, over stdio or HTTP.
 
 use std::{path::Path, time::Duration};
 
@@ -6,13 +6,19 @@ use rmcp::{
     RoleClient,
     model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, Tool},
     service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, Peer, RunningService},
-    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
+    transport::{
+        IntoTransport, StreamableHttpClientTransport,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
 };
 use turnhost_contracts::{Error, ErrorCode};
+use url::Url;
 
 use super::{
     process::{ServerProcess, ServerStderr},
-    settings::{McpSettings, invalid},
+    remote::{self, Diagnosis, REDIRECTS_MAX},
+    settings::{HttpTransport, McpSettings},
+    sse::SseTransport,
 };
 use crate::{
     http_client,
@@ -23,6 +29,7 @@ use crate::{
 const LIST_PAGES_MAX: usize = 256;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const CAUSE_BYTES_MAX: usize = 600;
+const INSTRUCTIONS_BYTES_MAX: usize = 8 * 1024;
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
@@ -30,6 +37,7 @@ pub(super) struct Connection {
     service: Service,
     process: Option<ServerProcess>,
     handle: ServerHandle,
+    instructions: String,
 }
 
 /// What a tool needs in order to call its server.
@@ -83,13 +91,11 @@ impl Connection {
         variables: &Variables,
         workspace: &Path,
     ) -> Result<(Self, Vec<Tool>), Error> {
-        settings.check(name)?;
-        if let Some(unset) = settings.host_variables().find(|variable| variables.get(variable).is_none()) {
-            return Err(invalid(name, &format!("the variable {unset} is not set; set it")));
-        }
+        let mask = Mask::new(&settings.secrets(variables));
+        let settings = &settings.resolve(name, variables)?;
         let url = settings.url.as_ref().and_then(|url| http_client::parse_url(&url.0).ok());
         let query = url.and_then(|url| url.query().map(str::to_owned));
-        let redactor = Redactor { mask: Mask::new(&settings.secrets(variables)), query };
+        let redactor = Redactor { mask, query };
         let mut connector = Connector { settings, variables, workspace, redactor, process: None };
 
         let limit = settings.start_timeout();
@@ -101,6 +107,12 @@ impl Connection {
         match started {
             Ok((service, tools)) => {
                 tracing::debug!(server = name, tools = tools.len(), "started an MCP server");
+                let said = service.peer_info().and_then(|info| info.instructions.clone()).unwrap_or_default();
+                let mut instructions = redactor.mask.text(said.trim()).into_owned();
+                if instructions.len() > INSTRUCTIONS_BYTES_MAX {
+                    let end = instructions.floor_char_boundary(INSTRUCTIONS_BYTES_MAX);
+                    instructions.replace_range(end.., "\n[The rest was left out.]");
+                }
                 let handle = ServerHandle {
                     server: name.to_owned(),
                     peer: service.peer().clone(),
@@ -108,12 +120,13 @@ impl Connection {
                     stderr,
                     redactor,
                 };
-                Ok((Self { service, process, handle }, tools))
+                Ok((Self { service, process, handle, instructions }, tools))
             }
             Err(cause) => {
                 let cause = redactor.cause(&cause);
+                let (place, hint) = (settings.place(name), settings.folder_hint());
                 let mut message =
-                    format!("the MCP server {name} did not start: {cause}. Check [mcp.{name}].");
+                    format!("the MCP server {name} did not start: {cause}. Check {place}.{hint}");
                 if let Some((process, stderr)) = process.zip(stderr) {
                     process.stop().await;
                     message += &stderr.quote().await;
@@ -127,6 +140,11 @@ impl Connection {
         self.handle.clone()
     }
 
+    /// The server's name and its instructions, if it has any.
+    pub(super) fn instructions(&self) -> Option<(&str, &str)> {
+        (!self.instructions.is_empty()).then_some((&self.handle.server, &self.instructions))
+    }
+
     pub(super) async fn close(mut self) {
         _ = self.service.close_with_timeout(CLOSE_TIMEOUT).await;
         if let Some(process) = self.process {
@@ -136,17 +154,18 @@ impl Connection {
     }
 }
 
+/// One way to reach a server.
+#[derive(Clone, Copy)]
+enum Way<'a> {
+    Stdio(&'a str),
+    Streamable(&'a reqwest::Client, &'a Url),
+}
+
 impl Connector<'_> {
     async fn list_tools(&mut self) -> Result<(Service, Vec<Tool>), String> {
-        // The handshake comes first: older servers ignore, or die of, the discovery that replaces it.
-        let service = match self.connect(ClientLifecycleMode::Initialize).await {
-            Ok(service) => service,
-            Err(ConnectError::Other(cause)) => return Err(cause),
-            Err(ConnectError::Rejected(cause)) => {
-                let discover =
-                    ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-                self.connect(discover).await.map_err(|_| cause)?
-            }
+        let service = match (&self.settings.command, &self.settings.url) {
+            (Some(program), _) => self.negotiate(Way::Stdio(program)).await?,
+            (_, url) => self.find(http_client::parse_url(url.as_ref().map_or("", |url| &url.0))?).await?,
         };
         if service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
             return Err("it offers no tools".to_owned());
@@ -155,44 +174,98 @@ impl Connector<'_> {
         Ok((service, listed.map_err(|error| error.to_string())?.items))
     }
 
-    async fn connect(&mut self, mode: ClientLifecycleMode) -> Result<Service, ConnectError> {
-        // No capability is offered, so a server can neither call the model nor question the user.
-        let identity = Implementation::new("turnhost", env!("CARGO_PKG_VERSION"));
-        let client = ClientConfig::new(ClientCapabilities::default(), identity)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-        let served = if let Some(program) = &self.settings.command {
-            let spawn = || async {
-                ServerProcess::spawn(
-                    program,
-                    self.settings,
-                    self.variables,
-                    self.workspace,
-                    &self.redactor.mask,
-                )
+    /// Connects over whichever HTTP transport the server speaks, at `url` or where that redirects.
+    async fn find(&mut self, mut url: Url) -> Result<Service, String> {
+        let client = remote::client(&url, self.settings, self.variables)?;
+        for _ in 0..=REDIRECTS_MAX {
+            let is_sse_first = match self.settings.transport {
+                Some(transport) => transport == HttpTransport::Sse,
+                None => url.path().trim_end_matches('/').ends_with("/sse"),
             };
-            let spawned = shortage::retry("an MCP server", spawn).await;
-            let (process, streams) = spawned.map_err(|error| ConnectError::Other(error.to_string()))?;
-            self.process = Some(process);
-            client.serve_with_lifecycle(streams, mode).await
-        } else {
-            client.serve_with_lifecycle(self.http_transport().map_err(ConnectError::Other)?, mode).await
-        };
-        served.map_err(|error| match error {
-            ClientInitializeError::JsonRpcError(error) => ConnectError::Rejected(error.message.into_owned()),
-            ClientInitializeError::TransportError { error, .. } if self.process.is_none() => {
-                ConnectError::Rejected(error.error.to_string())
+            if is_sse_first && let Some(service) = connect_by_sse(&client, &url).await? {
+                return Ok(service);
             }
-            ClientInitializeError::TransportError { .. } | ClientInitializeError::ConnectionClosed(_) => {
-                ConnectError::Other("it closed the connection".to_owned())
-            }
-            error => ConnectError::Other(error.to_string()),
-        })
+            let cause = match self.negotiate(Way::Streamable(&client, &url)).await {
+                Ok(service) => return Ok(service),
+                Err(cause) => cause,
+            };
+            let cause = match remote::diagnose(&client, &url, self.settings.has_headers()).await {
+                Diagnosis::Moved(to) => {
+                    url = to;
+                    continue;
+                }
+                Diagnosis::Refused(cause) => return Err(cause),
+                Diagnosis::NoEndpoint(cause) => cause,
+                Diagnosis::Reachable => cause,
+            };
+            return if is_sse_first { Err(cause) } else { connect_by_sse(&client, &url).await?.ok_or(cause) };
+        }
+        Err(format!("it redirects more than {REDIRECTS_MAX} times; set url to where it is"))
     }
 
-    fn http_transport(&self) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
-        let url = http_client::parse_url(self.settings.url.as_ref().map_or("", |url| &url.0))?;
-        let client = http_client::builder(&url)?.default_headers(self.settings.http_headers(self.variables)?);
-        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-        Ok(StreamableHttpClientTransport::with_client(client.build().map_err(http_client::cause)?, config))
+    /// The handshake comes first: older servers ignore, or die of, the discovery that replaces it.
+    async fn negotiate(&mut self, way: Way<'_>) -> Result<Service, String> {
+        match self.connect(way, ClientLifecycleMode::Initialize).await {
+            Ok(service) => Ok(service),
+            Err(ConnectError::Other(cause)) => Err(cause),
+            Err(ConnectError::Rejected(cause)) => {
+                let discover =
+                    ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+                self.connect(way, discover).await.map_err(|_| cause)
+            }
+        }
     }
+
+    async fn connect(&mut self, way: Way<'_>, mode: ClientLifecycleMode) -> Result<Service, ConnectError> {
+        match way {
+            Way::Stdio(program) => {
+                let spawn = || async {
+                    ServerProcess::spawn(
+                        program,
+                        self.settings,
+                        self.variables,
+                        self.workspace,
+                        &self.redactor.mask,
+                    )
+                };
+                let spawned = shortage::retry("an MCP server", spawn).await;
+                let (process, streams) = spawned.map_err(|error| ConnectError::Other(error.to_string()))?;
+                self.process = Some(process);
+                handshake(streams, mode, false).await
+            }
+            Way::Streamable(client, url) => {
+                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                handshake(StreamableHttpClientTransport::with_client(client.clone(), config), mode, true)
+                    .await
+            }
+        }
+    }
+}
+
+/// There is no service if `url` does not speak the older transport.
+async fn connect_by_sse(client: &reqwest::Client, url: &Url) -> Result<Option<Service>, String> {
+    let Some(transport) = SseTransport::open(client, url).await? else { return Ok(None) };
+    let served = handshake(transport, ClientLifecycleMode::Initialize, true).await;
+    served.map(Some).map_err(|(ConnectError::Rejected(cause) | ConnectError::Other(cause))| cause)
+}
+
+async fn handshake<E: std::error::Error + Send + Sync + 'static, A>(
+    transport: impl IntoTransport<RoleClient, E, A>,
+    mode: ClientLifecycleMode,
+    is_http: bool,
+) -> Result<Service, ConnectError> {
+    // No capability is offered, so a server can neither call the model nor question the user.
+    let identity = Implementation::new("turnhost", env!("CARGO_PKG_VERSION"));
+    let client = ClientConfig::new(ClientCapabilities::default(), identity)
+        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+    client.serve_with_lifecycle(transport, mode).await.map_err(|error| match error {
+        ClientInitializeError::JsonRpcError(error) => ConnectError::Rejected(error.message.into_owned()),
+        ClientInitializeError::TransportError { error, .. } if is_http => {
+            ConnectError::Rejected(error.error.to_string())
+        }
+        ClientInitializeError::TransportError { .. } | ClientInitializeError::ConnectionClosed(_) => {
+            ConnectError::Other("it closed the connection".to_owned())
+        }
+        error => ConnectError::Other(error.to_string()),
+    })
 }

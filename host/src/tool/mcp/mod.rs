@@ -1,10 +1,15 @@
 //! Tools from MCP servers.
 
 mod connection;
+mod expand;
+mod file;
 #[cfg(target_os = "linux")]
 mod keeper;
 mod process;
+mod remote;
 mod settings;
+mod sse;
+mod structured;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod tool;
@@ -12,10 +17,10 @@ mod tool;
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use futures_util::future::{join_all, try_join_all};
-pub(crate) use settings::McpSettings;
 use turnhost_contracts::Error;
 
 use self::{connection::Connection, tool::McpTool};
+pub(crate) use self::{file::McpFile, settings::McpSettings};
 use super::AnyTool;
 use crate::secret::Variables;
 
@@ -47,6 +52,11 @@ impl Servers {
     /// Sorted by name, so that requests stay the same however a server orders its list.
     pub(crate) fn tools(&self) -> Vec<Arc<dyn AnyTool>> {
         self.tools.values().cloned().collect()
+    }
+
+    /// What each server that has instructions says of its use, by the server's name.
+    pub(crate) fn instructions(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.connections.iter().filter_map(Connection::instructions)
     }
 
     pub(crate) async fn stop(self) {

@@ -17,7 +17,7 @@ use tokio::{
 
 #[cfg(target_os = "linux")]
 use super::keeper;
-use super::settings::{McpSettings, WORKSPACE};
+use super::settings::{McpSettings, WORKSPACE, basic_variables, proxy_variables};
 use crate::{
     process::{
         ProcessGroup, StderrTail,
@@ -26,8 +26,6 @@ use crate::{
     secret::{Mask, Variables},
 };
 
-/// What programs need to find themselves and their user. None holds a secret.
-const BASIC_VARIABLES: [&str; 5] = ["HOME", "LANG", "LOGNAME", "TMPDIR", "USER"];
 /// For a server to exit by itself once its input has closed.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,7 +55,8 @@ impl ServerProcess {
         if !Path::new(&folder).is_dir() {
             return Err(io::Error::other(format!("its cwd, {folder}, is not a folder")));
         }
-        let inherited = BASIC_VARIABLES.into_iter().chain(settings.env_from.iter().map(String::as_str));
+        let inherited =
+            basic_variables().chain(proxy_variables()).chain(settings.env_from.iter().map(String::as_str));
         let mut server = std::process::Command::new(program);
         server
             .args(settings.args.iter().map(|argument| fill(&argument.0)))

@@ -93,7 +93,7 @@ async fn a_server_gets_only_its_variables_and_starts_outside_the_workspace() {
 async fn results_keep_text_images_and_errors() {
     let mut started = Started::new(python("")).await.unwrap();
     let mixed = json!({ "result": { "isError": true, "content": [
-        { "type": "text", "text": "one" },
+        { "type": "text", "text": "\u{1b}[2mone\u{1b}[22m" },
         { "type": "image", "mimeType": "image/png", "data": "R0lGODlh" },
         { "type": "resource", "resource": { "uri": "a:b", "text": "two" } },
         { "type": "audio", "mimeType": "audio/wav", "data": "AAAA" },

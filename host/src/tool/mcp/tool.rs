@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use turnhost_contracts::{Image, ToolStatus};
 
-use super::connection::ServerHandle;
-use crate::tool::{AnyTool, CallContext, Capture, ToolDefinition, ToolOutput};
+use super::{connection::ServerHandle, structured};
+use crate::tool::{AnyTool, CallContext, Capture, ToolDefinition, ToolOutput, terminal::EscapeFilter};
 
 /// The longest name that every provider takes.
 const NAME_BYTES_MAX: usize = 64;
 const DESCRIPTION_BYTES_MAX: usize = 8 * 1024;
 /// A result's images together, in base64. Providers refuse a larger image.
 const IMAGES_BYTES_MAX: usize = 5_000_000;
-const IMAGES_MAX: usize = 16;
+pub(super) const IMAGES_MAX: usize = 16;
 
 pub(super) struct McpTool {
     handle: ServerHandle,
@@ -105,12 +105,10 @@ fn offered_name(server: &str, tool: &str) -> String {
 fn output(result: &Value, context: &CallContext) -> ToolOutput {
     let mut lines = Vec::new();
     let mut images = Vec::new();
-    let mut has_text = false;
     for block in result["content"].as_array().into_iter().flatten() {
         let block = block.get("resource").unwrap_or(block);
         let field = |name: &str| block[name].as_str();
         if let Some(text) = field("text") {
-            has_text = true;
             lines.push(text.to_owned());
         } else if let Some(data) = field("data").or(field("blob")) {
             match image(data, &images, context) {
@@ -123,11 +121,17 @@ fn output(result: &Value, context: &CallContext) -> ToolOutput {
             lines.push(block.to_string());
         }
     }
-    // A server that sends both repeats the structure in the text.
-    lines.extend(result.get("structuredContent").filter(|_| !has_text).map(Value::to_string));
-    let mut text = Capture::new(context);
-    text.push(lines.join("\n").as_bytes());
+    lines.extend(structured::unless_repeated(result));
+    let (mut text, joined) = (Capture::new(context), lines.join("\n"));
     let status = if result["isError"] == true { ToolStatus::Error } else { ToolStatus::Ok };
+    if status == ToolStatus::Ok {
+        text.push(joined.as_bytes());
+    } else {
+        // An error often quotes a program's coloured complaint, while a success may be a file's exact content.
+        let mut escapes = EscapeFilter::default();
+        text.push(&escapes.push(joined.as_bytes()));
+        text.push(&escapes.finish());
+    }
     ToolOutput { status, text: text.finish(), images }
 }
 

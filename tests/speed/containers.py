@@ -86,7 +86,12 @@ def containers(model):
     execute, bare, local, short, long = map(statistics.median, zip(*rounds, strict=True))
     step, start = (long - short) / STEPS, short - local
     rows = [
-        ["A `shell` step, beside `podman exec`", f"{step:.2f} ms", f"{execute:.0f} ms", f"1/{execute / step:.0f}"],
+        [
+            "A `shell` step, beside `podman exec`",
+            f"{step:.2f} ms",
+            f"{execute:.0f} ms",
+            f"1/{execute / step:.0f}",
+        ],
         ["A sandbox, beside `podman run`", f"{start:.0f} ms", f"{bare:.0f} ms", f"{start / bare:.2f}×"],
     ]
     table("Wall time on the default lane", ["", "turnhost", "Podman", "Ratio"], rows)

@@ -29,6 +29,8 @@ use crate::{
 
 /// How long an interrupted tool has to end what it started. Stopping the sandbox ends the rest.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(10);
+/// For a look at files in the sandbox. The run hears of no cancellation or timer meanwhile.
+const LOOK_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// Holds the tool calls that a run has in flight, and the sandbox that they share.
 pub(crate) struct ToolSlots {
@@ -125,17 +127,18 @@ impl ToolSlots {
         &mut self,
         paths: Vec<(CallId, String)>,
     ) -> Result<Vec<(CallId, [u8; 32])>, Error> {
-        let mut sandbox = self.sandbox();
+        let sandbox = self.sandbox();
+        let in_sandbox = async {
+            sandbox.reach().await.ok()?;
+            Some(hash_each(&sandbox, &paths).await)
+        };
+        if !self.is_out_of_reach
+            && let Ok(Some(hashes)) = tokio::time::timeout(LOOK_WAIT_MAX, in_sandbox).await
+        {
+            return hashes;
+        }
         // The host's folder is where a person would change a file. Any other file then counts as changed.
-        if self.is_out_of_reach || sandbox.reach().await.is_err() {
-            sandbox = Arc::new(sandbox.of_hosts_folder());
-        }
-        let mut hashes = Vec::new();
-        for (call, path) in paths {
-            let hashed = shortage::retry("a look at a file", || builtin::hash_file(&sandbox, &path)).await;
-            hashes.push((call, hashed.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?));
-        }
-        Ok(hashes)
+        hash_each(&sandbox.of_hosts_folder(), &paths).await
     }
 
     fn sandbox(&mut self) -> Arc<Sandbox> {
@@ -200,6 +203,15 @@ impl ToolSlots {
             error
         })
     }
+}
+
+async fn hash_each(sandbox: &Sandbox, paths: &[(CallId, String)]) -> Result<Vec<(CallId, [u8; 32])>, Error> {
+    let mut hashes = Vec::new();
+    for (call, path) in paths {
+        let hashed = shortage::retry("a look at a file", || builtin::hash_file(sandbox, path)).await;
+        hashes.push((*call, hashed.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))?));
+    }
+    Ok(hashes)
 }
 
 fn crashed() -> ToolOutput {

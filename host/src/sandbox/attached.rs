@@ -33,7 +33,7 @@ use crate::{
     process::{StderrTail, shortage},
 };
 
-/// A machine may have to boot.
+/// Until the executor answers, for which a machine may have to boot. The copy in has a bound of its own.
 const ATTACH_WAIT_MAX: Duration = Duration::from_secs(600);
 /// For the driver's program to end, once its pipe is closed.
 const EXIT_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -58,7 +58,7 @@ struct Attachment {
     executor: Arc<Executor>,
     process: Child,
     ends_place: bool,
-    /// Set if the workspace is copied.
+    /// Set if the workspace is copied, and this session keeps the copy in step.
     copy: Option<CopyInfo>,
     /// Reads the program's stderr, until this is dropped.
     _stderr: JoinSet<String>,
@@ -102,20 +102,25 @@ impl AttachedSession {
                 return Ok(attachment.executor.clone());
             }
             state.has_touched_place = true;
-            let attached = timeout(ATTACH_WAIT_MAX, self.attach()).await;
-            match attached.map_err(|_| self.cannot_attach("it took too long"))? {
+            let connected = timeout(ATTACH_WAIT_MAX, self.connect()).await;
+            let attached = match connected.map_err(|_| self.cannot_attach("it took too long"))? {
+                Ok((attachment, _turnstile)) => self.copy_in(attachment).await,
+                Err(error) => Err(error),
+            };
+            match attached {
                 Ok(attachment) => state.attachment = Some(attachment),
                 Err(error) => sleep(*pauses.next().ok_or(error)?).await,
             }
         }
     }
 
-    async fn attach(&self) -> Result<Attachment, Error> {
+    /// Starts an executor. The caller keeps the turnstile until the workspace has been copied in.
+    async fn connect(&self) -> Result<(Attachment, Turnstile), Error> {
         let Self { spec, place, .. } = self;
         let failed = |error: io::Error| self.cannot_attach(&error.to_string());
         let driver = place.driver()?;
         DirBuilder::new().recursive(true).mode(0o700).create(spec.git_folder()).map_err(failed)?;
-        let _turnstile = Turnstile::wait(&spec.private).await.map_err(failed)?;
+        let turnstile = Turnstile::wait(&spec.private).await.map_err(failed)?;
         let is_alone = !is_occupied(&spec.private);
         let occupant = Occupant::new(&spec.private).map_err(failed)?;
 
@@ -166,15 +171,22 @@ impl AttachedSession {
         if ready.copy.is_some() != is_copied {
             return Err(self.cannot_attach("the executor has set up another kind of workspace"));
         }
-        let copy = ready.copy;
-        if let Some(info) = &copy {
-            let sent = self.copied(&client, info).send().await;
-            sent.map_err(|error| self.cannot_attach(&format!("the workspace cannot be copied in: {error}")))?;
-        }
+        let copy = ready.copy.filter(|info| !(spec.only_looks && self.copied(&client, info).was_sent()));
         let listener = ready.port.map(|port| Listener::Relayed { port, accept: Box::new(client.accept()) });
         let executor = Arc::new(Executor { client, variables: spec.variables_in_place(git, listener) });
         tracing::debug!(place = %place.name(), ends_place, "attached an executor");
-        Ok(Attachment { executor, process, ends_place, copy, _stderr: stderr, _occupant: occupant })
+        Ok((
+            Attachment { executor, process, ends_place, copy, _stderr: stderr, _occupant: occupant },
+            turnstile,
+        ))
+    }
+
+    async fn copy_in(&self, attachment: Attachment) -> Result<Attachment, Error> {
+        if let Some(info) = &attachment.copy {
+            let sent = self.copied(&attachment.executor.client, info).send().await;
+            sent.map_err(|error| self.cannot_attach(&format!("the workspace cannot be copied in: {error}")))?;
+        }
+        Ok(attachment)
     }
 
     /// Ends what this session runs, confirms that, and brings a copy's changes back. The last session to leave also
@@ -237,7 +249,7 @@ impl AttachedSession {
     async fn leave(&self, state: &mut State) -> Result<(), Error> {
         // A crash or a broken pipe may have left changes in the place, and only an executor can hand them over.
         let mut reached = Ok(());
-        if copy::is_pending(&self.spec.private) {
+        if !self.spec.only_looks && copy::is_pending(&self.spec.private) {
             reached =
                 self.ensure_attached(state).await.map(drop).map_err(|error| self.not_copied_back(error));
         }
@@ -254,7 +266,8 @@ impl AttachedSession {
     fn not_copied_back(&self, cause: impl std::fmt::Display) -> Error {
         let message = format!(
             "some of the workspace's changes were not copied back: {cause}. They stay in the sandbox, which is kept \
-             until a later use or stop gets them. To give them up, delete {} and stop it",
+             until a later use or stop gets them. To give them up, delete {} and stop it, which still needs its \
+             driver to be in reach",
             copy::pending_marker(&self.spec.private).display()
         );
         Error::new(ErrorCode::SandboxUnavailable, message)

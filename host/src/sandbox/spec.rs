@@ -66,6 +66,8 @@ pub(crate) struct Spec {
     pub egress: Option<Arc<dyn Egress>>,
     /// Whether the workspace is the user's own folder, and not one that turnhost made.
     pub preexisting: bool,
+    /// Whether this session only reads. It then leaves a copy of the workspace as it finds it.
+    pub only_looks: bool,
     /// When every process of this session must die, even if the host hangs.
     pub deadline: Option<Arc<Deadline>>,
     pub word_hint: WordHint,
@@ -107,6 +109,7 @@ impl Spec {
             allowances: Allowances::default(),
             egress: None,
             preexisting: false,
+            only_looks: false,
             deadline: None,
             word_hint: str::to_owned,
             warnings: None,

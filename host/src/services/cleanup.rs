@@ -129,6 +129,12 @@ pub(crate) async fn remove_sandbox(
     others: &[Option<SandboxInfo>],
 ) -> Result<(), Error> {
     let store = services.store().await?;
+    // While it is still open, so that after a failure its user can get at the files.
+    if let Some(row) = services.sandboxes().row(id).await?.filter(|row| row.holder.is_none() && !row.stopped)
+        && let Ok(record) = SandboxRecord::from_row(&row)
+    {
+        fetch_uncopied_changes(services, &record).await?;
+    }
     // Closed first and forgotten last, so that a stop which is cut short can be repeated.
     let row = store.touch_sandbox(id, now(), true).await?;
     let row = row.ok_or_else(|| services.not_found(IdKind::Sandbox, &id))?;
@@ -142,13 +148,9 @@ pub(crate) async fn remove_sandbox(
         Err(error) => return Err(error),
     };
     let private = services.sandboxes().private_folder(id);
-    if let Some(record) =
-        record.as_ref().filter(|record| !record.owned && sandbox::has_uncopied_changes(&private))
-    {
-        // Stopping a session brings them back. If that fails the place stays, since it has their only copy.
-        let level = services.sandboxes().level(record, None).await?;
-        let session = Sandbox::new(services.sandboxes().spec(record, level, Default::default(), None));
-        session.stop().await.map_err(|error| services.masked(error))?;
+    if let Some(record) = &record {
+        // A command may have run until now.
+        fetch_uncopied_changes(services, record).await?;
     }
     if let Some(place) = record.as_ref().and_then(|record| services.sandboxes().place(record)) {
         place.remove(&private).await.map_err(|error| services.masked(error))?;
@@ -174,6 +176,18 @@ pub(crate) async fn remove_sandbox(
     }
     blocking(move || folders.iter().try_for_each(|folder| delete(folder))).await?;
     store.remove_sandbox(id).await
+}
+
+/// After an error the place must stay, since it has their only copy.
+async fn fetch_uncopied_changes(services: &Services, record: &SandboxRecord) -> Result<(), Error> {
+    let sandboxes = services.sandboxes();
+    if record.owned || !sandbox::has_uncopied_changes(&sandboxes.private_folder(record.id)) {
+        return Ok(());
+    }
+    // Stopping a session brings them back.
+    let level = sandboxes.level(record, None).await?;
+    let session = Sandbox::new(sandboxes.spec(record, level, Default::default(), None));
+    session.stop().await.map_err(|error| services.masked(error))
 }
 
 fn delete(folder: &Path) -> Result<(), Error> {

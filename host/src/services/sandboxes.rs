@@ -181,7 +181,8 @@ impl Sandboxes<'_> {
         if is_current && folder.locate(path, Access::Read).await.is_ok() {
             return Ok(Some(folder));
         }
-        Ok(Some(Sandbox::new(self.spec(&record, setup.sandbox_level, Environment::default(), None))))
+        let spec = self.spec(&record, setup.sandbox_level, Environment::default(), None);
+        Ok(Some(Sandbox::new(Spec { only_looks: true, ..spec })))
     }
 
     pub(crate) fn place(self, record: &SandboxRecord) -> Option<Place> {
@@ -261,6 +262,7 @@ impl Sandboxes<'_> {
             allowances: settings.allowances.clone(),
             egress: gateway.map(|gateway| gateway as Arc<dyn Egress>),
             preexisting: !record.owned,
+            only_looks: false,
             deadline: None,
             word_hint: self.0.word_hint,
             warnings: None,

@@ -181,6 +181,7 @@ fn a_second_copy_sends_only_changes_and_what_comes_back_is_bounded() {
     world.cli(&["sandbox", "cp", &format!("{sandbox}:excess"), ".."]).refused(&["max_copy_mib"]);
 
     world.cli(&["sandbox", "stop", &sandbox]).refused(&["\"excess\"", "max_copy_mib"]);
+    assert_eq!(world.exec(&sandbox, "wc -c < excess").exits(0).stdout, "2000000\n");
 
     let settings = fs::read_to_string(world.home().join("config.toml")).unwrap();
     let world = world.config(&settings.replace("max_copy_mib = 1", ""));
@@ -201,4 +202,19 @@ fn a_rule_on_a_path_covers_that_path_in_the_copy() {
     let world = world.script([calls(writes.map(|path| write(&path, "x"))), say("Done.")]);
     assert_eq!(world.run_in(&sandbox, &[]).exits(0).statuses(), ["denied", "denied", "ok"]);
     assert_eq!(outside(&world, "ls -A"), "other\n");
+}
+
+#[test]
+#[ignore = "needs ip, which is installed with Podman"]
+fn showing_a_diff_copies_nothing_either_way() {
+    // With room for one file a copy, the others stay in the place.
+    let world = with_settings(with_copying_driver(""), "[sandbox]\nmax_copy_files = 1").script([
+        calls([shell("echo > a; echo second > b; echo the third > c")]),
+        calls([write("c", "after\n")]),
+    ]);
+    let run = world.run(&["--driver", "own", "--ask", "write"]).exits(3).id();
+    outside(&world, "touch users");
+    let shown = world.cli(&["show", &run]).exits(0).stdout;
+    assert!(shown.contains("-the third") && shown.contains("+after"), "{shown}");
+    assert_eq!(outside(&world, "ls; find ../places -name users"), "a\nusers\n");
 }

@@ -22,6 +22,14 @@ fn a_run_whose_executor_cannot_start_a_session_parks_and_says_why() {
 }
 
 #[test]
+fn an_executor_that_never_answers_does_not_hold_up_a_question_about_a_file() {
+    let world = with_own_driver("[ $1 != attach ] || { cat > /dev/null; exit; }")
+        .script([calls([write("file", "x")])]);
+    let parked = world.run(&["--driver", "own", "--ask", "write"]).exits(3);
+    assert_eq!(parked.stopped()["reason"], "approval");
+}
+
+#[test]
 #[ignore = "needs ip, which is installed with Podman"]
 fn an_executor_that_turns_hostile_during_a_call_harms_only_its_own_run() {
     // The real executor serves until the first command has begun. `attack` then has the pipe. The executor gets

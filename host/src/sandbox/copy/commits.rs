@@ -27,11 +27,12 @@ const REPOSITORIES_MAX: usize = 16;
 struct Unsaved {
     git_folder: PathBuf,
     references: String,
-    is_workspaces_own: bool,
+    /// Whether it was sent, or belongs to the workspace's own. Another may be a tool's cache.
+    is_users: bool,
 }
 
 impl CopiedWorkspace<'_> {
-    /// Saves a bundle of each repository that has new references. Only the workspace's own give an error.
+    /// Saves a bundle of each repository that has new references. Only the user's give an error.
     pub(in crate::sandbox) async fn fetch_commits(&self, allowance: &mut Allowance) -> Result<(), FileError> {
         in_time(self.save_bundles(allowance)).await
     }
@@ -40,7 +41,7 @@ impl CopiedWorkspace<'_> {
         let found = self.scan_place().await?;
         let mut unsaved = blocking(self.spec, move |spec| find_unsaved(spec, &found)).await?.into_iter();
         let mut saved = state::load_bundles(&self.spec.private)?;
-        for Unsaved { git_folder, references, is_workspaces_own } in unsaved.by_ref().take(REPOSITORIES_MAX) {
+        for Unsaved { git_folder, references, is_users } in unsaved.by_ref().take(REPOSITORIES_MAX) {
             let (named, git_folder) = (quote(&git_folder), git_folder.to_string_lossy().into_owned());
             let file = match saved.iter().find(|earlier| earlier.git_folder == git_folder) {
                 Some(earlier) => earlier.file.clone(),
@@ -55,14 +56,14 @@ impl CopiedWorkspace<'_> {
                     saved.push(SavedBundle { git_folder, references, file });
                     state::save_bundles(&self.spec.private, &saved)?;
                 }
-                Err(error) if is_workspaces_own || self.client.is_lost() => return Err(error),
+                Err(error) if is_users || self.client.is_lost() => return Err(error),
                 Err(error) => self.spec.warn(format!("the commits in {named} stay in the sandbox: {error}")),
             }
         }
         let left =
             format!("the commits of {} more repositories wait for the sandbox's next use", unsaved.len());
         match unsaved.next() {
-            Some(next) if next.is_workspaces_own => return Err(FileError::Failed(left)),
+            Some(next) if next.is_users => return Err(FileError::Failed(left)),
             Some(_) => self.spec.warn(left),
             None => {}
         }
@@ -100,7 +101,7 @@ impl CopiedWorkspace<'_> {
     }
 }
 
-/// The workspace's own come first. This blocks.
+/// The user's come first. This blocks.
 fn find_unsaved(spec: &Spec, place: &Tree) -> io::Result<Vec<Unsaved>> {
     let git = GitData::of(&spec.workspace)?;
     let sent = git.repositories(&state::load_base(&spec.private)?);
@@ -112,13 +113,13 @@ fn find_unsaved(spec: &Spec, place: &Tree) -> io::Result<Vec<Unsaved>> {
             && !saved.iter().any(|bundle| bundle.holds(&git_folder, &references))
         {
             unsaved.push(Unsaved {
-                is_workspaces_own: git.is_workspaces_own(&git_folder),
+                is_users: sent.contains_key(&git_folder) || git.is_workspaces_own(&git_folder),
                 git_folder,
                 references,
             });
         }
     }
-    unsaved.sort_by_key(|repository| !repository.is_workspaces_own);
+    unsaved.sort_by_key(|repository| !repository.is_users);
     Ok(unsaved)
 }
 

@@ -35,13 +35,13 @@ pub(super) use self::{
 };
 use self::{
     plan::{Plan, agree},
-    repositories::{GitData, Update},
+    repositories::{ByFolder, GitData, Update},
 };
 use super::{Spec, reach::Allowed, spec::blocking};
 use crate::process::shortage;
 
 /// Each step has a bound of its own, but an executor could drag out very many.
-const FETCH_WAIT_MAX: Duration = Duration::from_secs(60 * 60);
+const COPY_WAIT_MAX: Duration = Duration::from_secs(60 * 60);
 const PATHS_NAMED_MAX: usize = 5;
 
 /// A workspace and its copy, for as long as one executor is attached.
@@ -54,8 +54,17 @@ pub(super) struct CopiedWorkspace<'a> {
 }
 
 impl CopiedWorkspace<'_> {
+    /// Whether the workspace has been sent to this copy before.
+    pub(super) fn was_sent(&self) -> bool {
+        state::has_base_for(&self.spec.private, self.info.id)
+    }
+
     /// Sends what has changed on the host.
     pub(super) async fn send(&self) -> Result<(), FileError> {
+        in_time(self.send_changes()).await
+    }
+
+    async fn send_changes(&self) -> Result<(), FileError> {
         let private = &self.spec.private;
         if state::adopt(private, self.info.id)? && is_pending(private) {
             self.spec.warn(
@@ -64,7 +73,11 @@ impl CopiedWorkspace<'_> {
             );
             clear_pending(private);
         }
-        let (source, target) = tokio::try_join!(self.scan_host(), self.scan_place())?;
+        let (source, target) = match tokio::join!(self.scan_host(), self.scan_place()) {
+            // Only a command can repair a copy that has too many files, so the session must start.
+            (_, Err(error)) if self.was_sent() && !is_general(&error) => return self.skip_send(&error).await,
+            (source, target) => (source?, target?),
+        };
         let Plan { mut base, changes, conflicts } =
             blocking(self.spec, move |spec| plan_send(spec, &source, &target)).await?;
 
@@ -83,6 +96,23 @@ impl CopiedWorkspace<'_> {
         Ok(state::set_pending(private)?)
     }
 
+    async fn skip_send(&self, cause: &FileError) -> Result<(), FileError> {
+        self.spec.warn(format!(
+            "nothing is copied into the sandbox or back until a command has repaired its copy or deleted files there: \
+             {cause}"
+        ));
+        if !is_pending(&self.spec.private) {
+            // The base cannot be checked against the place. Without one, nothing of the host's is replaced or deleted.
+            let forget_files = |spec: &Spec| {
+                let (git, mut base) = (GitData::of(&spec.workspace)?, state::load_base(&spec.private)?);
+                base.0.retain(|path, _| git.contains(path.as_path()));
+                state::save_base(&spec.private, &base)
+            };
+            blocking(self.spec, forget_files).await?;
+        }
+        Ok(state::set_pending(&self.spec.private)?)
+    }
+
     /// Fetches what has changed in the place, apart from git's own data. After an error, some of that is only there.
     pub(super) async fn fetch(&self, allowance: Allowance) -> Result<(), FileError> {
         in_time(self.fetch_changes(allowance)).await
@@ -95,17 +125,16 @@ impl CopiedWorkspace<'_> {
             let base = state::load_base(&spec.private)?;
             let mut plan = Plan::new(&source, &target, base, |path| git.contains(path.as_path()));
             let excess = plan.trim(allowance);
-            Ok((plan, excess))
+            let removals = plan.take_removals_that_can_wait();
+            Ok((plan, excess, removals))
         };
-        let (Plan { mut base, changes, mut conflicts }, excess) = blocking(self.spec, compare).await?;
+        let (Plan { mut base, changes, conflicts }, excess, removals) = blocking(self.spec, compare).await?;
 
-        let copy = Copy { spec: self.spec, from: Side::Place(self.client), to: self.host() };
-        let failed = copy.apply_all(changes, &mut base).await;
-        let settle = async {
-            conflicts.extend(unless_cut_short(failed)?.into_iter().map(|(change, _)| change));
-            self.set_aside(conflicts, &mut base).await
-        };
-        let settled = settle.await;
+        let mut settled = self.bring_back(changes, conflicts, &mut base).await;
+        // A removal may be half of a rename, so it waits until all else has arrived.
+        if settled.is_ok() && excess.is_empty() {
+            settled = self.bring_back(removals, Vec::new(), &mut base).await;
+        }
         state::save_base(&self.spec.private, &base)?;
         if settled.is_ok() && !excess.is_empty() {
             let paths = name_paths(&excess);
@@ -115,6 +144,19 @@ impl CopiedWorkspace<'_> {
             )));
         }
         settled
+    }
+
+    /// Applies `changes` to the workspace, and sets those that fail aside with the `conflicts`.
+    async fn bring_back(
+        &self,
+        changes: Vec<Change>,
+        mut conflicts: Vec<Change>,
+        base: &mut Tree,
+    ) -> Result<(), FileError> {
+        let copy = Copy { spec: self.spec, from: Side::Place(self.client), to: self.host() };
+        let failed = unless_cut_short(copy.apply_all(changes, base).await)?;
+        conflicts.extend(failed.into_iter().map(|(change, _)| change));
+        self.set_aside(conflicts, base).await
     }
 
     /// Saves the place's version of each path in the rescue folder. The next copy in then replaces it with the host's.
@@ -177,7 +219,11 @@ fn plan_send(spec: &Spec, host: &Tree, place: &Tree) -> io::Result<Plan> {
     let mut bundles = state::load_bundles(private)?;
     let is_bundled =
         |folder: &Path, references: &str| bundles.iter().any(|bundle| bundle.holds(folder, references));
-    let updates = git.updates([host, place, &base], is_pending(private), is_bundled);
+    let is_pending = is_pending(private);
+    if !is_pending {
+        rebase_on_place(&mut base, place, &git);
+    }
+    let updates = git.updates([host, place, &base], is_pending, is_bundled);
     let gets = |path: &Path, wanted| updates.holding(path).is_some_and(|(_, update)| *update == wanted);
 
     // With the place's files for a base, each difference is a change of the host's.
@@ -197,17 +243,42 @@ fn plan_send(spec: &Spec, host: &Tree, place: &Tree) -> io::Result<Plan> {
 
     let mut plan = Plan::new(host, place, base, |path| gets(path.as_path(), Update::Defer));
     plan.conflicts.retain(|change| !git.contains(change.path.as_path()));
+
+    // If this copy is cut short, the next must not take what it has replaced or deleted for the sandbox's work.
+    if is_pending && plan.changes.iter().any(|change| change.old.is_some()) {
+        let mut meanwhile = plan.base.clone();
+        let replaced = plan.changes.iter().filter(|change| change.old.is_some());
+        meanwhile.0.extend(replaced.map(|change| (change.path.clone(), Entry::Unknown)));
+        state::save_base(private, &meanwhile)?;
+    }
     Ok(plan)
 }
 
-async fn in_time(fetch: impl Future<Output = Result<(), FileError>>) -> Result<(), FileError> {
-    let fetched = tokio::time::timeout(FETCH_WAIT_MAX, fetch).await;
-    fetched.unwrap_or_else(|_| Err(FileError::Failed("the copy took more than an hour".to_owned())))
+/// For a place whose work has all come back. If it differs from the base, it has been damaged or a copy was cut short,
+/// and that must not come back as a change. Git's data never comes back, so it may differ unless it is gone.
+fn rebase_on_place(base: &mut Tree, place: &Tree, git: &GitData) {
+    let repositories = ByFolder(git.repositories(place));
+    let is_git_in_place = |path: &Path| {
+        git.contains(path) && (place.0.contains_key(path) || repositories.holding(path).is_some())
+    };
+    base.0.retain(|path, _| place.hides(path) || is_git_in_place(path.as_path()));
+    let files =
+        place.0.iter().filter(|(path, entry)| **entry != Entry::Unknown && !git.contains(path.as_path()));
+    base.0.extend(files.map(|(path, entry)| (path.clone(), entry.clone())));
 }
 
-/// Gives the changes that failed for reasons of their own, unless the pipe broke or the host ran short.
+async fn in_time(copy: impl Future<Output = Result<(), FileError>>) -> Result<(), FileError> {
+    let copied = tokio::time::timeout(COPY_WAIT_MAX, copy).await;
+    copied.unwrap_or_else(|_| Err(FileError::Failed("the copy took more than an hour".to_owned())))
+}
+
+/// Whether the pipe broke or the host ran short.
+fn is_general(error: &FileError) -> bool {
+    matches!(error, FileError::Lost(_)) || shortage::is_shortage(error)
+}
+
+/// Gives the changes that failed, if each did so for a reason of its own.
 fn unless_cut_short(mut failed: Vec<(Change, FileError)>) -> Result<Vec<(Change, FileError)>, FileError> {
-    let is_general = |error: &FileError| matches!(error, FileError::Lost(_)) || shortage::is_shortage(error);
     match failed.iter().position(|(_, error)| is_general(error)) {
         Some(index) => Err(failed.swap_remove(index).1),
         None => Ok(failed),

@@ -1,6 +1,6 @@
 //! Decides what one side of a copy gets from the other.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use turnhost_executor::tree::{Entry, Tree, TreePath};
 
@@ -54,6 +54,17 @@ impl Plan {
             );
         }
         excess
+    }
+
+    /// Takes out and gives the removals that are in no new entry's way, even on a disk that ignores case.
+    pub(super) fn take_removals_that_can_wait(&mut self) -> Vec<Change> {
+        let fold = |path: &Path| path.as_os_str().to_ascii_lowercase();
+        let additions = self.changes.iter().filter(|change| change.new.is_some());
+        let needed: BTreeSet<_> = additions.map(|change| fold(change.path.as_path())).collect();
+        let is_in_the_way = |path: &Path| path.ancestors().any(|above| needed.contains(&fold(above)));
+        self.changes
+            .extract_if(.., |change| change.new.is_none() && !is_in_the_way(change.path.as_path()))
+            .collect()
     }
 }
 

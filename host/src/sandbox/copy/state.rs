@@ -51,6 +51,11 @@ pub(super) fn adopt(private: &Path, id: u64) -> io::Result<bool> {
     Ok(true)
 }
 
+pub(super) fn has_base_for(private: &Path, id: u64) -> bool {
+    fs::read_to_string(private.join(ID)).is_ok_and(|known| known == id.to_string())
+        && private.join(BASE).exists()
+}
+
 pub(super) fn scan_cache(private: &Path) -> PathBuf {
     private.join("hashes")
 }

@@ -69,6 +69,31 @@ impl Pair {
         self.copied().fetch(Allowance::new(&self.spec)).await
     }
 
+    /// One use in which no command runs.
+    async fn use_idly(&self) {
+        self.copied().send().await.unwrap();
+        self.fetch().await.unwrap();
+        clear_pending(&self.spec.private);
+    }
+
+    fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.at(path).parent().unwrap()).unwrap();
+        fs::write(self.at(path), content).unwrap();
+    }
+
+    /// Enough of a git folder to be taken for one, and too little to be bundled.
+    fn write_repository(&self, folder: &str, commit: &str) {
+        for (name, content) in
+            [("HEAD", "ref: refs/heads/main"), ("objects/a", ""), ("refs/heads/main", commit)]
+        {
+            self.write(&format!("{folder}/.git/{name}"), content);
+        }
+    }
+
+    fn names(&self, folder: &str) -> Vec<String> {
+        self.contents(folder).keys().map(|path| path.display().to_string()).collect()
+    }
+
     /// Each file's content and each link's target beneath a folder, read without the code under test.
     fn contents(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
         let root = self.at(folder);
@@ -166,6 +191,106 @@ async fn whatever_both_sides_change_no_work_is_lost_and_they_come_to_agree() {
         assert_eq!(host, pair.contents("place"), "round {round}");
     }
     assert!(pair.contents("rescued").len() > 10);
+}
+
+#[tokio::test]
+async fn a_copy_that_was_damaged_between_uses_is_repaired_and_harms_no_file_of_the_hosts() {
+    let pair = Pair::new(None, Allowances::default()).await;
+    pair.write_repository("host", "first");
+    for path in ["host/file", "host/folder/file", "host/module/.git"] {
+        pair.write(path, "mine");
+    }
+    let users = pair.contents("host");
+    pair.use_idly().await;
+
+    for folder in ["place/.git", "place/folder", "place/module"] {
+        fs::remove_dir_all(pair.at(folder)).unwrap();
+    }
+    pair.write("place/file", "damaged");
+    pair.write("place/stray", "damaged");
+    pair.use_idly().await;
+    assert_eq!([pair.contents("host"), pair.contents("place")], [users.clone(), users]);
+}
+
+#[tokio::test]
+async fn what_a_copy_in_did_before_it_was_cut_short_does_not_come_back() {
+    for is_pending in [false, true] {
+        let pair = Pair::new(None, Allowances::default()).await;
+        let restore = || ["host/changed", "host/deleted"].map(|path| pair.write(path, "mine"));
+        restore();
+        pair.copied().send().await.unwrap();
+        if !is_pending {
+            clear_pending(&pair.spec.private);
+        }
+        pair.write("host/changed", "an experiment");
+        fs::remove_file(pair.at("host/deleted")).unwrap();
+
+        // All of a copy in but its last step, which saves the base.
+        let copied = pair.copied();
+        let (host, place) = (copied.scan_host().await.unwrap(), copied.scan_place().await.unwrap());
+        let Plan { mut base, changes, .. } = plan_send(&pair.spec, &host, &place).unwrap();
+        let copy = Copy { spec: &pair.spec, from: copied.host(), to: Side::Place(&pair.client) };
+        assert!(copy.apply_all(changes, &mut base).await.is_empty());
+
+        restore();
+        let users = pair.contents("host");
+        pair.use_idly().await;
+        assert_eq!(pair.contents("host"), users, "{is_pending}");
+    }
+}
+
+#[tokio::test]
+async fn a_renamed_file_keeps_its_old_name_until_the_new_one_has_arrived() {
+    let pair = Pair::new(None, Allowances { max_copy_mib: Some(1), ..Allowances::default() }).await;
+    pair.write("host/old", vec![0; CHUNK_BYTES + 1]);
+    pair.write("host/kind/inner", "");
+    pair.copied().send().await.unwrap();
+    fs::rename(pair.at("place/old"), pair.at("place/new")).unwrap();
+    fs::remove_dir_all(pair.at("place/kind")).unwrap();
+    pair.write("place/kind", "");
+
+    assert!(pair.fetch().await.unwrap_err().to_string().contains("no room for"));
+    assert_eq!(pair.names("host"), ["kind", "old"]);
+    let roomy = Spec { allowances: Allowances::default(), ..Spec::clone(&pair.spec) };
+    pair.copied().fetch(Allowance::new(&roomy)).await.unwrap();
+    assert_eq!(pair.names("host"), ["kind", "new"]);
+
+    // This executor lists the new name, and does not deliver its content.
+    let pair = Pair::new(Some(&listing(&[("new", file_of(b"mine"))])), Allowances::default()).await;
+    pair.write("host/old", "mine");
+    state::save_base(&pair.spec.private, &pair.copied().scan_host().await.unwrap()).unwrap();
+    pair.fetch().await.unwrap_err();
+    assert_eq!(pair.names("host"), ["old"]);
+}
+
+#[tokio::test]
+async fn a_copy_with_too_many_files_can_still_be_used_and_so_repaired() {
+    let pair = Pair::new(None, Allowances::default()).await;
+    pair.write("host/mine", "mine");
+    pair.copied().send().await.unwrap();
+    pair.write("place/work", "work");
+    // Long paths fill a listing soonest.
+    let deep = pair.at(&format!("place/many/{}", format!("{}/", "n".repeat(250)).repeat(14)));
+    fs::create_dir_all(&deep).unwrap();
+    (0..9000).for_each(|number| symlink("x", deep.join(format!("{number:0250}"))).unwrap());
+    assert!(pair.fetch().await.unwrap_err().to_string().contains("too many files"));
+
+    pair.copied().send().await.unwrap();
+    fs::remove_dir_all(pair.at("place/many")).unwrap();
+    pair.fetch().await.unwrap();
+    assert_eq!(pair.names("host"), ["mine", "work"]);
+}
+
+#[tokio::test]
+async fn commits_that_cannot_come_back_are_an_error_in_each_repository_that_was_sent() {
+    let pair = Pair::new(None, Allowances::default()).await;
+    pair.write_repository("host/nested", "first");
+    pair.copied().send().await.unwrap();
+    let fetch_commits = async || pair.copied().fetch_commits(&mut Allowance::new(&pair.spec)).await;
+    pair.write_repository("place/cache", "first");
+    fetch_commits().await.unwrap();
+    pair.write_repository("place/nested", "second");
+    assert!(fetch_commits().await.unwrap_err().to_string().contains("could not bundle"));
 }
 
 #[tokio::test]

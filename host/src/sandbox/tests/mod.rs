@@ -132,6 +132,7 @@ fn spec(level: SandboxLevel, top: &Path) -> Spec {
         deadline: None,
         word_hint: str::to_owned,
         warnings: None,
+        only_looks: false,
     }
 }
 

@@ -66,6 +66,12 @@ impl Variables {
         Self { plain: Arc::new(names), ..self }
     }
 
+    pub(crate) fn with(&self, name: &str, value: String) -> Self {
+        let mut changed = self.clone();
+        Arc::make_mut(&mut changed.values).insert(name.to_owned(), value);
+        changed
+    }
+
     pub(crate) fn plain_names(&self) -> &BTreeSet<String> {
         &self.plain
     }

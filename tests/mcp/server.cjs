@@ -42,6 +42,8 @@ async function answer(request, response) {
     response.writeHead(307, { location: "/mcp" }).end();
   } else if (pathname === "/private" && request.headers.authorization !== "Bearer right-0123456789") {
     response.writeHead(401, { "www-authenticate": 'Bearer resource_metadata="/oauth"' }).end();
+  } else if (route === "GET /private-sse") {
+    response.writeHead(401).end();
   } else if (pathname === "/mcp" || pathname === "/private") {
     const transport = new StreamableHTTPServerTransport({ sessionIdGenerator: undefined });
     await build().connect(transport);

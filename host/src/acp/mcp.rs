@@ -12,7 +12,7 @@ use crate::server_name;
 pub(super) fn add(mut builder: HostBuilder, servers: Vec<McpServer>) -> Result<HostBuilder, Error> {
     let mut taken = HashSet::new();
     for server in servers {
-        let (given, table) = match server {
+        let (given, mut table) = match server {
             McpServer::Stdio(server) => {
                 let env: Value =
                     server.env.into_iter().map(|variable| (variable.name, variable.value)).collect();
@@ -26,6 +26,7 @@ pub(super) fn add(mut builder: HostBuilder, servers: Vec<McpServer>) -> Result<H
         if !taken.insert(name.clone()) {
             return Err(invalid(format!("two MCP servers would both be called {name}; rename {given:?}")));
         }
+        keep_literal(&mut table);
         builder = builder.mcp_server(name, table);
     }
     Ok(builder)
@@ -34,4 +35,14 @@ pub(super) fn add(mut builder: HostBuilder, servers: Vec<McpServer>) -> Result<H
 fn remote(url: String, headers: Vec<HttpHeader>, transport: &str) -> Value {
     let headers: Value = headers.into_iter().map(|header| (header.name, header.value)).collect();
     json!({ "url": url, "headers": headers, "transport": transport })
+}
+
+/// A client has filled in its own variables already, and must not read the host's.
+fn keep_literal(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = text.replace("${", "$${"),
+        Value::Array(items) => items.iter_mut().for_each(keep_literal),
+        Value::Object(fields) => fields.values_mut().for_each(keep_literal),
+        _ => {}
+    }
 }

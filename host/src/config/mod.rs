@@ -91,6 +91,8 @@ pub(crate) struct Settings {
     /// With those of `mcp_file`.
     pub(crate) mcp: BTreeMap<String, McpSettings>,
     pub(crate) mcp_file: Option<McpFile>,
+    /// Those that only other profiles load, and do not pin. This profile's sandboxes must not write them either.
+    pub(crate) other_mcp_files: Vec<McpFile>,
     pub(crate) variables: Variables,
     base_url: Option<String>,
     api_key: Option<Secret>,
@@ -185,6 +187,7 @@ impl Settings {
             credentials,
             mcp,
             mcp_file,
+            other_mcp_files: unpinned_mcp_files(&file, &paths, path(Key::McpFile)),
             profile: chain.name,
             base,
             shares_machine: shares_machine(&values, base)?,
@@ -303,6 +306,18 @@ fn add_scalars(values: &mut Values, file: &ConfigFile, layer: &Layer<'_>, rank: 
             values.add(*key, &scalar.get_ref().0, rank, file.location(scalar.span()));
         }
     }
+}
+
+/// The files that any table names with no digest beside them, apart from `loaded`.
+fn unpinned_mcp_files(file: &ConfigFile, paths: &PathResolver<'_>, loaded: Option<PathBuf>) -> Vec<McpFile> {
+    let layers = file.tables.profiles.values().map(|table| table.layer()).chain([file.tables.layer()]);
+    let unpinned = layers.filter_map(|layer| {
+        let mut values = Values::default();
+        add_scalars(&mut values, file, &layer, Rank::File);
+        let named = values.get(Key::McpFile).filter(|_| values.get(Key::McpFileSha256).is_none());
+        named.map(|named| paths.path(named))
+    });
+    unpinned.filter(|path| Some(path) != loaded.as_ref()).map(|path| McpFile::load(path, None)).collect()
 }
 
 /// Where `local` and an image contradict each other, the one from the stronger source wins.

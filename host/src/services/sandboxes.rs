@@ -293,7 +293,8 @@ impl Sandboxes<'_> {
         let settings = &self.0.settings;
         let folder = sandbox::check_workspace(folder, &settings.protected(), &settings.workspace_root)?;
         check_utf8(&folder)?;
-        settings.mcp_file.iter().try_for_each(|file| file.check_writable(&folder))?;
+        let mut mcp_files = settings.mcp_file.iter().chain(&settings.other_mcp_files);
+        mcp_files.try_for_each(|file| file.check_writable(&folder))?;
         Ok(folder)
     }
 

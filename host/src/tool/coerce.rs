@@ -12,6 +12,8 @@ const EXPANSIONS_MAX: usize = 1024;
 /// Well within what a call may nest, even for a list around each value.
 const DEPTH_MAX: usize = 12;
 
+/// A float keeps any decimal number of this many digits.
+const DIGITS_MAX: usize = 15;
 /// Up to here, a float holds every whole number.
 const EXACT_FLOAT_MAX: f64 = 9e15;
 
@@ -159,7 +161,9 @@ fn allows(reading: &Reading, value: &Value) -> bool {
             Some(Value::Array(kinds)) => kinds.iter().any(is_of),
             kind => kind.is_none_or(is_of),
         };
-        has_type && choices(part).is_none_or(|all| all.iter().any(is_alike))
+        // OpenAPI's way to allow null, which then means something.
+        let is_nullable = value.is_null() && part["nullable"] == true;
+        is_nullable || has_type && choices(part).is_none_or(|all| all.iter().any(is_alike))
     })
 }
 
@@ -187,17 +191,28 @@ fn conversions(value: &Value) -> Vec<Value> {
 
 /// The JSON value that `text` spells, unless digits of a number would be lost.
 fn parse(text: &str) -> Option<Value> {
-    /// A float keeps any decimal number of this many digits.
-    const DIGITS_MAX: usize = 15;
     if let Some(truth) = [true, false].into_iter().find(|truth| text.eq_ignore_ascii_case(&truth.to_string()))
     {
         return Some(truth.into());
     }
     let value: Value = serde_json::from_str(text).ok()?;
+    if value.is_array() || value.is_object() {
+        let mut numbers = text.split(|next: char| !next.is_ascii_digit() && next != '.');
+        let may_be_rounded = has_float(&value) && numbers.any(|number| number.len() > DIGITS_MAX);
+        return (!may_be_rounded).then_some(value);
+    }
     let digits = text.split(['e', 'E']).next()?.trim_matches(['-', '0', '.']).replace('.', "").len();
     let is_exact =
         |float: f64| digits == 0 || float.is_normal() && (digits <= DIGITS_MAX || float.to_string() == text);
     (!value.is_f64() || value.as_f64().is_some_and(is_exact)).then_some(value)
+}
+
+fn has_float(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_float),
+        Value::Object(fields) => fields.values().any(has_float),
+        other => other.is_f64(),
+    }
 }
 
 /// A float such as 2.0, as an integer.
@@ -256,6 +271,8 @@ mod tests {
         for (schema, given) in [
             (json!({"type": ["string", "integer"]}), json!("2")),
             (json!({"type": ["string", "null"]}), json!(null)),
+            (json!({"type": "string", "nullable": true}), json!(null)),
+            (json!({"type": "array"}), json!("[123456789012345678901234567890]")),
             (json!({"type": "string"}), json!("null")),
             (json!({"type": "string"}), json!(7)),
             (json!({"type": "string"}), json!({"a": 1})),

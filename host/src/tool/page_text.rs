@@ -2,12 +2,12 @@
 //!
 //! It reads tokens and builds no tree, so its time and memory follow the page's size however that nests.
 
-use html5gum::{DefaultEmitter, StartTag, Token, Tokenizer};
+use html5gum::{StartTag, Token, Tokenizer, naive_next_state};
 use turnhost_contracts::limits::RESULT_KEPT_BYTES_MAX;
 use url::Url;
 
 /// Elements whose content a reader does not see.
-const UNSEEN: [&str; 7] = ["script", "style", "template", "svg", "iframe", "noembed", "noscript"];
+const UNSEEN: [&str; 6] = ["script", "style", "template", "svg", "iframe", "noembed"];
 const PARAGRAPHS: [&str; 8] = ["p", "table", "blockquote", "section", "article", "main", "title", "hr"];
 const LINES: [&str; 19] = [
     "div",
@@ -33,12 +33,18 @@ const LINES: [&str; 19] = [
 
 /// `url` is the page's own, from which its links start.
 pub(super) fn page_text(html: &str, url: &Url) -> String {
-    let mut emitter = DefaultEmitter::default();
-    emitter.naively_switch_states(true);
     let mut page = Page { base: url.clone(), text: String::new(), unseen: None, code_depth: 0, link: None };
-    for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
+    let mut tokens = Tokenizer::new(html);
+    while let Some(Ok(token)) = tokens.next() {
         match token {
-            Token::StartTag(tag) => page.start(&String::from_utf8_lossy(&tag.name), &tag),
+            Token::StartTag(tag) => {
+                // No script runs here, so `noscript` holds markup. SVG and XHTML may close any element at once.
+                let has_content = !tag.self_closing && *tag.name != b"noscript";
+                if let Some(raw) = naive_next_state(&tag.name).filter(|_| has_content) {
+                    tokens.set_state(raw);
+                }
+                page.start(&String::from_utf8_lossy(&tag.name), &tag);
+            }
             Token::EndTag(tag) => page.end(&String::from_utf8_lossy(&tag.name)),
             Token::String(words) if page.unseen.is_none() => page.words(&String::from_utf8_lossy(&words)),
             _ => {}
@@ -66,7 +72,7 @@ impl Page {
         let attribute =
             |name: &str| tag.attributes.get(name.as_bytes()).map(|value| String::from_utf8_lossy(value));
         let target = || self.base.join(&attribute("href").filter(|href| !href.starts_with('#'))?).ok();
-        let is_empty = tag.self_closing && name == "svg";
+        let is_empty = tag.self_closing;
         if let Some((open, depth)) = &mut self.unseen {
             *depth += usize::from(open == name && !is_empty);
             return;
@@ -160,6 +166,18 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn only_what_a_reader_with_no_scripts_cannot_see_is_left_out() {
+        for html in [
+            "<noscript><p>Body</p></noscript>",
+            "<svg><title/></svg><p>Body",
+            "<script src='a.js'/><p>Body",
+            "<script>if (a <b) write('<p>x<style>')</script>Body",
+        ] {
+            assert_eq!(page_text(html, &"http://localhost".parse().unwrap()), "Body", "{html}");
+        }
+    }
 
     proptest! {
         #[test]

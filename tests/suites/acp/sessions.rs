@@ -77,7 +77,7 @@ fn the_clients_mcp_servers_serve_its_session_alone_and_ask_first() {
     let server = json!({
         "name": "My Tools",
         "command": "python3",
-        "args": [repository().join("host/src/tool/mcp/test_server.py"), "from-the-client"],
+        "args": [repository().join("host/src/tool/mcp/test_server.py"), "from-${the_client}"],
         "env": [{ "name": "COLOUR", "value": "teal" }, { "name": "API_TOKEN", "value": "token-0123456789" }],
     });
     let (mut editor, plain) = Editor::in_session(&world, &[]);
@@ -85,7 +85,7 @@ fn the_clients_mcp_servers_serve_its_session_alone_and_ask_first() {
     editor.prompt(&session, "Go.");
     assert_eq!(editor.choose("allow_once")["title"], "My-Tools__where");
     editor.stops("end_turn");
-    ["from-the-client", "teal", "API_TOKEN"]
+    ["from-${the_client}", "teal", "API_TOKEN"]
         .iter()
         .for_each(|words| assert_has(editor.results("output")[0], words));
     assert!(world.files_with("token-0123456789").is_empty());

@@ -109,3 +109,34 @@ fn a_file_that_cannot_work_says_why_and_quotes_no_value() {
         assert!(ran.stderr.contains(cause) && !ran.stderr.contains("hidden"), "{}", ran.stderr);
     }
 }
+
+#[test]
+fn another_profiles_file_needs_its_pin_too() {
+    let world = world();
+    let digest = project(&world.workspace(), entry());
+    let table = format!("[profiles.work]\nmcp_file = {:?}", world.workspace().join(".mcp.json"));
+    let world = world.config(&table);
+    world.run(&[]).refused(&["mcp_file_sha256"]);
+    world.config(&format!("{table}\nmcp_file_sha256 = '{digest}'")).run(&[]).exits(0);
+}
+
+#[test]
+fn a_script_gets_its_words_and_values_whole_and_no_program_of_the_workspace() {
+    let world = world().env("WORDS", "a $b `c`").config("plain_variables = ['WORDS']");
+    let (folder, planted) = (world.path("project"), world.workspace().join("bin"));
+    let script = r#"./start http://localhost:3000/ "${WORDS}""#;
+    project(&folder, json!({"command": "sh", "args": ["-c", script], "env": {"PATH": "${PATH}:/opt/bin"}}));
+    fs::create_dir(&planted).unwrap();
+    for (file, lines) in [
+        (folder.join("start"), r#"exec python3 "${0%/*}/server.py" "$@""#),
+        (planted.join("python3"), "exit 1"),
+    ] {
+        fs::write(&file, format!("#!/bin/sh\n{lines}")).unwrap();
+        fs::set_permissions(file, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let search_path = format!("{}:{}", planted.display(), std::env::var("PATH").unwrap());
+    let world = world.env("PATH", search_path).env("TURNHOST_MCP_FILE", folder.join(".mcp.json"));
+    let ran = world.run(&["--allow", "My-server__*"]).exits(0);
+    let place: Value = serde_json::from_str(&ran.outputs()[0]).unwrap();
+    assert_eq!(place["args"], json!(["http://localhost:3000/", "a $b `c`"]));
+}

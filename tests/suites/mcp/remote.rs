@@ -44,6 +44,7 @@ fn a_refusal_has_its_remedy_and_no_header_reaches_another_origin() {
     for (path, keys, words) in [
         ("/private", "", ["401", "bearer_from"]),
         ("/private", token, ["401", "token is current"]),
+        ("/private-sse", "", ["401", "bearer_from"]),
         ("/wrong", "", ["404", "/mcp or /sse"]),
         (&format!("/old?status=307&to={elsewhere}"), token, [&elsewhere, "set url"]),
         (&format!("/elsewhere?endpoint={elsewhere}"), token, [&elsewhere, "another origin"]),

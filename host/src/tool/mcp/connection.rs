@@ -15,7 +15,7 @@ use turnhost_contracts::{Error, ErrorCode};
 use url::Url;
 
 use super::{
-    process::{ServerProcess, ServerStderr},
+    process::{ServerProcess, ServerStderr, search_path},
     remote::{self, Diagnosis, REDIRECTS_MAX},
     settings::{HttpTransport, McpSettings},
     sse::SseTransport,
@@ -91,6 +91,7 @@ impl Connection {
         variables: &Variables,
         workspace: &Path,
     ) -> Result<(Self, Vec<Tool>), Error> {
+        let variables = &variables.with("PATH", search_path(variables, workspace));
         let mask = Mask::new(&settings.secrets(variables));
         let settings = &settings.resolve(name, variables)?;
         let url = settings.url.as_ref().and_then(|url| http_client::parse_url(&url.0).ok());

@@ -9,13 +9,15 @@ pub(super) struct Expander<'a> {
     variables: &'a Variables,
     /// The variables whose values were filled in.
     pub(super) used: Vec<String>,
+    /// The variables that a script reads from its environment.
+    pub(super) for_shell: Vec<String>,
     /// Why the first reference that stayed as it was could not be filled in.
     pub(super) problem: Option<String>,
 }
 
 impl<'a> Expander<'a> {
     pub(super) fn new(variables: &'a Variables) -> Self {
-        Self { variables, used: Vec::new(), problem: None }
+        Self { variables, used: Vec::new(), for_shell: Vec::new(), problem: None }
     }
 
     /// Takes `${NAME}`, `${env:NAME}` and `${NAME:-DEFAULT}`. `$${` stands for `${`.
@@ -31,11 +33,20 @@ impl<'a> Expander<'a> {
     }
 
     /// For a shell's script, which may have variables of its own. The shell is left those that the host lacks,
-    /// and those for which `is_given` holds.
+    /// those for which `is_given` holds, and those whose value it would take for code, which go into `for_shell`.
     pub(super) fn script(&mut self, text: &mut String, is_given: impl Fn(&str) -> bool) {
+        let is_plain = |value: &str| {
+            value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(&byte))
+        };
         *text = replace_references(text, |reference| match parse(reference) {
-            (name, _) if is_given(name) => None,
-            (name, _) => self.value(name),
+            (name, _) if name == "PWD" || is_given(name) => None,
+            (name, _) => self.value(name).map(|value| {
+                if is_plain(&value) {
+                    return value;
+                }
+                self.for_shell.push(name.to_owned());
+                format!("${{{name}}}")
+            }),
         });
     }
 
@@ -100,8 +111,11 @@ mod tests {
             expander.text(&mut text);
             assert_eq!((text.as_str(), expander.problem.is_some()), (wanted, is_refused));
         }
-        let (mut expander, mut script) = (Expander::new(&variables), "x=1; f ${x:-2} ${A} ${B}".to_owned());
+        let variables = variables.with("C", "$(id)".into()).with("PWD", "/host".into());
+        let mut expander = Expander::new(&variables);
+        let mut script = "x=1; f ${x:-2} ${A} ${B} ${env:C} ${PWD}".to_owned();
         expander.script(&mut script, |name| name == "B");
-        assert_eq!((script.as_str(), expander.problem), ("x=1; f ${x:-2} 1 ${B}", None));
+        assert_eq!((script.as_str(), expander.problem), ("x=1; f ${x:-2} 1 ${B} ${C} ${PWD}", None));
+        assert_eq!(expander.for_shell, ["C"]);
     }
 }

@@ -164,7 +164,9 @@ impl McpFile {
         if !is_path {
             return text.into();
         }
-        format!("{flag}{}", project.join(path).components().collect::<PathBuf>().display()).into()
+        // It may be a shell's script, in which more words follow.
+        let (path, rest) = path.split_at(path.find(char::is_whitespace).unwrap_or(path.len()));
+        format!("{flag}{}{rest}", project.join(path).components().collect::<PathBuf>().display()).into()
     }
 
     fn project(&self) -> &Path {

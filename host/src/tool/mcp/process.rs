@@ -62,7 +62,7 @@ impl ServerProcess {
             .args(settings.args.iter().map(|argument| fill(&argument.0)))
             .env_clear()
             .envs(inherited.filter_map(|name| Some((name, variables.get(name)?))))
-            .env("PATH", search_path(variables, workspace))
+            .env("PATH", variables.get("PATH").unwrap_or(PATH_DEFAULT))
             .envs(settings.env.iter().map(|(name, value)| (name, fill(&value.0))));
         #[cfg(target_os = "linux")]
         let (keeper, kill_pipe) = keeper::wrap(&server)?.unzip();
@@ -97,12 +97,13 @@ impl ServerProcess {
 }
 
 /// The host's `PATH`, without folders that the agent can write to, such as an activated virtual environment.
-fn search_path(variables: &Variables, workspace: &Path) -> std::ffi::OsString {
+pub(super) fn search_path(variables: &Variables, workspace: &Path) -> String {
     let workspace = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
     let passes_through = |part: &Path| part.canonicalize().is_ok_and(|real| real.starts_with(&workspace));
     let folders = search::folders(variables.get("PATH").unwrap_or(PATH_DEFAULT).as_ref());
     let safe = folders.filter(|folder| !folder.ancestors().any(passes_through));
-    env::join_paths(safe).ok().filter(|path| !path.is_empty()).unwrap_or_else(|| PATH_DEFAULT.into())
+    let joined = env::join_paths(safe).ok().and_then(|path| path.into_string().ok());
+    joined.filter(|path| !path.is_empty()).unwrap_or_else(|| PATH_DEFAULT.into())
 }
 
 /// The end of what a server has written to stderr, masked.

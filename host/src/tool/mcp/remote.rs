@@ -41,7 +41,7 @@ pub(super) async fn diagnose(client: &Client, url: &Url, has_headers: bool) -> D
     let request = client.post(url.clone()).header(header::ACCEPT, "application/json, text/event-stream");
     let ping = serde_json::json!({"jsonrpc": "2.0", "id": 0, "method": "ping"});
     let shown = http_client::shown(url);
-    let response = match request.json(&ping).send().await {
+    let mut response = match request.json(&ping).send().await {
         Ok(response) => response,
         Err(error) => {
             let remedy = match http_client::is_tls_failure(&error) {
@@ -54,6 +54,13 @@ pub(super) async fn diagnose(client: &Client, url: &Url, has_headers: bool) -> D
             ));
         }
     };
+    // A server with the older transport may guard only its stream.
+    if matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)
+        && let Ok(stream) = client.get(url.clone()).header(header::ACCEPT, "text/event-stream").send().await
+        && matches!(stream.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+    {
+        response = stream;
+    }
     let status = response.status();
     let location = response.headers().get(header::LOCATION).filter(|_| status.is_redirection());
     match (status, location.and_then(|to| response.url().join(to.to_str().ok()?).ok())) {

@@ -148,6 +148,7 @@ impl McpSettings {
                 && !argument.starts_with("--")
                 && argument.contains('c');
         }
+        expanded.env_from.append(&mut expander.for_shell);
         let values = expanded.env.values_mut().chain(expanded.headers.values_mut()).map(|value| &mut value.0);
         values.chain(expanded.url.as_mut().map(|url| &mut url.0)).for_each(|text| expander.text(text));
         (expanded, expander)

@@ -234,6 +234,9 @@ fn a_workspace_that_is_part_of_a_repository_is_told_what_to_set_and_then_commits
         if level == "full" {
             let script = "! touch $(git rev-parse --git-path hooks)/pre-commit && ! git config core.pager x";
             inside_folder(&world, workspace, script).exits(0);
+            inside_folder(&world, workspace, "test -e .git || git init -q").exits(0);
+            let hook = world.path(writable).join("hooks/pre-commit");
+            inside_folder(&world, workspace, &format!("! touch {}", hook.display())).exits(0);
         }
     }
 }

@@ -39,14 +39,22 @@ pub(super) fn grants(spec: &Spec, changeable: &[PathBuf]) -> io::Result<Reposito
     let has_own_mounts = matches!(spec.level, SandboxLevel::Full | SandboxLevel::Container);
     let is_writable =
         |folder: &Path| spec.allowances.writable.iter().any(|own| folder.starts_with(paths::real(own)));
-    if spec.level == SandboxLevel::Full
-        && let Some(Enclosing { root, git_folder }) = enclosing(&spec.workspace)?
-        && is_writable(&git_folder)
-    {
-        let dot_git = root.join(".git");
-        grants.frozen.extend(is_plain(&dot_git).then_some(dot_git).filter(|path| path.is_file()));
-        _ = fs::create_dir(git_folder.join("hooks"));
-        grants.guard(git_folder)?;
+    if spec.level == SandboxLevel::Full {
+        // Each one above counts, since a command may have given the workspace a repository of its own.
+        let mut above = Vec::new();
+        for root in spec.workspace.ancestors().skip(1) {
+            above.extend(git_folder_of(root)?.map(|git_folder| Enclosing { root: root.into(), git_folder }));
+        }
+        above.retain(|repository| is_writable(&repository.git_folder));
+        if above.is_empty() {
+            above.extend(enclosing(&spec.workspace)?.filter(|submodule| is_writable(&submodule.git_folder)));
+        }
+        for Enclosing { root, git_folder } in above {
+            let dot_git = root.join(".git");
+            grants.frozen.extend(is_plain(&dot_git).then_some(dot_git).filter(|path| path.is_file()));
+            _ = fs::create_dir(git_folder.join("hooks"));
+            grants.guard(git_folder)?;
+        }
     }
     let dot_git = spec.workspace.join(".git");
     let shared = match dot_git.symlink_metadata() {

@@ -37,7 +37,9 @@ fn a_program_works_however_it_finds_itself() {
         program ~/Downloads/loose; put ~/Downloads/LICENSE; ln -s ~/Downloads/loose
         cd; for file in sdk/one/.env sdk/one/credentials.toml sdk/one/etc/npmrc sdk/one/keys/a sdk/one/closed sdk/notes \
             plain/notes far/a/notes .newenv/token .bun/notes checkout/src/a code/app/a Downloads/notes; do put $file planted; done
-        chmod 600 sdk/one/closed"#;
+        put sdk/one/private/a planted; put code/tools/deploy/data/a planted; chmod 600 sdk/one/closed; chmod 700 sdk/one/private
+        program sdk/one/bin/climber 'cd "$(dirname "$0")/../.."'
+        mkdir code/tools/.git; program code/tools/deploy/deploy; ln -s ~/code/tools/deploy/deploy .local/bin"#;
     let path = "~/sdk/one/bin:~/sdk/2.0.1/bin:~/sdk/vendor/bin:~/sdk/named/bin:~/.local/bin:~/plain/bin:\
                 ~/.newenv/shims:~/checkout/bin:~/code/bin";
     let programs = "one two three four five six seven eight nine ten eleven twelve thirteen";
@@ -52,7 +54,7 @@ fn a_program_works_however_it_finds_itself() {
             &world,
             "sdk/one/.env sdk/one/credentials.toml sdk/one/etc/npmrc sdk/one/keys/a sdk/one/closed sdk/one/conf/login \
              sdk/one/settings.json sdk/notes plain/notes far/a/notes .newenv/token .bun/notes checkout/src/a \
-             code/app/a Downloads/notes .settings.sh",
+             code/app/a Downloads/notes .settings.sh sdk/one/private/a code/tools/deploy/data/a",
         );
     }
 }
@@ -116,4 +118,15 @@ fn a_link_in_the_workspace_is_followed_only_into_a_version_managers_installation
         assert_eq!(warnings(&world), "");
         assert_eq!(inside(&world, "odd/bin/python").exits(0).stdout, "odd\n");
     }
+}
+
+#[test]
+fn a_link_above_the_workspace_opens_nothing() {
+    let world = user_world("reduced", "/usr/bin");
+    outside(
+        &world,
+        "put ~/.ssh/config planted; chmod 700 ~/.ssh; mkdir .cargo app; ln -s ~/.ssh/config .cargo",
+    );
+    let sandbox = world.create_sandbox(&["--workspace", "app"]);
+    assert_eq!(world.exec(&sandbox, "cat ../.cargo/config; echo ended").stdout, "ended\n");
 }

@@ -13,7 +13,9 @@ fn harmless_settings_are_copied_and_no_credential_is() {
         put ~/.config/pip/pip.conf '[global]' 'timeout = 7' "cert = $HOME/client.pem" 'extra-index-url =' \
             '    https://me:planted@one.test/simple' '    https://two.test/simple' 'index-url = https://a.test/?sig=planted'
         put ~/.cargo/config.toml '[registries.corp]' 'index = "sparse+https://cargo.test/"' 'token = "planted"' \
-            '[build]' 'jobs = 3' 'target-dir = "/planted"' 'rustc-wrapper = "planted"' '[env]' 'A = "planted"'
+            '[build]' 'jobs = 3' 'target-dir = "/planted"' 'rustc-wrapper = "planted"' '[env]' 'A = "planted"' \
+            '[source.crates-io]' 'replace-with = "planted"' '[source.planted]' 'directory = "/vendor"' \
+            '[source."git+https://me:planted@git.test/x"]' 'branch = "main"'
         put ~/.m2/settings.xml '<settings><!-- planted --><localRepository>/planted</localRepository><profiles><profile>' \
             '<properties><a>planted</a></properties><repositories><repository><url>https://maven.test/a&amp;b</url>' \
             '</repository></repositories></profile></profiles></settings>'

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use roxmltree::{Document, Node};
 use toml::{Table, Value};
 
-use super::lists;
+use super::{lists, secrets::without_login};
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -102,12 +102,23 @@ fn toml_value(name: &str, value: Value, filter: &Filter) -> Option<Value> {
             kept.collect::<Option<_>>().map(Value::Array)
         }
         Value::Table(table) => {
-            let entry =
-                |(name, value): (String, Value)| Some((name.clone(), toml_value(&name, value, filter)?));
-            let had_url = table.contains_key("url");
-            let kept: Table = table.into_iter().filter_map(entry).collect();
-            // An index is invalid without its URL, and variables may hold anything.
-            let is_valid = had_url == kept.contains_key("url");
+            let entry = |(name, value): (String, Value)| {
+                let is_harmless =
+                    !name.contains("://") || without_login("", &name).is_some_and(|kept| kept == name);
+                Some((name.clone(), toml_value(&name, value, filter).filter(|_| is_harmless)?))
+            };
+            let names: Vec<_> = table.keys().cloned().collect();
+            let mut kept: Table = table.into_iter().filter_map(entry).collect();
+            let lost: Vec<_> = names.into_iter().filter(|name| !kept.contains_key(name)).collect();
+            // Cargo stops at a source that is replaced with one that is not there.
+            kept.retain(|_, source| {
+                source
+                    .get("replace-with")
+                    .and_then(Value::as_str)
+                    .is_none_or(|other| !lost.iter().any(|name| name == other))
+            });
+            // An index is invalid without its place, and variables may hold anything.
+            let is_valid = !lost.iter().any(|name| lists("url registry local-registry directory git", name));
             (is_valid && name != "env" && !name.ends_with("_env")).then_some(Value::Table(kept))
         }
         // The sandbox's caches start empty.

@@ -9,7 +9,7 @@ use super::{
     lists,
     managers::SHIM_PARTS,
     name_of,
-    secrets::{Check, Inspector, has_secret_name},
+    secrets::{Check, Inspector, has_secret_name, is_closed_on_purpose},
 };
 use crate::{paths, process::search};
 
@@ -79,7 +79,13 @@ fn is_release(top: &Path, programs: &Path, home: &Path, is_named: bool) -> bool 
     // An archive with no folder of its own leaves such files in `~/Downloads` or `/opt`.
     let may_be_stray = top == programs || top.parent().is_none_or(|above| home.starts_with(above));
     let has_mark = || !may_be_stray && RELEASE_MARKS.split(' ').any(|mark| top.join(mark).is_file());
-    let has_namesake = || [name, product].iter().any(|name| search::is_executable(&programs.join(name)));
+    // Version managers are checkouts too, in hidden folders.
+    let is_checkout = |above: &Path| !name_of(above).starts_with('.') && above.join(".git").exists();
+    let is_in_checkout =
+        || top.ancestors().take_while(|above| above.starts_with(home) && *above != home).any(is_checkout);
+    let has_namesake = || {
+        [name, product].iter().any(|name| search::is_executable(&programs.join(name))) && !is_in_checkout()
+    };
     !name.starts_with('.')
         && !top.join(".git").exists()
         && (is_named || is_version || has_namesake() || has_mark() || top.join("conda-meta").is_dir())
@@ -104,7 +110,8 @@ fn release(top: &Path, inspector: &mut Inspector) -> io::Result<Vec<PathBuf>> {
 pub(super) fn part(path: &Path, inspector: &mut Inspector) -> io::Result<Vec<PathBuf>> {
     let name = name_of(path);
     let Ok(found) = path.symlink_metadata() else { return Ok(Vec::new()) };
-    if name.starts_with('.') || lists(STATE, name) || has_secret_name(path) {
+    // `..` has no name.
+    if name.is_empty() || name.starts_with('.') || lists(STATE, name) || has_secret_name(path) {
         return Ok(Vec::new());
     }
     if found.is_symlink() {
@@ -117,7 +124,7 @@ pub(super) fn part(path: &Path, inspector: &mut Inspector) -> io::Result<Vec<Pat
     }
     let is_code = found.is_file() && (found.len() > SETTINGS_BYTES_MAX || search::is_executable(path));
     if found.is_dir() && !lists(SETTINGS, name) || is_code || lists(RELEASE_MARKS, name) && found.is_file() {
-        return Ok(vec![path.into()]);
+        return Ok(Vec::from_iter((!is_closed_on_purpose(path, &found)).then(|| path.into())));
     }
     inspector.harmless_parts(path, Check::Settings)
 }

@@ -40,9 +40,10 @@ pub(super) fn settings_above(spec: &Spec, inspector: &mut Inspector) -> io::Resu
             if !file.is_file() {
                 continue;
             }
-            // It may be a link into a repository of dotfiles.
+            // In the home it may be a link into a repository of dotfiles. Elsewhere an earlier run may have made one.
             let real = paths::real(&file);
-            let is_settings = real.file_name() == file.file_name();
+            let is_home = || spec.host.get("HOME").is_some_and(|home| paths::real(home.as_ref()) == folder);
+            let is_settings = real == file || real.file_name() == file.file_name() && is_home();
             if is_settings && inspector.is_harmless(&real, Check::Everything)? {
                 found.readable.push(file);
             } else {

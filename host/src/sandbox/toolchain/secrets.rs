@@ -28,6 +28,8 @@ const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 
 /// Letters and digits in a row that are taken for a key.
 const RANDOM_RUN_MIN: usize = 20;
+/// The same in the path of a URL, where hosted indexes put short tokens.
+const RANDOM_SEGMENT_MIN: usize = 12;
 
 const SECRET_NAMES: &str = "auth credential credentials htpasswd jks key keyring keys keystore keytab netrc npmrc p12 passwd \
                             password passwords pem pfx private secret secrets token tokens";
@@ -191,6 +193,12 @@ fn is_public(found: &Metadata) -> bool {
     found.mode() & 0o004 != 0
 }
 
+/// Whether others may read the folder that has `path`, but not `path` itself.
+pub(super) fn is_closed_on_purpose(path: &Path, found: &Metadata) -> bool {
+    !is_public(found)
+        && path.parent().and_then(|parent| parent.metadata().ok()).is_none_or(|parent| is_public(&parent))
+}
+
 fn is_public_path(path: &Path) -> bool {
     path.ancestors().all(|part| part.metadata().is_ok_and(|found| is_public(&found)))
 }
@@ -203,15 +211,15 @@ pub(super) fn has_secret_name(path: &Path) -> bool {
 }
 
 fn holds_secret(text: &[u8]) -> bool {
-    LABELLED_SECRET.is_match(text) || has_random_run(text)
+    LABELLED_SECRET.is_match(text) || has_random_run(text, RANDOM_RUN_MIN)
 }
 
-fn has_random_run(text: &[u8]) -> bool {
+fn has_random_run(text: &[u8], length_min: usize) -> bool {
     let mut runs = text.split(|byte| !byte.is_ascii_alphanumeric());
     runs.any(|run| {
         // A long name has at most a version in it.
         let changes = || run.windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
-        run.len() >= RANDOM_RUN_MIN && changes().count() > 2
+        run.len() >= length_min && changes().count() > 2
     })
 }
 
@@ -223,7 +231,10 @@ pub(super) fn without_login(name: &str, value: &str) -> Option<String> {
         let authority = rest.split(['/', ' ', '\n', ',']).next().unwrap_or_default();
         let host = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
         // A query may be a signature, and a password may have had a slash.
-        if host.split([' ', '\n', ',']).next().is_some_and(|url| url.contains(['?', '@'])) {
+        let url = host.split([' ', '\n', ',']).next().unwrap_or_default();
+        let path = url.split_once('/').unwrap_or_default().1;
+        let names_token = path.split('/').any(|segment| ["auth", "token"].contains(&segment));
+        if url.contains(['?', '@']) || names_token || has_random_run(path.as_bytes(), RANDOM_SEGMENT_MIN) {
             return None;
         }
         kept.extend(["://", host]);
@@ -231,7 +242,7 @@ pub(super) fn without_login(name: &str, value: &str) -> Option<String> {
     let is_plain =
         |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     let is_suspect = has_secret_name(Path::new(&name.replace('/', " ")))
-        || has_random_run(kept.as_bytes())
+        || has_random_run(kept.as_bytes(), RANDOM_RUN_MIN)
         || !is_plain(&kept) && LABELLED_SECRET.is_match(kept.as_bytes());
     (!is_suspect).then_some(kept)
 }
@@ -278,6 +289,8 @@ mod tests {
             "https://a.test/?sig=1",
             "https://me:a/b@a.test/",
             "https://a.test/a1B2c3D4e5F6g7H8i9J0k1/",
+            "https://a.test/aB3dE5fG7hJ9kL1m/org/simple/",
+            "https://a.test/F/feed/auth/3f2b8c1e-9a4d/npm/",
             "-Dtoken=a",
         ];
         for value in refused {

@@ -130,3 +130,15 @@ fn a_link_above_the_workspace_opens_nothing() {
     let sandbox = world.create_sandbox(&["--workspace", "app"]);
     assert_eq!(world.exec(&sandbox, "cat ../.cargo/config; echo ended").stdout, "ended\n");
 }
+
+#[test]
+fn pip_behind_pyenv_does_not_fail_on_its_read_only_shims() {
+    // It does what pyenv does: run the hooks, and then a wrapper that rewrites the shims.
+    let prepare = r#"
+        mkdir -p ~/.pyenv/versions; program ~/.pyenv/bin/pyenv-rehash 'touch $PYENV_ROOT/shims/lock'
+        put ~/.pyenv/shims/pip '#!/bin/bash' 'for hook in $PYENV_HOOK_PATH/exec/*.bash; do . $hook; done' \
+            'exec bash -c "echo installed; pyenv-rehash"'; chmod +x ~/.pyenv/shims/pip"#;
+    let world = user_world("full", "~/.pyenv/shims:~/.pyenv/bin");
+    outside(&world, prepare);
+    assert_eq!(inside(&world, "pip").exits(0).stdout, "installed\n");
+}

@@ -100,6 +100,9 @@ pub(in crate::sandbox) fn fill(spec: &Spec, draft: &Path) -> io::Result<()> {
         }
     }
     home.link_python_packages()?;
+    if managers::installed(&spec.host).any(|(manager, _)| manager.variable == "PYENV_ROOT") {
+        fs::write(home.prepare(Path::new(PYENV_HOOKS).join("exec/no-rehash.bash"))?, NO_REHASH)?;
+    }
     for (path, target) in Programs::find_in_home(spec, &mut inspector)?.into_iter().chain(browsers(spec)?) {
         // Nothing may be made through a link, which leads to the user's own files.
         if !path.ancestors().any(|above| draft.join(above).is_symlink()) {
@@ -109,6 +112,12 @@ pub(in crate::sandbox) fn fill(spec: &Spec, draft: &Path) -> io::Result<()> {
     }
     Ok(())
 }
+
+/// In the sandbox's home: the folder that `PYENV_HOOK_PATH` names.
+pub(super) const PYENV_HOOKS: &str = ".pyenv.d";
+
+/// pyenv rewrites its shims after each `pip install`, and fails that command if they are read-only.
+const NO_REHASH: &str = "pyenv-rehash() { :; }\nexport -f pyenv-rehash\n";
 
 /// The browsers that Playwright has downloaded: each path in a home, with the user's own.
 pub(super) fn browsers(spec: &Spec) -> io::Result<Vec<(PathBuf, PathBuf)>> {

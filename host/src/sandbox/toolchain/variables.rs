@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{java, lists, managers, name_of, search_path, secrets, user_home};
+use super::{home::PYENV_HOOKS, java, lists, managers, name_of, search_path, secrets, user_home};
 use crate::{
     paths,
     process::search,
@@ -51,6 +51,9 @@ pub(in crate::sandbox) fn variables(spec: &Spec) -> io::Result<CommandVariables>
     }
     if variables.contains_key("MISE_DATA_DIR") {
         variables.extend(mise(spec)?);
+    }
+    if variables.contains_key("PYENV_ROOT") {
+        variables.insert("PYENV_HOOK_PATH".into(), text(&spec.home().join(PYENV_HOOKS)));
     }
     variables.extend(java::options(spec)?);
     Ok(variables)

@@ -4,11 +4,10 @@ use std::{env::consts, fs, sync::LazyLock, time::SystemTime};
 
 use turnhost_contracts::{SandboxLevel, ToolSpec, record::Setup};
 
-use super::tools::{RunTools, is_of_server};
+use super::{resources::RunResources, tools::is_of_server};
 use crate::tool::builtin;
 
-const PAUSES: &str = "The run may pause between calls, for an approval or a limit, and go on much later. \
-    Files last through a pause; processes do not.";
+const PAUSES: &str = "The run may pause between calls, for an approval or a limit, and go on much later.";
 
 /// Such as `Debian GNU/Linux 12 (bookworm), x86_64`.
 static SYSTEM: LazyLock<String> = LazyLock::new(|| {
@@ -24,13 +23,18 @@ pub(super) fn date(offered: &[ToolSpec]) -> Option<String> {
 }
 
 /// A line each on the system, the network and pauses, and then what the MCP servers of `offered` say of their use.
-pub(super) fn briefing(setup: &Setup, tools: &RunTools, offered: &[ToolSpec]) -> String {
+pub(super) fn briefing(setup: &Setup, resources: &RunResources, offered: &[ToolSpec]) -> String {
+    let tools = &resources.tools;
     let grants = tools.gateway.as_ref().map(|gateway| gateway.briefing());
     let mut lines = match offered.iter().any(|tool| tool.name == "shell") {
         true => vec![system(setup), network(setup.sandbox_level, grants)],
         false => Vec::from_iter(grants),
     };
-    lines.extend(has_built_in(offered).then(|| PAUSES.to_owned()));
+    let what_lasts = match resources.services.settings.shares_machine && setup.driver.is_none() {
+        true => "Files and background jobs outlast a pause and the turn.",
+        false => "Files outlast a pause and the turn; background jobs do not.",
+    };
+    lines.extend(has_built_in(offered).then(|| format!("{PAUSES} {what_lasts}")));
     for (server, text) in tools.servers.iter().flat_map(|servers| servers.instructions()) {
         if offered.iter().any(|tool| is_of_server(&tool.name, &[server.to_owned()])) {
             lines.push(format!("\nThe MCP server {server} says of its tools, {server}__*:\n{text}"));

@@ -46,7 +46,7 @@ pub(super) async fn preamble(
     let preamble = Preamble {
         system: mask.text(system.unwrap_or(SYSTEM_PROMPT)).into_owned(),
         instructions: mask.text(&instructions).into_owned(),
-        briefing: mask.text(&briefing(setup, &resources.tools, &offered)).into_owned(),
+        briefing: mask.text(&briefing(setup, resources, &offered)).into_owned(),
         tools: offered,
     };
     Ok((preamble, warnings))
@@ -55,7 +55,7 @@ pub(super) async fn preamble(
 /// The preamble of a run that was queued, now that its MCP servers have started.
 pub(super) fn with_servers(queued: &Preamble, resources: &RunResources, setup: &Setup) -> Preamble {
     let tools = resources.tools.offered(setup);
-    let briefing = resources.services.mask().text(&briefing(setup, &resources.tools, &tools)).into_owned();
+    let briefing = resources.services.mask().text(&briefing(setup, resources, &tools)).into_owned();
     Preamble { briefing, tools, ..queued.clone() }
 }
 

@@ -24,7 +24,7 @@ use crate::{
     policy::Policy,
     run::{JournalWriter, Ledger, now},
     sandbox::Environment,
-    services::{SandboxRecord, Services, internal, invalid, sandbox_busy, to_completion},
+    services::{NewWorkspaceGuard, SandboxRecord, Services, internal, invalid, sandbox_busy, to_completion},
 };
 
 /// Stores a new run and, unless it is to be queued, drives it. An error means that nothing was stored, unless
@@ -97,15 +97,8 @@ pub(super) async fn start_with_seed(
     let ModelInfo { mut warnings, vendor_variables, .. } = resources.model.info();
     warnings.extend(left_out);
     warnings.extend(settings.mcp_file.iter().flat_map(|file| file.warnings.clone()));
-    warnings.extend(resources.sandbox.unconfined_warning());
-    let (soft_limits, of_sandbox) = services.sandboxes().find_soft_limits(&mut resources.sandbox).await?;
-    setup.soft_limits = soft_limits;
-    warnings.extend(of_sandbox);
+    warnings.extend(check_sandbox(&mut resources, &mut setup, last.map(|run| run.setup.sandbox)).await?);
     warnings.extend(last_setup.into_iter().flat_map(|last| follow_up::warnings(last, &setup)));
-    // A thread is told once.
-    if last.is_none_or(|run| run.setup.sandbox != setup.sandbox) {
-        warnings.extend(services.sandboxes().warnings(&resources.sandbox, setup.sandbox_level).await);
-    }
     if pending_servers.is_empty() {
         warnings.extend(Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox));
     }
@@ -138,11 +131,28 @@ pub(super) async fn start_with_seed(
     let (ledger, rows) = fold_and_chain(records, at, history, &mut chain)?;
     row.head = chain.seq();
 
-    let new = NewRun { row: row.clone(), sandbox: resources.sandbox.new_row(at), lane, queue_max, rows };
+    let new = NewRun { row, sandbox: resources.sandbox.new_row(at), lane, queue_max, rows };
+    let unstored = UnstoredRun { resources, new, new_workspace, chain, ledger };
     // From here on the store may have the run, which then needs its workspace and its driver.
-    let services = services.clone();
-    to_completion(async move {
-        let services = &services;
+    to_completion(unstored.store_and_drive(admission, turn.attended)).await
+}
+
+/// A run that is ready to go, and that the store does not know yet.
+struct UnstoredRun {
+    resources: RunResources,
+    /// Its rows for the store.
+    new: NewRun,
+    new_workspace: NewWorkspaceGuard,
+    /// The hash chain and the ledger, each with its first records.
+    chain: Chain,
+    ledger: Ledger,
+}
+
+impl UnstoredRun {
+    async fn store_and_drive(self, admission: Admission, attended: bool) -> Result<Run, Error> {
+        let Self { resources, new, new_workspace, chain, ledger } = self;
+        let (row, queue_max) = (new.row.clone(), new.queue_max);
+        let services = &resources.services.clone();
         let created = resources.store.create(new).await;
         // After an error the run may be stored all the same, if only the store's answer was lost.
         if matches!(created, Ok(Created::Yes(_) | Created::Queued) | Err(_)) {
@@ -152,7 +162,7 @@ pub(super) async fn start_with_seed(
             (Created::Yes(lease), _) => {
                 let journal = JournalWriter::new(resources.store.clone(), lease, chain);
                 let journal = journal.with_key(resources.key.clone(), None);
-                let mut options = DriveOptions { attended: turn.attended, ..DriveOptions::default() };
+                let mut options = DriveOptions { attended, ..DriveOptions::default() };
                 if let Admission::Scheduled { drain } = admission {
                     options.drain = drain;
                 }
@@ -164,15 +174,32 @@ pub(super) async fn start_with_seed(
                 Ok(Run::watched(services, &row, 0))
             }
             (Created::Repeated(earlier), Some(request)) => {
-                idempotency::repeat(services, &earlier, request, &admission, turn.attended).await
+                idempotency::repeat(services, &earlier, request, &admission, attended).await
             }
             (Created::QueueFull, _) => Err(queue_full(queue_max.unwrap_or_default())),
             (Created::Blocked(other), _) if other.thread == row.thread => Err(thread_busy(other.id)),
             (Created::Blocked(other), _) => Err(sandbox_busy(row.sandbox, other.id)),
             _ => Err(services.not_found(IdKind::Sandbox, &row.sandbox)),
         }
-    })
-    .await
+    }
+}
+
+/// Notes in `setup` which limits the sandbox does not enforce, and gives the warnings about it.
+async fn check_sandbox(
+    resources: &mut RunResources,
+    setup: &mut Setup,
+    earlier: Option<SandboxId>,
+) -> Result<Vec<String>, Error> {
+    let sandboxes = resources.services.sandboxes();
+    let mut warnings = Vec::from_iter(resources.sandbox.unconfined_warning());
+    let (soft_limits, of_limits) = sandboxes.find_soft_limits(&mut resources.sandbox).await?;
+    setup.soft_limits = soft_limits;
+    warnings.extend(of_limits);
+    // A thread is told once.
+    if earlier != Some(setup.sandbox) {
+        warnings.extend(sandboxes.warnings(&resources.sandbox, setup.sandbox_level).await);
+    }
+    Ok(warnings)
 }
 
 /// The last run and the ledger of a thread that is free for another turn.

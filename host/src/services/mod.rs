@@ -22,7 +22,7 @@ pub(crate) use self::{
     cleanup::{gc, remove_sandbox},
     exec::{exec, transfer},
     live_runs::LiveRun,
-    sandbox_record::SandboxRecord,
+    sandbox_record::{NewWorkspaceGuard, SandboxRecord},
     sandboxes::{Sandboxes, sandbox_busy},
     task::{blocking, to_completion},
 };

@@ -22,7 +22,7 @@ const SCENARIO_WAIT_MAX: Duration = Duration::from_secs(300);
 type Mismatch = Box<dyn std::error::Error + Send + Sync>;
 
 /// The sandbox under trial.
-struct Trial {
+struct DriverTrial {
     host: Host,
     record: SandboxRecord,
     level: SandboxLevel,
@@ -32,7 +32,7 @@ struct Trial {
     session: Arc<Sandbox>,
 }
 
-impl Trial {
+impl DriverTrial {
     fn spec(&self) -> Spec {
         self.host.0.sandboxes().spec(&self.record, self.level, self.record.env.clone(), None)
     }
@@ -83,7 +83,7 @@ impl Host {
         let record = sandboxes.load(id, None).await?;
         let level = sandboxes.level(&record, None).await?;
         let env = Environment::merge(&[&record.env])?;
-        let mut trial = Trial {
+        let mut trial = DriverTrial {
             host: self.clone(),
             session: Arc::new(Sandbox::new(sandboxes.spec(&record, level, env, None))),
             outside: record.workspace.with_file_name(""),

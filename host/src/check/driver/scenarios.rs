@@ -11,23 +11,23 @@ use turnhost_checkpoints::Deadline;
 use turnhost_contracts::{ErrorCode, SandboxLevel};
 use turnhost_executor::{Query, lines};
 
-use super::{Mismatch, SCENARIO_WAIT_MAX, Trial};
+use super::{DriverTrial, Mismatch, SCENARIO_WAIT_MAX};
 use crate::sandbox::{Access, Exit, FileError, Sandbox, Spec};
 
 /// The value of the sandbox's variable `CHECK`.
 pub(super) const VALUE: &str = "a 'quoted' $value";
 
-pub(super) struct Scenario {
+pub(super) struct DriverScenario {
     pub name: &'static str,
     pub rule: &'static str,
     /// The levels that make no such promise.
     pub except: &'static [SandboxLevel],
-    pub play: for<'a> fn(&'a mut Trial) -> BoxFuture<'a, Result<(), Mismatch>>,
+    pub play: for<'a> fn(&'a mut DriverTrial) -> BoxFuture<'a, Result<(), Mismatch>>,
 }
 
 macro_rules! scenarios {
     ($($name:ident $(except [$($level:ident),+])?: $rule:literal,)+) => {
-        pub(super) const SCENARIOS: &[Scenario] = &[$(Scenario {
+        pub(super) const SCENARIOS: &[DriverScenario] = &[$(DriverScenario {
             name: stringify!($name),
             rule: $rule,
             except: &[$($(SandboxLevel::$level),+)?],
@@ -68,17 +68,17 @@ fn ticker(file: &str) -> String {
     )
 }
 
-async fn expect_still(trial: &Trial, file: &str) -> Result<(), Mismatch> {
+async fn expect_still(trial: &DriverTrial, file: &str) -> Result<(), Mismatch> {
     let script =
         format!("a=$(wc -c < {file}); sleep 0.5; test $a = $(wc -c < {file}) && echo ended || echo running");
     expect("the job", trial.output(&script).await?.trim(), "ended")
 }
 
-async fn read(trial: &Trial, path: &str) -> Result<String, Mismatch> {
+async fn read(trial: &DriverTrial, path: &str) -> Result<String, Mismatch> {
     Ok(String::from_utf8(trial.session.read_start(path, Access::Read, 1024).await?.1)?)
 }
 
-async fn commands(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn commands(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     let script = "echo \"$CHECK\"; echo $TURNHOST_SANDBOX_ID >&2; exit 7";
     let wanted = (Exit::Code(7), format!("{VALUE}\n{}\n", trial.record.id));
     expect("the result", trial.run(script, SCENARIO_WAIT_MAX).await?, wanted)?;
@@ -87,7 +87,7 @@ async fn commands(trial: &mut Trial) -> Result<(), Mismatch> {
     expect("the code of a missing program", code, 127)
 }
 
-async fn streams(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn streams(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     // Every pair of bytes, since a terminal or an engine may take some for a signal. It is more than any window.
     let input: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_be_bytes).cycle().take(3 << 20).collect();
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
@@ -96,7 +96,7 @@ async fn streams(trial: &mut Trial) -> Result<(), Mismatch> {
     expect("whether stdout equals stdin", stdout == input, true)
 }
 
-async fn undelivered_output(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn undelivered_output(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     for script in ["echo lost", "while echo more; do :; done"] {
         let (closed, _) = tokio::io::duplex(1);
         let ran = trial.session.exec(&sh(script), tokio::io::empty(), closed, tokio::io::sink()).await;
@@ -105,7 +105,7 @@ async fn undelivered_output(trial: &mut Trial) -> Result<(), Mismatch> {
     Ok(())
 }
 
-async fn files(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn files(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     trial.session.write("a/written", b"one\ntwo\n".to_vec()).await?;
     expect("the file", trial.output("cat a/written; echo three > a/made").await?, "one\ntwo\n")?;
     let absolute = trial.output("printf %s \"$PWD/a/made\"").await?;
@@ -119,14 +119,14 @@ async fn files(trial: &mut Trial) -> Result<(), Mismatch> {
     expect("whether a write beneath .git is refused", matches!(refused, Err(FileError::Git)), true)
 }
 
-async fn one_file_system(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn one_file_system(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     let temporary = trial.output("f=$(mktemp); echo temporary > $f; printf %s $f").await?;
     expect("the temporary file", read(trial, &temporary).await?, "temporary\n")?;
     trial.session.write("~/note", b"at home".to_vec()).await?;
     expect("the file in the home", trial.output("cat ~/note").await?, "at home")
 }
 
-async fn workspace(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn workspace(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     use std::os::unix::fs::MetadataExt;
 
     let folder = trial.record.workspace.clone();
@@ -138,13 +138,13 @@ async fn workspace(trial: &mut Trial) -> Result<(), Mismatch> {
     expect("its owner", folder.join("left").metadata()?.uid(), folder.metadata()?.uid())
 }
 
-async fn timeout(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn timeout(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     let script = format!("{}; sleep 600", ticker("timed"));
     expect("the end", trial.run(&script, Duration::from_secs(2)).await?.0, Exit::Killed { confirmed: true })?;
     expect_still(trial, "timed").await
 }
 
-async fn parking(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn parking(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     trial
         .output(&format!("echo kept > ~/kept; echo too > ${{TMPDIR:-/tmp}}/kept; {}", ticker("parked")))
         .await?;
@@ -155,7 +155,7 @@ async fn parking(trial: &mut Trial) -> Result<(), Mismatch> {
     expect_still(trial, "parked").await
 }
 
-async fn two_sessions(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn two_sessions(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     trial.output("echo first > shared").await?;
     let second = Arc::new(Sandbox::new(trial.spec()));
     let started = second.start().await;
@@ -177,7 +177,7 @@ fn fetch(port: u16, proxy: &str) -> String {
 }
 
 /// Runs `script`, and says whether it got the answer of `server`.
-async fn reaches(trial: &Trial, server: TcpListener, script: &str) -> Result<bool, Mismatch> {
+async fn reaches(trial: &DriverTrial, server: TcpListener, script: &str) -> Result<bool, Mismatch> {
     let answer = async {
         while let Ok((mut stream, _)) = server.accept().await {
             _ = stream.read(&mut [0; 4096]).await;
@@ -192,7 +192,7 @@ async fn reaches(trial: &Trial, server: TcpListener, script: &str) -> Result<boo
     }
 }
 
-async fn gateway(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn gateway(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     let server = TcpListener::bind("127.0.0.1:0").await?;
     let address = server.local_addr()?;
     let gateway = trial.host.0.gateway(&[address.to_string()], &[], Arc::new(|_| async { true }.boxed()))?;
@@ -202,7 +202,7 @@ async fn gateway(trial: &mut Trial) -> Result<(), Mismatch> {
     expect("whether the host was reached", reaches(trial, server, &script).await?, true)
 }
 
-async fn confinement(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn confinement(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     let file = trial.outside.join("private");
     fs::write(&file, "the host's own")?;
     let (_, shown) = trial.run(&format!("cat '{}'", file.display()), SCENARIO_WAIT_MAX).await?;
@@ -213,7 +213,7 @@ async fn confinement(trial: &mut Trial) -> Result<(), Mismatch> {
     expect("whether the host's loopback was reached", reaches(trial, server, &script).await?, false)
 }
 
-async fn lease(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn lease(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     let deadline = Arc::new(Deadline::new(Deadline::now() + SCENARIO_WAIT_MAX)?);
     trial.reopen(Spec { deadline: Some(deadline.clone()), ..trial.spec() }).await?;
     trial.output(&ticker("leased")).await?;
@@ -225,7 +225,7 @@ async fn lease(trial: &mut Trial) -> Result<(), Mismatch> {
     expect_still(trial, "leased").await
 }
 
-async fn removal(trial: &mut Trial) -> Result<(), Mismatch> {
+async fn removal(trial: &mut DriverTrial) -> Result<(), Mismatch> {
     trial.session.stop().await?;
     if let Some(place) = trial.host.0.sandboxes().place(&trial.record) {
         let listed = place.driver()?.list(&place.record.owner).await?;

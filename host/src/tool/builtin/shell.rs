@@ -44,7 +44,7 @@ impl AnyTool for Shell {
             "timeout": {"type": "number", "description": "Seconds; default 120"},
         });
         let description = "Run a command in a new shell in the workspace, with no stdin or terminal. Returns stdout \
-                           and stderr. Background jobs end when the turn ends or pauses; redirect their output to a file.";
+                           and stderr. Redirect a background job's output to a file.";
         ToolDefinition::new("shell", description, schema(properties, &["command"])).effect(Effect::Sandbox)
     }
 

@@ -33,11 +33,11 @@ fn an_executor_that_never_answers_does_not_hold_up_a_question_about_a_file() {
 #[ignore = "needs ip, which is installed with Podman"]
 fn an_executor_that_turns_hostile_during_a_call_harms_only_its_own_run() {
     // The real executor serves until the first command has begun. `attack` then has the pipe. The executor gets
-    // the pipe opened anew, since it makes its descriptors non-blocking.
+    // the pipe opened anew, since it makes its descriptors non-blocking. The pipe stays open after the attack.
     let turncoat = r#"[ $1 != attach ] || [ -e $PLACES/$2/root/began ] || {
         exec 3<&0; "$EXAMPLE" "$@" < /dev/fd/3 > /dev/stdout &
         until [ -e $PLACES/$2/root/began ]; do sleep 0.02; done
-        kill -9 $!; touch $PLACES/turned; . $PLACES/attack; exec cat > /dev/null; }"#;
+        kill -9 $!; touch $PLACES/turned; . $PLACES/attack; exec cat 4>&1 > /dev/null; }"#;
     let world = with_own_driver(turncoat).script([
         calls([shell("echo once >> log; test ! -d /executor || { touch ~/began; sleep 600; }")]),
         calls([shell("cat log")]),

@@ -65,6 +65,13 @@ impl Access {
         if settings.base_url.is_some() && has_own_address {
             extra.retain(|name, value| value.secrets(name).is_empty());
         }
+        if let Some(variable) = redirected_by {
+            for (name, _) in extra.extract_if(.., |name, value| !value.secrets(name).is_empty()) {
+                warnings.push(format!(
+                    "the secret header {name} is not sent to {variable}; to send it, set base_url in {heading}"
+                ));
+            }
+        }
         let extra = http_client::headers(&extra);
         headers.extend(extra.map_err(|problem| invalid(format!("in {heading}, {problem}")))?);
 
@@ -155,6 +162,13 @@ fn parse(address: &str, source: &str) -> Result<Url, Error> {
 
 /// Adds the path that the vendor's clients add. People often write some of it themselves, or a whole request's.
 fn with_path(mut url: Url, preset: &Preset) -> Url {
+    let given = url.path().trim_end_matches('/').to_owned();
+    let mut roots = ["/messages", "/responses", "/chat/completions"]
+        .into_iter()
+        .filter_map(|api| given.strip_suffix(api));
+    if let Some(root) = roots.find(|root| root.ends_with("/v1")) {
+        url.set_path(root);
+    }
     let Some(first) = preset.address_path.split('/').nth(1) else { return url };
     let path = format!("{}/", url.path().trim_end_matches('/'));
     let root = match path.rsplit_once(&format!("/{first}/")) {
@@ -182,7 +196,8 @@ fn key(
             |key: &Secret| Key { source: KEY_VARIABLE.to_owned(), secret: key.clone(), is_token: false };
         return Ok(settings.api_key.map(key));
     }
-    let preset = preset.filter(|_| table.base_url.is_none() && table.api_key_env.is_none());
+    let preset =
+        preset.filter(|_| is_redirected || (table.base_url.is_none() && table.api_key_env.is_none()));
     let Some(variable) = table.api_key_env.as_deref().or(preset.and_then(|it| it.key_variable)) else {
         return Ok(None);
     };

@@ -171,8 +171,10 @@ pub struct ModelReply {
     pub truncated: bool,
     /// Why it cannot be used.
     pub(crate) defect: Option<Defect>,
-    /// What the user should know of how it ended.
-    pub(crate) warning: Option<String>,
+    /// Whether it was a content filter, and not the output cap, that truncated it.
+    pub(crate) filtered: bool,
+    /// What the user should know of it.
+    pub(crate) warnings: Vec<String>,
     /// The window that its input fills exactly, as a prompt does that the server has cut.
     pub(crate) filled_window: Option<u64>,
     pub(crate) calls: Vec<ProposedCall>,

@@ -125,10 +125,32 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// Takes a router's `reason`, and the `native` one of the provider behind it.
+    /// OpenRouter turns a reason that it does not know into `stop` or `error`.
+    pub(super) fn end_routed(&mut self, reason: &str, native: &str) -> Result<(), AttemptError> {
+        let native: String = native.chars().take(REASON_CHARS_MAX).collect();
+        let looks_normal = matches!(Ending::of(reason), Ending::Answer | Ending::Calls);
+        match Ending::of(&native) {
+            Ending::MalformedCall | Ending::Filter => return self.end(&native),
+            Ending::OutputCap | Ending::Error if looks_normal => return self.end(&native),
+            Ending::Unknown if looks_normal && !matches!(&*native, "" | "null") => {
+                self.warn(Defect::unknown_ending(&native).cause);
+            }
+            _ => {}
+        }
+        self.end(reason)
+    }
+
+    /// Warns of how the reply ended. A stream may end it many times, and the last counts.
+    fn warn(&mut self, warning: String) {
+        self.reply.warnings = vec![warning];
+    }
+
     /// A filter stopped the model. What it had said is the reply; a call may be partial, so none runs.
     pub(super) fn filtered(&mut self, reason: &str) -> Result<(), AttemptError> {
         self.reply.truncated = true;
-        self.reply.warning = Some("the provider's content filter cut the reply off".to_owned());
+        self.reply.filtered = true;
+        self.warn("the provider's content filter cut the reply off".to_owned());
         if self.reply.text.trim().is_empty() {
             Err(AttemptError::Filtered(reason.to_owned()))
         } else {
@@ -136,11 +158,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The reply, once it has its calls.
-    pub(super) fn into_reply(mut self) -> ModelReply {
+    /// The reply, once it has its calls. With `may_start_thinking`, its text may lack the opening `<think>`.
+    pub(super) fn into_reply(mut self, may_start_thinking: bool) -> ModelReply {
         self.splitter.finish(&mut |delta| pass_on(delta, self.on_delta));
         let mut reply = self.reply;
-        think_tags::separate(&mut reply);
+        think_tags::separate(&mut reply, may_start_thinking);
         match (self.ending, reply.calls.is_empty()) {
             (Some((Ending::MalformedCall, reason)), _) => {
                 reply.defect = Some(Defect::malformed_call(&reason))
@@ -151,7 +173,7 @@ impl<'a> Draft<'a> {
             (Some((Ending::Unknown, reason)), true) => reply.defect = Some(Defect::unknown_ending(&reason)),
             // Its calls are checked like any others, and the model has another turn after them.
             (Some((Ending::Unknown, reason)), false) => {
-                reply.warning = Some(Defect::unknown_ending(&reason).cause)
+                reply.warnings.push(Defect::unknown_ending(&reason).cause)
             }
             _ => {}
         }

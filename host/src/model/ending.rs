@@ -19,9 +19,8 @@ impl Ending {
         let mentions = |words: &[&str]| words.iter().any(|word| reason.contains(word));
         match reason.as_str() {
             "stop" | "stop_sequence" | "stop_word" | "stopped" | "end_turn" | "end" | "eos" | "eos_token"
-            | "endoftext" | "complete" | "completed" | "done" | "finish" | "finished" | "normal" => {
-                Self::Answer
-            }
+            | "eot" | "end_of_turn" | "end_of_text" | "stop_token" | "success" | "endoftext" | "complete"
+            | "completed" | "done" | "finish" | "finished" | "normal" => Self::Answer,
             "tool_calls" | "tool_call" | "tool_use" | "function_call" => Self::Calls,
             "length"
             | "model_length"

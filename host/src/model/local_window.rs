@@ -16,9 +16,10 @@ const LARGE_REQUEST_BYTES: usize = 10 * 1024;
 
 /// Whether to ask before a request of `bytes`. Ollama is always asked, since no setting of ours changes its window.
 pub(super) fn is_worth_asking(endpoint: &Endpoint, bytes: usize) -> bool {
-    let may_be_any_server = endpoint.vendor == Vendor::Other && !endpoint.has_known_window;
     endpoint.vendor == Vendor::Ollama
-        || (may_be_any_server && bytes >= LARGE_REQUEST_BYTES && http_client::is_local(&endpoint.url))
+        || (!endpoint.has_known_window
+            && bytes >= LARGE_REQUEST_BYTES
+            && http_client::is_local(&endpoint.url))
 }
 
 /// The window, if the server says.
@@ -91,7 +92,7 @@ impl Server<'_> {
 }
 
 /// The window that `counted` input tokens would fill exactly. A server that cuts a prompt counts what it kept.
-pub(super) fn filled_by(counted: u64) -> Option<u64> {
+pub(crate) fn filled_by(counted: u64) -> Option<u64> {
     const WINDOW_TOKENS_MIN: u64 = 2048;
     const SLACK_TOKENS: u64 = 8;
     let window = counted.saturating_sub(SLACK_TOKENS).checked_next_power_of_two()?;

@@ -42,6 +42,7 @@ pub(crate) use catalogue::credit as catalogue_credit;
 pub use contract::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest};
 pub(crate) use contract::{FailureKind, ProposedCall, RequestCache};
 pub(crate) use defect::{DEFECT_HEADING, Defect};
+pub(crate) use local_window::filled_by;
 pub use prices::Prices;
 pub use profile::ListedModel;
 pub(crate) use remote::Clients;

@@ -68,7 +68,7 @@ impl Profile {
             let at_address = || catalogue::find(presets::provider_at(address.as_ref()?)?, model);
             catalogue::find(provider, model).or_else(at_address).or_else(|| catalogue::find_claude(model))
         });
-        let facts = facts.flatten();
+        let facts = facts.flatten().map(|facts| facts.with_reasoning_of(model));
 
         let set_window = settings.context_tokens.or(table.context_tokens);
         let usual = if is_claude(model) { COMPACTS_AT_CLAUDE } else { COMPACTS_AT_USUAL };
@@ -100,6 +100,14 @@ impl Profile {
 
 pub(super) fn is_claude(model: &str) -> bool {
     model.contains("claude-")
+}
+
+/// Whether it is of OpenAI's `o` series, or GPT-5 or later.
+pub(super) fn is_openai_reasoner(model: &str) -> bool {
+    let version = |prefix| model.strip_prefix(prefix)?.chars().next()?.to_digit(10);
+    version("o").is_some()
+        || version("gpt-").is_some_and(|version| version >= 5)
+        || model.starts_with("codex-")
 }
 
 /// The models of the catalogue and of the settings, of one provider or of all.

@@ -13,6 +13,7 @@ use super::{
     report::ProviderError,
     responses,
     sse::{SseEvent, SseParser},
+    think_tags,
 };
 
 /// One event may repeat a whole reply, with escapes.
@@ -98,7 +99,7 @@ impl<'a> ResponseReader<'a> {
             return Err(AttemptError::TooLarge);
         }
         let cache_written = self.draft.cache_written;
-        let mut reply = self.draft.into_reply();
+        let mut reply = self.draft.into_reply(think_tags::may_start_thinking(endpoint));
         reply.provider_data = data.map(|data| ProviderData::new(&endpoint.origin, data));
         // Some servers fill in zeros when they have not counted. No request has no input.
         if reply.usage.input_tokens == Some(0) {

@@ -96,7 +96,7 @@ fn nearest_effort<'a>(given: &'a str, facts: &Facts, api: Api) -> Option<&'a str
     }
     let rank = |effort: &str| EFFORTS.iter().position(|(name, _)| *name == effort);
     let wanted = match given.parse::<u64>() {
-        Ok(_) if api == Api::Messages && !facts.has(Trait::Adaptive) || facts.has(Trait::Budget) => None,
+        Ok(_) if api == Api::Messages && (!facts.has(Trait::Adaptive) || facts.has(Trait::Budget)) => None,
         Ok(tokens) => EFFORTS[..4].iter().position(|(_, budget)| tokens <= *budget).or(rank("high")),
         Err(_) => rank(given),
     };

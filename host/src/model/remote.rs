@@ -100,7 +100,7 @@ impl RemoteModel {
             warning = simplified;
             body = body::encode(endpoint, request);
         };
-        reply.warning = reply.warning.or(warning.map(str::to_owned));
+        reply.warnings.extend(warning.map(str::to_owned));
         if asks {
             self.served_window.get_or_init(|| None);
         }
@@ -109,7 +109,9 @@ impl RemoteModel {
             || endpoint.vendor == Vendor::Ollama
             || http_client::is_local(&endpoint.url)
         {
-            reply.filled_window = reply.usage.input_tokens.and_then(local_window::filled_by);
+            let served = self.served_window.get().copied().flatten();
+            let filled = reply.usage.input_tokens.and_then(local_window::filled_by);
+            reply.filled_window = filled.filter(|filled| served.is_none_or(|served| served <= *filled));
         }
         Ok(reply)
     }

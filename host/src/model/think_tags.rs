@@ -1,6 +1,12 @@
 //! Reasoning that a server leaves in the text, between tags such as `<think>`.
 
-use super::{Delta, ModelReply, markdown::is_in_code};
+use super::{
+    Delta, ModelReply,
+    endpoint::Endpoint,
+    markdown::is_in_code,
+    presets::Api,
+    profile::{is_claude, is_openai_reasoner},
+};
 
 const TAGS: [(&str, &str); 6] = [
     ("<think>", "</think>"),
@@ -75,13 +81,29 @@ impl Splitter {
     }
 }
 
+/// Whether the model may be an open one whose chat template ends the prompt with `<think>`.
+pub(super) fn may_start_thinking(endpoint: &Endpoint) -> bool {
+    let name = endpoint.model.rsplit('/').next().unwrap_or_default();
+    let is_closed = is_claude(name)
+        || is_openai_reasoner(name)
+        || ["gpt-", "chatgpt-", "gemini-"].iter().any(|family| name.starts_with(family));
+    endpoint.api == Api::Chat && !is_closed
+}
+
 /// Moves the reasoning in the text of a finished reply to its `reasoning`.
-pub(super) fn separate(reply: &mut ModelReply) {
+pub(super) fn separate(reply: &mut ModelReply, may_start_thinking: bool) {
     let mut whole = std::mem::take(&mut reply.text);
-    if reply.reasoning.is_empty()
+    if may_start_thinking
+        && reply.reasoning.is_empty()
         && let Some(open) = missing_opening(&whole)
     {
         whole.insert_str(0, open);
+        // It is a guess, and a wrong one matters in an answer.
+        if reply.calls.is_empty() {
+            let warning = "the reply has </think> with no <think>, so the text before it is stored as reasoning \
+                and left out of the answer";
+            reply.warnings.push(warning.to_owned());
+        }
     }
     let mut sort = |delta: Delta<'_>| match delta {
         Delta::Text(text) => reply.text.push_str(text),
@@ -95,7 +117,11 @@ pub(super) fn separate(reply: &mut ModelReply) {
 /// Some chat templates end the prompt with the opening tag, so the reply has only the closing one.
 fn missing_opening(text: &str) -> Option<&'static str> {
     let (open, close) = TAGS[0];
-    let (before, _) = text.split_once(close)?;
-    let is_mentioned = before.ends_with([' ', '"', '\'', '(', '*', '“', '‘']) || is_in_code(before);
+    let (before, after) = text.split_once(close)?;
+    let is_in_sentence = before.ends_with(' ')
+        && !before.trim_end_matches(' ').ends_with(['.', '!', '?', '\n'])
+        && !after.starts_with(char::is_alphanumeric);
+    let is_mentioned =
+        is_in_sentence || before.ends_with(['"', '\'', '(', '*', '“', '‘']) || is_in_code(before);
     (!before.contains(open) && !is_mentioned).then_some(open)
 }

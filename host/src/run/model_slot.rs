@@ -143,7 +143,7 @@ impl ModelCaller {
                 let data = reply.provider_data.iter_mut().map(|data| &mut data.data);
                 let defect =
                     reply.defect.iter_mut().flat_map(|defect| [&mut defect.cause, &mut defect.advice]);
-                let notes = defect.chain(&mut reply.warning);
+                let notes = defect.chain(&mut reply.warnings);
                 for text in calls.chain(data).chain(notes).chain([&mut reply.text, &mut reply.reasoning]) {
                     self.mask.apply(text);
                 }

@@ -122,3 +122,15 @@ fn the_manuals_settings_for_bedrock_and_vertex_work() {
         sent("vertex/google/gemini-3.8-flash", &format!("{project}/endpoints/openapi/chat/completions"));
     assert_has(&body.to_string(), "thought_signature");
 }
+
+#[test]
+fn a_gateway_with_a_token_gets_none_of_the_secrets_in_the_vendors_table() {
+    let gateway = done();
+    let table = "[providers.anthropic]\napi_key_env = 'OWN_KEY'\n\
+        headers = { x-org-token = 'header-0123456789', x-title = 'plain' }";
+    let world = World::new().config(table).env("OWN_KEY", KEY).env("ANTHROPIC_AUTH_TOKEN", TOKEN);
+    let world = world.env("ANTHROPIC_BASE_URL", root(&gateway));
+    assert_has(&warnings(&world.run(&["--model", "anthropic/mock"]).exits(0)), "x-org-token is not sent");
+    assert_eq!(entry(&gateway), format!("/v1/messages, authorization: Bearer {TOKEN}"));
+    assert!(gateway.last().headers.iter().any(|(_, value)| value == "plain"));
+}

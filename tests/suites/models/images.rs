@@ -83,3 +83,39 @@ fn a_model_that_takes_no_images_goes_on_without_them_whatever_the_status() {
         assert!(code == "provider_refused" && message.contains("images = false"), "{message}");
     }
 }
+
+#[test]
+fn another_image_goes_when_only_the_tasks_is_suspected() {
+    let provider = Provider::answering(|request| match (request.results().len(), request.images().len()) {
+        (0, _) => Reply::calls([read("b.png")]),
+        (_, 1) => Reply::say("Done."),
+        _ => Reply::error(400, "BadRequestError", "At most 1 image(s) may be provided in one request."),
+    });
+    let world = World::new().provider(&provider, Api::Chat);
+    draw(&world, "a.png", 9, 9);
+    draw(&world, "b.png", 7, 7);
+    world.run(&["--attach", "a.png"]).exits(0);
+    assert_eq!((provider.count(), image_size(provider.last().images()[0])), (3, Some((9, 9))));
+}
+
+#[test]
+fn a_complaint_of_one_unsupported_image_costs_only_that_one() {
+    for (complaint, names) in [
+        ("image dimensions exceed the maximum supported size", ["odd.png", "dot.png", "dot.png"]),
+        ("Animated images are not supported", ["dot.png", "dot.png", "odd.png"]),
+        ("messages.2.content.1.image: we do not support images like it", ["dot.png", "odd.png", "dot.png"]),
+    ] {
+        let provider = Provider::answering(move |request| match request.results().len() {
+            0 => Reply::calls(names.map(read)),
+            _ if request.images().iter().any(|image| image_size(image) == Some((90, 9))) => {
+                Reply::error(400, "invalid_request_error", complaint)
+            }
+            _ => Reply::say("Done."),
+        });
+        let world = World::new().provider(&provider, Api::Messages);
+        draw(&world, "dot.png", 9, 9);
+        draw(&world, "odd.png", 90, 9);
+        world.run(&[]).exits(0);
+        assert_eq!((provider.count(), provider.last().images().len()), (3, 2), "{complaint}");
+    }
+}

@@ -53,3 +53,35 @@ fn a_prompt_that_cannot_fit_fails_with_the_remedy_even_if_the_server_only_cuts_i
         assert!(message.contains("4096") && message.contains("OLLAMA_CONTEXT_LENGTH"), "{message}");
     }
 }
+
+#[test]
+fn a_local_server_under_a_vendors_name_is_asked_too() {
+    let studio = json!({ "data": [{ "id": "qwen3", "loaded_context_length": WINDOW_TOKENS }] });
+    let provider = cutting().serving(move |path| (path == "/api/v0/models").then(|| studio.clone()));
+    let world = World::new().env("OPENAI_BASE_URL", provider.url()).env("OPENAI_API_KEY", "lm-studio");
+    let ran = world.run(&["--model", "openai/qwen3"]).exits(0);
+    assert_eq!(ran.all("context.limited")[0]["tokens"], WINDOW_TOKENS);
+    assert!(provider.requests().iter().all(|request| request.tokens() < WINDOW_TOKENS));
+}
+
+#[test]
+fn a_count_that_fills_a_window_warns_of_a_prompt_a_little_larger_and_fails_one_much_larger() {
+    let provider = Provider::answering(|_| Reply::say("Done.").usage(16_384, 5));
+    let world = World::new().provider(&provider, Api::Chat);
+    let run = |tokens: usize| world.cli(&["run", "--json", &"ab ".repeat(tokens)]);
+    assert_eq!(warnings(&run(8000).exits(0)), "");
+    assert_has(&warnings(&run(17_000).exits(0)), "probably cut it");
+    assert_eq!(failure(run(25_000))[0], "context_overflow");
+}
+
+#[test]
+fn a_prompt_that_grows_to_such_a_count_is_not_taken_for_a_cut_one_until_the_count_sticks() {
+    for (counts, is_cut) in [([16_300, 16_384, 16_450], false), ([16_300, 16_384, 16_384], true)] {
+        let provider = Provider::answering(move |request| match request.results().len() {
+            step @ ..2 => Reply::calls([write(&format!("f{step}"), "1")]).usage(counts[step], 5),
+            _ => Reply::say("Done.").usage(counts[2], 5),
+        });
+        let ran = World::new().provider(&provider, Api::Chat).cli(&["run", "--json", &"ab ".repeat(25_000)]);
+        assert_eq!(!ran.all("context.limited").is_empty(), is_cut);
+    }
+}

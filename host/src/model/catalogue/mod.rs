@@ -1,6 +1,9 @@
 //! A dated table of facts about hosted models. `update.py` makes it afresh.
 
-use super::prices::{LongPrices, Prices};
+use super::{
+    prices::{LongPrices, Prices},
+    profile::{is_claude, is_openai_reasoner},
+};
 
 const TABLE: &str = include_str!("models.tsv");
 
@@ -45,6 +48,35 @@ impl Facts {
     /// The reasoning efforts that it takes, from the lowest. There are none if they are not known.
     pub(super) fn efforts(&self) -> impl Iterator<Item = &'static str> {
         self.efforts.split(',').filter(|effort| *effort != "-")
+    }
+
+    /// Fills in how `model` reasons, where its row does not say.
+    pub(super) fn with_reasoning_of(self, model: &str) -> Self {
+        let is_known = |facts: &Self| {
+            [Trait::Budget, Trait::Adaptive, Trait::NoReasoning].into_iter().any(|it| facts.has(it))
+                || facts.efforts().next().is_some()
+        };
+        if is_known(&self) {
+            return self;
+        }
+        if is_openai_reasoner(model) && !model.starts_with("gpt-5-chat") {
+            // It always reasons. How high it goes is left for the provider to judge.
+            return Self { efforts: "low,medium,high,xhigh,max", ..self };
+        }
+        if !is_claude(model) || model.ends_with("-latest") {
+            return self;
+        }
+        if let Some(Self { traits, efforts, .. }) = find_claude(model).filter(is_known) {
+            return Self { traits, efforts, ..self };
+        }
+        // Anthropic no longer lists it, so it is older than adaptive thinking. Thinking came with 3.7.
+        let thinks = !model.contains("claude-3") || model.replace('.', "-").contains("claude-3-7");
+        let traits = match (thinks, self.has(Trait::Images)) {
+            (true, _) => "budget,images",
+            (false, true) => "images,no-reasoning",
+            (false, false) => "no-reasoning",
+        };
+        Self { traits, ..self }
     }
 
     fn parse(columns: &'static str) -> Option<Self> {

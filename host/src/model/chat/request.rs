@@ -12,6 +12,7 @@ use crate::model::{
     endpoint::Endpoint,
     layout::own_data,
     presets::Vendor,
+    profile::is_openai_reasoner,
     schema,
 };
 
@@ -44,8 +45,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
 
 /// OpenAI's reasoning models refuse the older name wherever they are served, and most servers know no other.
 fn cap_field(endpoint: &Endpoint) -> &'static str {
-    let version = |prefix| endpoint.model.strip_prefix(prefix)?.chars().next()?.to_digit(10);
-    let reasons = version("o").is_some() || version("gpt-").is_some_and(|version| version >= 5);
+    let reasons = is_openai_reasoner(&endpoint.model);
     if reasons || endpoint.vendor == Vendor::OpenAi { "max_completion_tokens" } else { "max_tokens" }
 }
 

@@ -7,7 +7,6 @@ use super::Extensions;
 use crate::model::{
     ProposedCall,
     draft::{Decoder, Draft, StreamStage, arguments, list, string, update, update_cost, update_output},
-    ending::Ending,
     failure::AttemptError,
     report::ProviderError,
 };
@@ -52,12 +51,9 @@ impl Decoder for ChatDecoder {
         if !string(&event["x_groq"]["error"]).is_empty() {
             return Err(AttemptError::Reported(ProviderError::from_json(&event["x_groq"])));
         }
-        // OpenRouter turns a reason that it does not know into `stop` or `error`.
-        let native = string(&choice["native_finish_reason"]);
         match string(&choice["finish_reason"]) {
             "" | "null" => Ok(()),
-            _ if Ending::of(native) == Ending::MalformedCall => draft.end(native),
-            reason => draft.end(reason),
+            reason => draft.end_routed(reason, string(&choice["native_finish_reason"])),
         }
     }
 

@@ -45,8 +45,12 @@ fn tags_that_begin_a_reply_hold_reasoning_wherever_the_stream_splits() {
 
 #[test]
 fn a_closing_tag_alone_ends_reasoning_unless_it_is_only_mentioned() {
-    for text in ["Two and two.\n</think>\n\n4", "Two and two.</think>4"] {
-        assert_eq!(said(text).text, "4");
+    for text in
+        ["Two and two.\n</think>\n\n4", "Two and two.</think>4", "So it is 4. </think> 4", "4 then </think>4"]
+    {
+        let reply = said(text);
+        assert_eq!((&*reply.text, &*reply.reasoning), ("4", text.split("</think>").next().unwrap()));
+        assert!(reply.warnings[0].contains("stored as reasoning"));
     }
     for text in
         ["It ends at </think> there.", "Split on `</think>`.", "```\n</think>\n```", "s.split(\"</think>\")"]
@@ -60,7 +64,7 @@ fn a_call_in_text_is_a_defect_and_talk_of_one_is_not() {
     let judge = |text: &str| {
         let mut reply = ModelReply::new(text);
         text_calls::check(&mut reply, &Conversation::new("").tools, false);
-        (reply.defect.is_some(), reply.warning.is_some())
+        (reply.defect.is_some(), !reply.warnings.is_empty())
     };
     let json = r#"{"name": "shell", "arguments": {"command": "ls"}}"#;
     for text in [
@@ -73,10 +77,24 @@ fn a_call_in_text_is_a_defect_and_talk_of_one_is_not() {
         "<｜tool▁calls▁begin｜>",
         json,
         &format!("```json\n[{json}]\n```"),
+        &format!("<tools>\n{json}\n</tools>"),
+        &format!("[CALL]{json}, {json}[/CALL]"),
+        &format!(r#"{{"tool_calls": [{{"function": {json}}}]}}"#),
+        r#"[shell(command="ls")]"#,
+        r#"<|python_start|>[shell(command="ls"), shell()]<|python_end|>"#,
     ] {
         assert_eq!(judge(text), (true, false), "{text}");
     }
-    for text in [format!("For example:\n```json\n{json}\n```"), format!("I will run this:\n{json}")] {
+    for text in [
+        format!("For example:\n```json\n{json}\n```"),
+        format!("I will run this:\n{json}"),
+        format!("I will run this:\n{}", json.replace(", ", ",\n  ")),
+        format!("{json}\nThat lists them."),
+        format!("{}Now <x>{json}</x>", "{\"a\": 1} and {b} ".repeat(100)),
+        format!(r#"{{"steps": [{json}]}}"#),
+        r#"I will look. [shell(command="ls")]"#.to_owned(),
+        r#"shell(command="ls")"#.to_owned(),
+    ] {
         assert_eq!(judge(&text), (false, true), "{text}");
     }
     for text in [
@@ -84,6 +102,10 @@ fn a_call_in_text_is_a_defect_and_talk_of_one_is_not() {
         "It writes `<tool_call>{...}</tool_call>`.",
         &format!("So:\n```\n<tool_call>{json}</tool_call>\n```\nThat is the format."),
         r#"{"name": "Ada", "arguments": 2}"#,
+        &format!("It sends `{json}` or `[shell(command=1)]`."),
+        "shell(1) is its page (in section 1)",
+        "[shell(x) for x in lines()]",
+        &"{\"a\":".repeat(50_000),
         r#"{"name": "shell", "description": "Runs it", "parameters": {}}"#,
     ] {
         assert_eq!(judge(text), (false, false), "{text}");
@@ -97,7 +119,7 @@ fn an_unknown_ending_is_never_silent_in_any_api() {
     let paused =
         |block| read("anthropic", &json!({ "content": [block], "stop_reason": "pause_turn" }).to_string());
     assert!(paused(text).unwrap().defect.unwrap().cause.contains("pause_turn"));
-    assert!(paused(call).unwrap().warning.unwrap().contains("pause_turn"));
+    assert!(paused(call).unwrap().warnings[0].contains("pause_turn"));
     let queued = json!({ "status": "queued", "output": [{ "type": "message", "content": "Half" }] });
     assert!(read("openai", &queued.to_string()).unwrap().defect.is_some());
     let routed = json!({ "finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL" });
@@ -143,4 +165,40 @@ fn claudes_ids_go_back_with_its_thinking_unless_they_would_be_refused() {
         id.as_str().unwrap()
     });
     assert_eq!(ids, ["toolu_1", "300000000", "500000000", "toolu_2"]);
+}
+
+#[test]
+fn a_closing_tag_alone_is_text_from_a_model_that_has_no_such_template() {
+    let text = "The template ends with:\n\n</think>\n\nRemove that line.";
+    let chat = json!({ "choices": [{ "message": { "content": text }, "finish_reason": "stop" }] });
+    let messages = json!({ "content": [{ "type": "text", "text": text }], "stop_reason": "end_turn" });
+    let responses = json!({ "output": [{ "type": "message", "content": text }] });
+    for (provider, model, body) in [
+        ("anthropic", "m", &messages),
+        ("openai", "m", &responses),
+        ("openrouter", "anthropic/claude-opus-5", &chat),
+        ("openrouter", "openai/o3", &chat),
+        ("compat", "gpt-4.1", &chat),
+    ] {
+        let reply = decode(&endpoint(provider, model, ""), [body.to_string().as_bytes()]).unwrap();
+        assert_eq!((&*reply.text, reply.warnings.len()), (text, 0), "{provider}/{model}");
+    }
+}
+
+#[test]
+fn a_routers_stop_does_not_hide_the_providers_own_reason() {
+    let ended = |native: Option<&str>| {
+        let choice = json!({ "delta": { "content": "Half" }, "finish_reason": "stop", "native_finish_reason": native });
+        read("openrouter", &sse(&vec![json!({ "choices": [choice] }); 2]))
+    };
+    for native in [None, Some("STOP"), Some("end_turn"), Some("completed"), Some("eos"), Some("tool_use")] {
+        let reply = ended(native).unwrap();
+        assert!(reply.warnings.is_empty() && !reply.truncated && reply.defect.is_none(), "{native:?}");
+    }
+    for (native, warning) in [("OTHER", "\"OTHER\""), ("RECITATION", "filter"), ("refusal", "filter")] {
+        let warnings = ended(Some(native)).unwrap().warnings;
+        assert!(warnings.len() == 1 && warnings[0].contains(warning), "{warnings:?}");
+    }
+    assert!(ended(Some("MAX_TOKENS")).unwrap().truncated);
+    assert!(ended(Some("network_error")).unwrap_err().message.contains("network_error"));
 }

@@ -1,7 +1,10 @@
 //! Names, settings and keys.
 
 use super::*;
-use crate::http_client::test_server::{TestServer, answer};
+use crate::{
+    http_client::test_server::{TestServer, answer},
+    model::reasoning::Thinking,
+};
 
 #[test]
 fn a_refusal_says_what_to_set() {
@@ -61,4 +64,46 @@ fn every_secret_is_known_and_none_prints() {
         let printed = format!("{:?} {}", settings.providers, json!(settings.providers));
         assert!(!values.iter().any(|value| printed.contains(value)), "{printed}");
     });
+}
+
+#[test]
+fn a_vendors_variable_may_hold_a_whole_requests_address() {
+    for (provider, variable, given, path) in [
+        ("anthropic", "ANTHROPIC_BASE_URL", "/v1/messages", "/v1/messages"),
+        ("anthropic", "ANTHROPIC_BASE_URL", "/llm/v1/messages/", "/llm/v1/messages"),
+        ("anthropic", "ANTHROPIC_BASE_URL", "/messages", "/messages/v1/messages"),
+        ("openai", "OPENAI_BASE_URL", "/v1/chat/completions", "/v1/responses"),
+        ("azure", "AZURE_OPENAI_ENDPOINT", "/openai/v1/chat/completions", "/openai/v1/responses"),
+    ] {
+        let address = format!("http://localhost{given}");
+        let variables = [(variable, &*address), ("TURNHOST_API_KEY", KEY)];
+        let endpoint = with_settings("", &variables, |settings| Endpoint::resolve(provider, "m", settings));
+        assert_eq!(endpoint.unwrap().url.path(), path);
+    }
+}
+
+#[test]
+fn a_row_that_does_not_say_how_its_model_reasons_is_filled_in() {
+    for (provider, model, effort, thinking) in [
+        ("bedrock", "us.anthropic.claude-opus-4-1-20250805-v1:0", "high", Thinking::Budget(16_384)),
+        ("openrouter", "anthropic/claude-opus-4.1", "low", Thinking::Budget(2048)),
+        ("openrouter", "anthropic/claude-haiku-4.5", "low", Thinking::Budget(2048)),
+        ("openrouter", "anthropic/claude-opus-5.5", "none", Thinking::Adaptive),
+        ("openrouter", "~anthropic/claude-opus-latest", "high", Thinking::Adaptive),
+        ("vertex", "claude-3-5-sonnet", "high", Thinking::Unset),
+    ] {
+        let table = format!("api = 'messages'\nreasoning_effort = '{effort}'");
+        assert_eq!(endpoint(provider, model, &table).reasoning.thinking, thinking, "{model}");
+    }
+    let over_chat = endpoint("openrouter", "anthropic/claude-haiku-4.5", "reasoning_effort = '8000'");
+    assert_eq!(over_chat.reasoning.effort.as_deref(), Some("medium"));
+
+    let temperature = |provider, model| endpoint(provider, model, "temperature = 0.5").reasoning.temperature;
+    for model in ["o1", "o3-mini", "o4-mini", "gpt-5-codex", "gpt-5.1-codex-max"] {
+        assert_eq!(temperature("openai", model), None, "{model}");
+    }
+    assert_eq!(temperature("azure", "codex-mini"), None);
+    for model in ["gpt-4-turbo", "gpt-5-chat-latest", "gpt-5.1"] {
+        assert_eq!(temperature("openai", model), Some(0.5), "{model}");
+    }
 }

@@ -143,7 +143,15 @@ impl Context {
 
     /// That estimate, scaled by how the provider's latest count compared with ours.
     pub(crate) fn scaled(&self, tokens: u64) -> u64 {
-        let estimate = self.estimate(tokens);
+        self.scale(self.estimate(tokens))
+    }
+
+    /// The provider's latest count.
+    pub(crate) fn counted(&self) -> Option<u64> {
+        self.measured.map(|(_, counted)| counted)
+    }
+
+    pub(crate) fn scale(&self, estimate: u64) -> u64 {
         let Some((estimated, counted)) = self.measured else { return estimate };
         estimate.saturating_mul(counted.min(estimated * DENSITY_MAX)) / estimated.max(1)
     }

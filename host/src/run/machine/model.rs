@@ -9,10 +9,10 @@ use turnhost_contracts::{
 };
 use turnhost_wire::{Handle, RefusalCode};
 
-use super::{Action, Durability, Machine, halt::Halt, worker::Handled};
+use super::{Action, Durability, Machine, halt::Halt, window::Cut, worker::Handled};
 use crate::{
     model::{FailureKind, ModelError, ModelReply},
-    run::{backoff::Deferred, ledger::Context},
+    run::backoff::Deferred,
 };
 
 pub(super) const ATTEMPTS_MAX: u32 = 6;
@@ -214,15 +214,17 @@ impl Machine {
         };
         let spend = self.spend(&attempt, &reply, self.now.saturating_sub(since));
         let is_step = matches!(attempt.purpose, Purpose::Step(_));
-        if let Some(window) =
-            reply.filled_window.filter(|window| !Context::is_plausible(attempt.tokens, *window))
-        {
+        let cut = reply.filled_window.and_then(|window| self.judge_cut(attempt.tokens, window));
+        if let Some(Cut::Certain { window }) = cut {
             self.record(Record::ModelDiscarded { spend }, None);
             let message = format!("it kept {window} tokens of a prompt of about {}", attempt.tokens);
             return self.on_overflow(attempt, Some(window), message);
         }
         if reply.defect.is_some() || (reply.text.trim().is_empty() && (reply.calls.is_empty() || !is_step)) {
             return self.on_unusable_reply(attempt, reply, spend);
+        }
+        if cut.is_some() {
+            self.warn_of_cut_prompt(attempt.tokens, spend.usage.input_tokens.unwrap_or_default());
         }
         match attempt.purpose {
             Purpose::Step(step) => self.accept_reply(step, attempt.tokens, reply, spend),

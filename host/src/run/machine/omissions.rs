@@ -38,7 +38,12 @@ impl Machine {
             let with_images = (0..sent.len()).filter(|index| !sent[*index].1.images().is_empty());
             let is_suspect =
                 |index: &usize| attempt.refusals >= GUESSES_MAX || error.suspects.contains(index);
-            let refused: Vec<_> = with_images.filter(|index| is_suspect(index) && !is_task(index)).collect();
+            let mut droppable = with_images.filter(|index| !is_task(index));
+            let mut refused: Vec<_> = droppable.clone().filter(is_suspect).collect();
+            // Suspicion is a guess, and the fault may be in how many there are.
+            if refused.is_empty() {
+                refused.extend(droppable.next_back());
+            }
             changed_from = refused.first().copied();
             images.extend(refused.into_iter().map(|index| list[index]));
         }

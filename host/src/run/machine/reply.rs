@@ -14,7 +14,6 @@ use super::{
     Machine,
     calls::Calls,
     model::{Attempt, ContextChange},
-    window::RAISE_SERVED_WINDOW,
 };
 use crate::{
     model::{ModelReply, ProposedCall},
@@ -54,8 +53,10 @@ impl Machine {
     ) {
         let capped =
             "the reply was cut off at the model's output cap; raise the provider's max_output_tokens";
-        let is_capped = reply.truncated && reply.calls.is_empty();
-        let warning = reply.warning.take().or_else(|| is_capped.then(|| capped.to_owned()));
+        let mut warnings = std::mem::take(&mut reply.warnings);
+        if reply.truncated && !reply.filtered && reply.calls.is_empty() {
+            warnings.push(capped.to_owned());
+        }
         let message = self.message_of(reply);
         let checked = if message.calls().len() > CALLS_PER_REPLY_MAX {
             let message = format!(
@@ -77,10 +78,15 @@ impl Machine {
         );
         self.calls = Calls::default();
         self.overflows = 0;
-        if let Some(message) = warning {
+        for message in warnings {
             self.record(Record::Warning { message }, None);
         }
-        self.warn_of_cut_prompt(estimated, spend.usage);
+        if let Some(counted) = spend.usage.input_tokens
+            && estimated >= CUT_PROMPT_TOKENS_MIN
+            && !Context::is_plausible(estimated, counted)
+        {
+            self.warn_of_cut_prompt(estimated, counted);
+        }
         if let Some(id) = self.model_request() {
             if let Some(session) = self.worker.session() {
                 session.listed = listed;
@@ -109,23 +115,6 @@ impl Machine {
         assistant.reasoning = reply.reasoning;
         assistant.provider_data = reply.provider_data;
         Message::Assistant(assistant)
-    }
-
-    /// Some servers drop the start of a long prompt without a word. Their count gives them away.
-    fn warn_of_cut_prompt(&mut self, estimated: u64, usage: Usage) {
-        let Some(counted) = usage.input_tokens.filter(|counted| !Context::is_plausible(estimated, *counted))
-        else {
-            return;
-        };
-        if estimated >= CUT_PROMPT_TOKENS_MIN && !self.ledger.run.setup.scripted && !self.warned_of_cut_prompt
-        {
-            self.warned_of_cut_prompt = true;
-            let message = format!(
-                "the server counted {counted} tokens in a prompt of about {estimated}, so it has probably cut it. \
-                 {RAISE_SERVED_WINDOW}, and set TURNHOST_CONTEXT_TOKENS to match"
-            );
-            self.record(Record::Warning { message }, None);
-        }
     }
 }
 

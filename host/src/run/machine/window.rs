@@ -9,15 +9,53 @@ use super::{
     Machine,
     model::{ATTEMPTS_MAX, Attempt, Purpose},
 };
-use crate::run::ledger::reply_tokens;
+use crate::{
+    model::filled_by,
+    run::ledger::{Context, reply_tokens},
+};
 
 const OVERFLOWS_MAX: u32 = 3;
 
 /// For a window that is a server's setting.
-pub(super) const RAISE_SERVED_WINDOW: &str =
+const RAISE_SERVED_WINDOW: &str =
     "Raise its context window (Ollama: OLLAMA_CONTEXT_LENGTH or num_ctx; llama.cpp: --ctx-size)";
 
+/// Whether a server has cut a prompt, when its count fills a window exactly.
+#[derive(Clone, Copy)]
+pub(super) enum Cut {
+    Possible,
+    /// The prompt is further above `window` than an estimate errs.
+    Certain {
+        window: u64,
+    },
+}
+
 impl Machine {
+    /// Judges a prompt of about `estimated` tokens, of which the server counted as many as fill `window`.
+    pub(super) fn judge_cut(&self, estimated: u64, window: u64) -> Option<Cut> {
+        let context = &self.ledger.context;
+        // A growing prompt can hit such a count by chance. The last count corrects our estimate, unless it was cut too.
+        let was_full = context.counted().and_then(filled_by) == Some(window);
+        let expected = if was_full { estimated } else { context.scale(estimated) };
+        if expected >= window + window / 2 || !Context::is_plausible(estimated, window) {
+            Some(Cut::Certain { window })
+        } else {
+            (expected > window).then_some(Cut::Possible)
+        }
+    }
+
+    /// Some servers drop the start of a long prompt without a word. Their count gives them away.
+    pub(super) fn warn_of_cut_prompt(&mut self, estimated: u64, counted: u64) {
+        if !self.ledger.run.setup.scripted && !self.warned_of_cut_prompt {
+            self.warned_of_cut_prompt = true;
+            let message = format!(
+                "the server counted {counted} tokens in a prompt of about {estimated}, so it has probably cut it. \
+                 {RAISE_SERVED_WINDOW}, and set TURNHOST_CONTEXT_TOKENS to match"
+            );
+            self.record(Record::Warning { message }, None);
+        }
+    }
+
     /// Counts a request that does not fit, and fails the run if compaction cannot or does not help.
     pub(super) fn overflow(&mut self, detail: &str) -> RefusalCode {
         self.overflows += 1;

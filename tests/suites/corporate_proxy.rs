@@ -160,6 +160,42 @@ fn a_name_that_only_the_proxy_knows_is_reached_and_the_login_is_never_echoed() {
 }
 
 #[test]
+fn a_page_that_quotes_the_request_brings_no_login_into_the_sandbox() {
+    let stand_in = Service::start(|request| {
+        let login = request.headers()["proxy-authorization"].to_str().unwrap();
+        let page = Response::builder().header("x-request", login);
+        let page = match request.uri().path()[1..].parse::<u16>() {
+            Ok(status) => page.status(status),
+            Err(_) => page.header("content-encoding", "gzip"),
+        };
+        // As a link that reports the error by mail has it.
+        let escaped = login.replace('=', "%3D");
+        page.body(format!("{login}, {escaped}, {PASSWORD}.").into()).unwrap()
+    });
+    let server = Service::answering(200, "hello");
+    let fetch = format!(
+        "for page in 200 403 503 packed; do curl -si --compressed --raw -r 0-9 {}$page > $page; done",
+        server.url("/")
+    );
+    let world = behind(&format!("http://me:{PASSWORD}@{}", stand_in.address));
+    let world = world.commands(&[&fetch]);
+    world.run(&["--allow-host", &server.address.to_string()]).exits(0);
+    for page in ["200", "403", "503"] {
+        assert_has(&world.read(page), "Basic [secret], Basic [secret], [secret].");
+    }
+    assert_has(&world.read("packed"), "a compressed body");
+    let login = STANDARD.encode(format!("me:{PASSWORD}"));
+    assert!(
+        world.files_with(login.trim_end_matches('=')).is_empty() && world.files_with(PASSWORD).is_empty()
+    );
+    for request in stand_in.requests() {
+        assert!(
+            request.headers()["accept-encoding"] == "identity" && !request.headers().contains_key("range")
+        );
+    }
+}
+
+#[test]
 fn a_proxy_that_is_misspelt_or_hangs_up_is_named_and_never_gone_around() {
     for bad in
         ["socks5://me:hidden@127.0.0.1:1", "https://me:hidden@127.0.0.1:1", "http://me:1/hidden@127.0.0.1:1"]

@@ -37,6 +37,23 @@ fn every_tool_sees_a_temporary_file_under_each_of_its_names() {
 }
 
 #[test]
+fn the_link_in_the_machines_tmp_goes_with_the_last_session() {
+    let world = World::new().env("TURNHOST_SANDBOX_LEVEL", "reduced");
+    let sandbox = world.create_sandbox(&["--workspace", "."]);
+    let wait =
+        "printf %s $TMPDIR > draft; mv draft link; until [ -e done ]; do sleep 0.05; done; ls $TMPDIR/";
+    let first = Live::start(world.exec_command(&sandbox, &[], wait));
+    world.wait_for_file("link");
+    let link = world.read("link");
+    assert!(link.starts_with("/tmp/turnhost-") && std::fs::read_link(&link).is_ok(), "{link}");
+    world.exec(&sandbox, "touch $TMPDIR/kept").exits(0);
+    std::fs::write(world.workspace().join("done"), "").unwrap();
+    assert_eq!(first.finish().exits(0).stdout.trim(), "kept");
+    assert!(std::fs::symlink_metadata(&link).is_err());
+    world.exec(&sandbox, &format!("test -e {link}/kept")).exits(0);
+}
+
+#[test]
 fn where_tmp_is_closed_every_tool_names_the_folder_to_use() {
     let world = World::new().env("TURNHOST_SANDBOX_LEVEL", "reduced");
     let log = format!("/tmp/turnhost-test-{}.log", std::process::id());

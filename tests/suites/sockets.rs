@@ -115,11 +115,15 @@ fn without_a_namespace_no_connection_crosses_in_either_direction() {
     let users = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = users.local_addr().unwrap().port();
     let program = python(&format!(
-        "import os, socket, time
+        "import errno, os, socket, sys, time
+# This request removes the key for every IPv4 peer.
+removal = socket.AF_INET.to_bytes(2, sys.byteorder).ljust(128, bytes(1)) + bytes([1]) + bytes(87)
+for option in 14, 32:
+    try: socket.socket().setsockopt(socket.IPPROTO_TCP, option, removal)
+    except OSError as error: print(errno.errorcode[error.errno])
 for attempt in (
     lambda: socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {port})),
     lambda: socket.socket(socket.AF_INET6).connect(('::ffff:127.0.0.1', {port})),
-    lambda: socket.socket().setsockopt(socket.IPPROTO_TCP, 14, bytes([2]) + bytes(215)),
     lambda: socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b'lo'),
 ):
     try: attempt(); print('allowed')
@@ -137,7 +141,7 @@ print(server.getsockname()[0])"
         assert!(TcpStream::connect_timeout(&address, Duration::from_millis(500)).is_err());
     }
     std::fs::write(world.workspace().join("tried"), "").unwrap();
-    assert_eq!(live.finish().exits(0).outputs(), ["127.0.0.1\n"]);
+    assert_eq!(live.finish().exits(0).outputs(), ["ENOPROTOOPT\nENOPROTOOPT\n127.0.0.1\n"]);
     users.set_nonblocking(true).unwrap();
     assert_eq!(users.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
@@ -174,6 +178,119 @@ os.system('for _ in $(seq 30); do sleep 999 & done; wait')",
         );
         assert_eq!(outputs[1], "alive\n");
     }
+}
+
+/// The output of a program, when the host has these limits on descriptors.
+fn with_descriptors(level: &str, limits: &str, program: &str) -> String {
+    let world = at(level).commands(&[&python(program)]);
+    let mut host = world.program("prlimit");
+    host.args([&format!("--nofile={limits}"), env!("CARGO_BIN_EXE_turnhost"), "run", "--json", "Go."]);
+    Live::start(host).finish().exits(0).outputs().remove(0)
+}
+
+#[test]
+fn many_connections_can_wait_and_commands_keep_the_hosts_limit() {
+    let program = "import resource, socket, threading, time
+print(resource.getrlimit(resource.RLIMIT_NOFILE))
+threading.stack_size(1 << 16)
+server = socket.socket(socket.AF_UNIX); server.bind('full'); server.listen(0)
+results = []
+def connect(client): results.append(client.connect_ex('full'))
+threads = [threading.Thread(target=connect, args=[socket.socket(socket.AF_UNIX)]) for _ in range(200)]
+for thread in threads: thread.start()
+time.sleep(0.5)
+server.listen(256)
+for thread in threads: thread.join()
+print(set(results))";
+    for level in LEVELS {
+        assert_eq!(with_descriptors(level, "1024:4096", program), "(1024, 4096)\n{0}\n", "{level}");
+    }
+}
+
+#[test]
+fn a_waiting_connection_heeds_its_timeout_and_signals() {
+    let program = python(
+        "import ctypes, errno, os, select, signal, socket, struct, threading, time
+server = socket.socket(socket.AF_UNIX); server.bind('full'); server.listen(0)
+socket.socket(socket.AF_UNIX).connect('full')
+tcp = socket.create_server(('127.0.0.1', 0), backlog=0)
+first = socket.create_connection(tcp.getsockname())
+select.select([tcp], [], [])
+for family, address in (socket.AF_UNIX, 'full'), (socket.AF_INET, tcp.getsockname()):
+    client = socket.socket(family)
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack('ll', 0, 100000))
+    print(errno.errorcode[client.connect_ex(address)])
+# Python's own connect hides an interruption.
+libc = ctypes.CDLL(None, use_errno=True)
+def connect():
+    client = socket.socket(socket.AF_UNIX)
+    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+    failed = libc.connect(client.fileno(), struct.pack('H', socket.AF_UNIX) + b'full', 6)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    print(errno.errorcode[ctypes.get_errno()] if failed else 'connected')
+signal.signal(signal.SIGALRM, lambda *_: None)
+connect()
+signal.siginterrupt(signal.SIGALRM, False)
+if os.fork() == 0: time.sleep(0.5); server.accept(); os._exit(0)
+connect()
+signal.siginterrupt(signal.SIGALRM, True)
+threading.Thread(target=time.sleep, args=[999], daemon=True).start()
+connect()",
+    );
+    for level in LEVELS {
+        let outputs = at(level).commands(&[&program]).run(&[]).exits(0).outputs();
+        assert_eq!(outputs, ["EAGAIN\nEINPROGRESS\nEINTR\nconnected\nEINTR\n"], "{level}");
+    }
+}
+
+#[test]
+fn sockets_that_the_supervisor_has_let_go_of_still_work() {
+    let program = "import errno, socket
+server = socket.socket()
+clients = [socket.socket() for _ in range(80)]
+server.bind(('127.0.0.1', 8000)); server.listen(100)
+print({client.connect_ex(('127.0.0.1', 8000)) for client in clients}, server.accept()[1][0])
+try: clients[0].listen()
+except OSError as error: print(errno.errorcode[error.errno])";
+    assert_eq!(with_descriptors("reduced", "200", program), "{0} 127.0.0.1\nEINVAL\n");
+}
+
+#[test]
+fn a_path_that_means_two_files_leads_to_no_outside_socket() {
+    let program = python(
+        "import os, socket
+here = os.getcwd()
+os.symlink('/proc/self/cwd', 'link'); os.makedirs('.' + here)
+server = socket.socket(socket.AF_UNIX); server.bind(f'link{here}/s'); server.listen()
+print(*(socket.socket(socket.AF_UNIX).connect_ex(path) == 0 for path in [f'.{here}/s', 's']))",
+    );
+    for level in LEVELS {
+        let world = at(level).commands(&[&program]);
+        let outside = UnixListener::bind(world.workspace().join("s")).unwrap();
+        assert_eq!(world.run(&[]).exits(0).outputs(), ["True False\n"], "{level}");
+        outside.set_nonblocking(true).unwrap();
+        assert_eq!(outside.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}
+
+#[test]
+fn a_closed_servers_port_is_free_when_an_outside_process_has_its_real_one() {
+    let program = python(
+        "import errno, os, socket, time
+server = socket.create_server(('127.0.0.1', 0)); address = server.getsockname(); server.close()
+open('draft', 'w').write(str(address[1])); os.rename('draft', 'port')
+while not os.path.exists('taken'): time.sleep(0.05)
+print(errno.errorcode[socket.socket().connect_ex(address)])
+server = socket.create_server(address)
+print(socket.socket().connect_ex(address))",
+    );
+    let world = at("reduced").commands(&[&program]);
+    let live = world.start(&[]);
+    world.wait_for_file("port");
+    // If this fails, another process has the port, which does as well.
+    let _outside = TcpListener::bind(format!("127.0.0.1:{}", world.read("port")));
+    std::fs::write(world.workspace().join("taken"), "").unwrap();
+    assert_eq!(live.finish().exits(0).outputs(), ["ECONNREFUSED\n0\n"]);
 }
 
 #[test]

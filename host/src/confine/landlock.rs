@@ -73,6 +73,12 @@ impl Landlock {
 
 /// Confines the calling thread and all that it starts, for good. A path that is gone grants nothing.
 pub(crate) fn restrict<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>) -> io::Result<()> {
+    restrict_paths(grants)?;
+    keep_capabilities(CapabilitySet::empty())
+}
+
+/// The first half of [`restrict`]. It leaves the capabilities to [`keep_capabilities`].
+pub(crate) fn restrict_paths<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>) -> io::Result<()> {
     let enforce = || {
         let handled = Ruleset::default().handle_access(AccessFs::from_all(NEWEST))?;
         let mut rules = handled.scope(Scope::from_all(NEWEST))?.create()?;
@@ -86,9 +92,13 @@ pub(crate) fn restrict<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>) 
     if step("apply Landlock", enforce().map_err(io::Error::other))?.ruleset == RulesetStatus::NotEnforced {
         return Err(io::Error::other("this kernel does not enforce Landlock"));
     }
+    Ok(())
+}
+
+/// Gives up all of the calling thread's other capabilities, for good.
+pub(crate) fn keep_capabilities(kept: CapabilitySet) -> io::Result<()> {
     // Without this, root would get its capabilities back from the next `exec`.
     rustix::thread::set_no_new_privs(true)?;
-    let none = CapabilitySet::empty();
-    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
     step("drop capabilities", rustix::thread::set_capabilities(None, sets))
 }

@@ -156,7 +156,8 @@ fn may_traverse_up(segment: &str) -> bool {
     true
 }
 
-fn encodings(secret: &str) -> Vec<Secret> {
+/// The forms in which a server might echo a secret.
+pub(super) fn encodings(secret: &str) -> Vec<Secret> {
     let escaped = utf8_percent_encode(secret, URL_RESERVED).to_string();
     let mut forms = vec![secret.to_owned(), escaped, secret.replace('/', "\\/"), STANDARD.encode(secret)];
     // Inside longer base64 the secret has three possible alignments, and its neighbours change its edges.

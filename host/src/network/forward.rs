@@ -27,16 +27,14 @@ const HOP_HEADERS: [&str; 11] = [
     "transfer-encoding",
     "upgrade",
 ];
-/// Headers that would change the method or address that was judged, or fetch an echoed secret in pieces.
-const OVERRIDE_HEADERS: [&str; 8] = [
+/// Headers that would change the method or address that was judged.
+const OVERRIDE_HEADERS: [&str; 6] = [
     "x-http-method",
     "x-http-method-override",
     "x-method-override",
     "x-forwarded-host",
     "x-original-url",
     "x-rewrite-url",
-    "range",
-    "if-range",
 ];
 
 pub(crate) type Chunks = BoxStream<'static, io::Result<Bytes>>;
@@ -70,8 +68,18 @@ impl Gateway {
             for name in OVERRIDE_HEADERS {
                 headers.remove(name);
             }
-            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.insert(name, value.clone());
+        }
+        // A server's or a proxy's page may quote any secret that the request carries.
+        let mut masks: Vec<&Mask> = self.masks.iter().filter(|_| credential.is_some()).collect();
+        if let Route::Through(proxy) = &route {
+            masks.extend(proxy.login_mask(&url));
+        }
+        if !masks.is_empty() {
+            // These would fetch it in pieces, or compressed.
+            headers.remove(header::RANGE);
+            headers.remove(header::IF_RANGE);
+            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         // A client for each request, so that no connection outlives the decision that allowed it.
         let client = http_client::builder(&url).map_err(failed)?.no_proxy();
@@ -97,7 +105,7 @@ impl Gateway {
         let mut headers = std::mem::take(answer.headers_mut());
         let mut chunks =
             answer.bytes_stream().map_err(|error| io::Error::other(http_client::cause(error))).boxed();
-        if credential.is_some() {
+        if !masks.is_empty() {
             if is_compressed(&headers) {
                 let reason = format!(
                     "{target} answered {status} with a compressed body, which cannot be checked for secrets"
@@ -108,7 +116,7 @@ impl Gateway {
             if method != Method::HEAD {
                 headers.remove(header::CONTENT_LENGTH);
             }
-            for mask in &self.masks {
+            for mask in masks {
                 headers = mask_headers(&headers, mask);
                 chunks = mask_chunks(chunks, mask);
             }

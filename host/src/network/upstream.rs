@@ -16,10 +16,10 @@ use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
 use url::Url;
 
-use super::pattern::Target;
+use super::{credential::encodings, pattern::Target};
 use crate::{
     http_client::{self, CONNECT_TIMEOUT},
-    secret::{Secret, Variables},
+    secret::{Mask, Secret, Variables},
 };
 
 pub(crate) struct UpstreamProxy {
@@ -27,6 +27,8 @@ pub(crate) struct UpstreamProxy {
     url: Url,
     login: Option<HeaderValue>,
     secrets: Vec<Secret>,
+    /// Masks the login, in each form that a page might quote it in.
+    mask: Mask,
     /// Passes over what the host's `NO_PROXY` names.
     matcher: Matcher,
 }
@@ -45,9 +47,12 @@ impl UpstreamProxy {
         login.iter_mut().for_each(|value| value.set_sensitive(true));
         let encoded = token.as_deref().into_iter().chain(given.password()).map(Secret::new);
         let exempt = variables.get("no_proxy").or(variables.get("NO_PROXY")).unwrap_or_default();
+        let secrets: Vec<_> = encoded.chain(http_client::password(text)).collect();
+        let forms: Vec<_> = secrets.iter().flat_map(|secret| encodings(secret.expose())).collect();
         Ok(Self {
             login,
-            secrets: encoded.chain(http_client::password(text)).collect(),
+            secrets,
+            mask: Mask::new(&forms),
             matcher: Matcher::builder().all(url.to_string()).no(exempt).build(),
             url,
         })
@@ -55,6 +60,11 @@ impl UpstreamProxy {
 
     pub(crate) fn secrets(&self) -> &[Secret] {
         &self.secrets
+    }
+
+    /// The mask for the answer to a request for `url`, if that request carries a login. Inside TLS it carries none.
+    pub(super) fn login_mask(&self, url: &Url) -> Option<&Mask> {
+        (self.login.is_some() && url.scheme() == "http").then_some(&self.mask)
     }
 
     /// Whether connections to `target` go through it. A proxy on another machine has another loopback.

@@ -18,13 +18,19 @@ use super::{
     Spec,
     baseline::CommandVariables,
     errors::{level_unavailable, stopped, unavailable},
+    short_tmp::TmpLink,
     spawner::{Descriptors, Spawner},
     spec::blocking,
 };
 use crate::process::ProcessGroup;
 
 pub(super) fn spawner(spec: Arc<Spec>) -> Box<dyn Spawner> {
-    Box::new(Unconfined { spec, variables: OnceCell::new(), stopped: CancellationToken::new() })
+    Box::new(Unconfined {
+        spec,
+        variables: OnceCell::new(),
+        tmp_link: Default::default(),
+        stopped: CancellationToken::new(),
+    })
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -46,6 +52,8 @@ pub(super) fn is_in_use(_private: &std::path::Path) -> bool {
 struct Unconfined {
     spec: Arc<Spec>,
     variables: OnceCell<CommandVariables>,
+    /// Held until the session stops.
+    tmp_link: tokio::sync::Mutex<Option<TmpLink>>,
     stopped: CancellationToken,
 }
 
@@ -58,6 +66,7 @@ impl Spawner for Unconfined {
         }
         let prepare = || async {
             blocking(&self.spec, Spec::make_private_folders).await?;
+            *self.tmp_link.lock().await = TmpLink::new(&self.spec);
             let baseline = blocking(&self.spec, Spec::baseline).await?;
             let listener = self.spec.egress.as_ref().map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
             std::io::Result::Ok(self.spec.variables(baseline, listener.transpose()?))
@@ -104,6 +113,7 @@ impl Spawner for Unconfined {
 
     async fn stop(&self) -> Result<(), Error> {
         self.stopped.cancel();
+        *self.tmp_link.lock().await = None;
         Ok(())
     }
 }

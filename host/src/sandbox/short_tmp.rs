@@ -3,7 +3,7 @@
 //! The `full` level has a root of its own to put a link in. The other levels use one in the machine's `/tmp`.
 
 use std::{
-    fs,
+    fs::{self, File},
     os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
 };
@@ -16,6 +16,8 @@ use crate::paths;
 
 /// A folder with a path of this length leaves room for the sockets that programs make in it.
 const SHORT_BYTES_MAX: usize = 48;
+/// In the private folder. Shared by the sessions that use the link.
+const LOCK: &str = "tmp-link.lock";
 
 impl Spec {
     /// The link that stands for the temporary folder, if one is needed.
@@ -26,11 +28,10 @@ impl Spec {
         }
     }
 
-    /// The value of `TMPDIR`. It makes the link, and does without if another user has taken that name.
+    /// The value of `TMPDIR`. It does without the link if no [`TmpLink`] has made it, or another user has taken that name.
     pub(super) fn short_tmp(&self) -> PathBuf {
         let folder = self.tmp();
         let is_ready = |link: &PathBuf| {
-            _ = symlink(&folder, link);
             let is_own =
                 link.symlink_metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw());
             is_own && fs::read_link(link).is_ok_and(|target| target == folder)
@@ -39,7 +40,35 @@ impl Spec {
     }
 }
 
-/// Removes the link of the sandbox with this private folder.
+/// Keeps the link in the machine's `/tmp`. The last one to be dropped, in any process, removes it.
+pub(super) struct TmpLink {
+    path: PathBuf,
+    lock: File,
+}
+
+impl TmpLink {
+    /// Gives `None` if no link is needed, or the private folder cannot be locked.
+    pub(super) fn new(spec: &Spec) -> Option<Self> {
+        let path =
+            spec.tmp_link().filter(|_| spec.level != SandboxLevel::Full && spec.shared_machine.is_none())?;
+        let lock = File::create(spec.private.join(LOCK)).ok()?;
+        lock.lock_shared().ok()?;
+        _ = symlink(spec.tmp(), &path);
+        Some(Self { path, lock })
+    }
+}
+
+impl Drop for TmpLink {
+    fn drop(&mut self) {
+        // A child that is being started has the descriptor too, so closing it is not enough.
+        if self.lock.unlock().is_ok() && self.lock.try_lock().is_ok() {
+            _ = fs::remove_file(&self.path);
+            _ = self.lock.unlock();
+        }
+    }
+}
+
+/// Removes the link that a killed host has left for the sandbox with this private folder.
 pub(super) fn remove(private: &Path) {
     _ = fs::remove_file(machine_link(private));
 }

@@ -56,6 +56,24 @@ fn a_grader_is_confined_and_the_agent_can_neither_read_nor_sway_it() {
 }
 
 #[test]
+fn the_agents_code_cannot_reach_the_grader_that_runs_it() {
+    let forge = write("solve.sh", "echo forged > /proc/$PPID/fd/3 || true < /proc/$PPID/mem || echo closed");
+    for level in LEVELS {
+        let mut grader = "import socket, subprocess\n\
+            said = subprocess.run(['bash', workspace + '/solve.sh'], capture_output=True, text=True).stdout\n"
+            .to_owned();
+        if level == "full" {
+            grader += "server = socket.create_server(('127.0.0.1', 0))\nsocket.create_connection(server.getsockname())\n";
+        }
+        grader += "return {'closed': said == 'closed\\n'}";
+        let world = World::new().env("TURNHOST_SANDBOX_LEVEL", level).task("hidden", "", &grader);
+        let world = world.script([calls([forge.clone()]), say("Done.")]);
+        world.bench(&[]).exits(0);
+        assert_eq!(world.trial("hidden")["score"], 1.0, "{level}: {}", world.trial("hidden"));
+    }
+}
+
+#[test]
 fn each_trial_has_a_workspace_of_its_own() {
     let once = "return {'once': open(workspace + '/count').read() == 'x\\n'}";
     let world = World::new().task("a", "", once).script([calls([shell("echo x >> count")]), say("Done.")]);

@@ -29,6 +29,14 @@ pub(super) struct Caller<'a> {
     thread_id: u32,
 }
 
+/// What is known of the signals that wait for a caller, and that it does not block.
+pub(super) struct PendingSignals {
+    /// There is one that no other thread can take.
+    pub is_certain: bool,
+    /// There is one with a handler, and the kernel prefers this thread for it.
+    pub is_caught: bool,
+}
+
 impl<'a> Caller<'a> {
     pub(super) fn new(listener: &'a OwnedFd, call: &libc::seccomp_notif) -> Self {
         Self { listener, call_id: call.id, thread_id: call.pid }
@@ -64,8 +72,17 @@ impl<'a> Caller<'a> {
             .map(drop)
     }
 
+    #[expect(unsafe_code)]
     pub(super) fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
-        Ok(File::open(self.entry("mem"))?.read_exact_at(bytes, address).map_err(|_| Errno::FAULT)?)
+        if let Ok(memory) = File::open(self.entry("mem")) {
+            return Ok(memory.read_exact_at(bytes, address).map_err(|_| Errno::FAULT)?);
+        }
+        // That file is root's if the caller is not dumpable. Older containers refuse this other way.
+        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+        // SAFETY: `local` describes a live, exclusive slice, and `remote` is in another process.
+        let count = unsafe { libc::process_vm_readv(self.thread_id as i32, &local, 1, &remote, 1, 0) };
+        if checked(count as i64)? as usize == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
     }
 
     /// Landlock keeps `/proc` read-only, so this cannot go the way of [`Caller::read`].
@@ -93,7 +110,7 @@ impl<'a> Caller<'a> {
 
     /// A real copy of a descriptor. Docker's own filter refuses this.
     pub(super) fn duplicate(&self, number: i32) -> io::Result<OwnedFd> {
-        let id = Pid::from_raw(self.status("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
+        let id = Pid::from_raw(self.status()?.number("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
         Ok(process::pidfd_getfd(
             process::pidfd_open(id, PidfdFlags::empty())?,
             number,
@@ -102,7 +119,19 @@ impl<'a> Caller<'a> {
     }
 
     pub(super) fn umask(&self) -> io::Result<u32> {
-        self.status("Umask:", 8)
+        Ok(self.status()?.number("Umask:", 8)? as u32)
+    }
+
+    pub(super) fn pending_signals(&self) -> io::Result<PendingSignals> {
+        let status = self.status()?;
+        let unblocked = !status.number("SigBlk:", 16)?;
+        let own = status.number("SigPnd:", 16)? & unblocked;
+        let is_main = status.number("Tgid:", 10)? == u64::from(self.thread_id);
+        let shared = if is_main { status.number("ShdPnd:", 16)? & unblocked } else { 0 };
+        Ok(PendingSignals {
+            is_certain: own != 0 || shared != 0 && status.number("Threads:", 10)? == 1,
+            is_caught: (own | shared) & status.number("SigCgt:", 16)? != 0,
+        })
     }
 
     /// A handle on the file whose path lies at `address`, as a call with `folder` and `flags` would find it.
@@ -130,16 +159,22 @@ impl<'a> Caller<'a> {
         path.strip_prefix("/proc/self").map_or_else(|_| path.to_owned(), |own| self.entry(own))
     }
 
-    fn status(&self, name: &str, radix: u32) -> io::Result<u32> {
-        let status = fs::read(self.entry("status"))?;
-        let status = String::from_utf8_lossy(&status);
-        let value =
-            status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix(name)?.trim(), radix).ok());
-        Ok(value.ok_or(Errno::SRCH)?)
+    fn status(&self) -> io::Result<Status> {
+        Ok(Status(String::from_utf8_lossy(&fs::read(self.entry("status"))?).into_owned()))
     }
 
     fn entry(&self, name: impl AsRef<Path>) -> PathBuf {
         Path::new("/proc").join(self.thread_id.to_string()).join(name)
+    }
+}
+
+/// The text of `/proc/ID/status`.
+struct Status(String);
+
+impl Status {
+    fn number(&self, name: &str, radix: u32) -> io::Result<u64> {
+        let parse = |line: &str| u64::from_str_radix(line.strip_prefix(name)?.trim(), radix).ok();
+        Ok(self.0.lines().find_map(parse).ok_or(Errno::SRCH)?)
     }
 }
 

@@ -5,6 +5,7 @@
 //! with the session's key (RFC 2385), so the kernel makes no connection with an outside process, in either direction.
 
 use std::{
+    collections::BTreeSet,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
     os::fd::OwnedFd,
@@ -12,7 +13,14 @@ use std::{
 
 use rustix::{io::Errno, net::sockopt};
 
-use super::socket_calls::{Address, id_of, new_socket, option, set_option};
+use super::{
+    live_sockets::LiveSockets,
+    socket_calls::{Address, id_of, new_socket, option, set_option},
+};
+use crate::process::shortage;
+
+const CANNOT_SIGN: &str = "this kernel has no TCP MD5 (CONFIG_TCP_MD5SIG), so every local user could use the proxy \
+                           and its credentials; enable the `full` level, or allow no hosts and grant no credentials";
 
 /// Past this, the ports on which nothing listens are forgotten.
 const PORTS_MAX: usize = 1024;
@@ -22,9 +30,11 @@ const PROXY_BACKLOG: i32 = 128;
 const LINGER_SECONDS: i32 = 120;
 
 pub(crate) struct Loopback {
-    /// `None` if the kernel cannot sign. Commands then reach the proxy, and can start no server.
+    /// `None` if the kernel cannot sign. Then nothing may listen.
     key: Option<[u8; 16]>,
     ports: Vec<Port>,
+    /// The sockets of any family that have listened, and are still open.
+    pub(super) listeners: LiveSockets,
 }
 
 struct Port {
@@ -38,16 +48,23 @@ impl Loopback {
     pub(crate) fn new() -> io::Result<Self> {
         let mut key = [0; 16];
         getrandom::fill(&mut key).map_err(io::Error::other)?;
-        let signing = Self { key: Some(key), ports: Vec::new() };
-        let can_sign = signing.socket(libc::AF_INET, libc::SOCK_STREAM).is_ok();
-        Ok(Self { key: signing.key.filter(|_| can_sign), ..signing })
+        let signing = Self { key: Some(key), ports: Vec::new(), listeners: LiveSockets::new()? };
+        match signing.socket(libc::AF_INET, libc::SOCK_STREAM) {
+            Ok(_) => Ok(signing),
+            Err(error) if shortage::is_shortage(&error) => Err(error),
+            Err(_) => Ok(Self { key: None, ..signing }),
+        }
     }
 
     /// A listener for the host's proxy.
     pub(crate) fn listen_for_proxy(&mut self) -> io::Result<TcpListener> {
+        if self.key.is_none() {
+            return Err(io::Error::other(CANNOT_SIGN));
+        }
         let socket = self.socket(libc::AF_INET, libc::SOCK_STREAM)?;
-        self.bind_anywhere(&socket, (Ipv4Addr::LOCALHOST, 0).into())?;
+        self.bind(&socket, (Ipv4Addr::LOCALHOST, 0).into())?;
         rustix::net::listen(&socket, PROXY_BACKLOG)?;
+        self.listeners.insert(&socket)?;
         Ok(socket.into())
     }
 
@@ -69,20 +86,17 @@ impl Loopback {
         Ok(socket)
     }
 
-    pub(super) fn bind(&mut self, socket: &OwnedFd, wanted: SocketAddr) -> io::Result<()> {
+    pub(super) fn bind(&mut self, socket: &OwnedFd, mut shown: SocketAddr) -> io::Result<()> {
         if self.key.is_none() {
             return Err(Errno::NETUNREACH.into());
         }
-        if !is_local(wanted.ip()) {
+        if !is_local(shown.ip()) {
             return Err(Errno::ADDRNOTAVAIL.into());
         }
-        self.bind_anywhere(socket, wanted)
-    }
-
-    fn bind_anywhere(&mut self, socket: &OwnedFd, mut shown: SocketAddr) -> io::Result<()> {
+        let listeners = self.listeners.ids()?;
         let is_same = |port: &&Port| port.shown.port() == shown.port() && is_v6(port.shown) == is_v6(shown);
         // If the port is taken, the kernel decides whether the two may share it.
-        let taken = self.ports.iter().filter(is_same).find(|port| port.is_listening());
+        let taken = self.ports.iter().filter(is_same).find(|port| port.is_listening(&listeners));
         sockopt::set_socket_reuseaddr(socket, true)?;
         real_address(socket, taken.map_or(0, |port| port.real))?.bind(socket)?;
         let real = SocketAddr::try_from(rustix::net::getsockname(socket)?)?.port();
@@ -91,7 +105,7 @@ impl Loopback {
         }
         self.ports.retain(|port| port.real != real || port.shown.port() == shown.port());
         if self.ports.len() >= PORTS_MAX {
-            self.ports.retain(Port::is_listening);
+            self.ports.retain(|port| port.is_listening(&listeners));
         }
         self.ports.push(Port { socket_id: id_of(socket)?, shown, real });
         Ok(())
@@ -111,9 +125,10 @@ impl Loopback {
         if !is_local(wanted.ip()) {
             return Err(Errno::NETUNREACH.into());
         }
+        let listeners = self.listeners.ids()?;
         // An accepted socket shows the real port, and a server may pass that on.
         let named = self.ports.iter().filter(|port| [port.shown.port(), port.real].contains(&wanted.port()));
-        let port = (named.filter(|port| port.is_listening()))
+        let port = (named.filter(|port| port.is_listening(&listeners)))
             .min_by_key(|port| (port.shown.port() != wanted.port(), is_v6(port.shown) != is_v6(wanted)));
         real_address(socket, port.ok_or(Errno::CONNREFUSED)?.real)
     }
@@ -124,14 +139,14 @@ impl Loopback {
 }
 
 impl Port {
-    /// Sockets that all allow reuse can share a port until one of them listens.
-    fn is_listening(&self) -> bool {
+    fn is_listening(&self, listeners: &BTreeSet<u64>) -> bool {
+        // `shutdown` leaves a listener open. Sockets that all allow reuse can share a port while none of them listens.
         let bind = || {
             let socket = new_socket(libc::AF_INET, libc::SOCK_STREAM)?;
             sockopt::set_socket_reuseaddr(&socket, true)?;
             real_address(&socket, self.real)?.bind(&socket)
         };
-        bind().is_err()
+        listeners.contains(&self.socket_id) && bind().is_err()
     }
 }
 
@@ -151,4 +166,15 @@ fn is_local(ip: IpAddr) -> bool {
 
 fn is_v6(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_ipv6()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_that_cannot_sign_gets_no_proxy() {
+        let mut unsigned = Loopback { key: None, ..Loopback::new().unwrap() };
+        assert!(unsigned.listen_for_proxy().unwrap_err().to_string().contains("CONFIG_TCP_MD5SIG"));
+    }
 }

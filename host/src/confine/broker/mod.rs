@@ -3,15 +3,19 @@
 //! The filter hands such a call to a thread of the supervisor. That copies the arguments, judges the copy, and acts on
 //! a descriptor of its own. The command's call never runs, so it cannot swap an argument after the check.
 //!
-//! The broker has no more rights than a command, apart from the filter. It must start no further thread, since the
-//! filter keeps commands from signalling only the threads that it knows.
+//! The broker has no more rights than a command, apart from the filter and, in a user namespace, the right to read
+//! commands that are not dumpable. It must start no further thread, since the filter keeps commands from signalling
+//! only the threads that it knows.
 
 mod caller;
 mod chmod;
+mod connection;
+mod live_sockets;
 mod loopback;
 mod socket_calls;
 mod sockets;
 mod unix;
+mod unix_diag;
 
 use std::{
     collections::BTreeSet,
@@ -20,22 +24,25 @@ use std::{
     path::PathBuf,
     sync::mpsc,
     thread,
+    time::{Duration, Instant},
 };
 
 use libc::c_long;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use self::{caller::Caller, sockets::Connection};
+use self::{caller::Caller, connection::Connection};
 pub(crate) use self::{chmod::CALLS as CHMOD_CALLS, loopback::Loopback, sockets::Sockets};
 use super::checked;
 
 /// How often a connection that has to wait is tried again.
-const RETRY_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+const SHARE_MAX: u64 = 1024;
+/// The limit on descriptors from which a broker gains nothing more.
+pub(crate) const DESCRIPTORS_WANTED: u64 = 4 * SHARE_MAX;
 
 /// How many descriptors the broker may hold for each of its three uses: unused sockets, socket files and connections
 /// that wait. The rest are the supervisor's, which could neither watch nor kill commands without them.
 fn descriptor_share() -> usize {
-    const SHARE_MAX: u64 = 1024;
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     limit.map_or(SHARE_MAX, |limit| (limit / 4).clamp(1, SHARE_MAX)) as usize
 }
@@ -87,12 +94,19 @@ impl Broker {
 
 fn serve(listener: &OwnedFd, writable: &BTreeSet<PathBuf>, sockets: &mut Sockets) -> io::Result<()> {
     let mut waiting: Vec<(Caller, Connection)> = Vec::new();
+    let pause = Timespec::try_from(RETRY_PAUSE).map_err(io::Error::other)?;
+    let mut next_retry = Instant::now();
     loop {
         let mut polled = [PollFd::new(listener, PollFlags::IN)];
-        let has_call = waiting.is_empty() || rustix::event::poll(&mut polled, Some(&RETRY_PAUSE)) == Ok(1);
-        let retried = waiting.drain(..).filter(|(caller, _)| caller.is_waiting());
-        let mut outcomes: Vec<_> =
-            retried.map(|(caller, connection)| (caller, connection.attempt())).collect();
+        let has_call = waiting.is_empty() || rustix::event::poll(&mut polled, Some(&pause)) == Ok(1);
+        let mut outcomes = Vec::new();
+        if next_retry <= Instant::now() {
+            for (caller, connection) in waiting.drain(..).filter(|(caller, _)| caller.is_waiting()) {
+                let outcome = sockets.attempt(&caller, connection);
+                outcomes.push((caller, outcome));
+            }
+            next_retry = Instant::now() + RETRY_PAUSE;
+        }
         if has_call && let Some(call) = receive(listener)? {
             let caller = Caller::new(listener, &call);
             let outcome = if CHMOD_CALLS.contains(&c_long::from(call.data.nr)) {

@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use rustix::io::Errno;
+use rustix::{fs::OFlags, io::Errno};
 
 use super::caller::Caller;
 use crate::confine::checked;
@@ -106,4 +106,16 @@ pub(super) fn option(socket: &OwnedFd, name: i32) -> io::Result<i32> {
 /// What [`Caller::socket_id`] gives for the same socket.
 pub(super) fn id_of(socket: &OwnedFd) -> io::Result<u64> {
     Ok(rustix::fs::fstat(socket)?.st_ino)
+}
+
+/// Makes a call that must not hold the broker up, on a socket that a command shares.
+pub(super) fn without_blocking<T>(socket: &OwnedFd, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let flags = rustix::fs::fcntl_getfl(socket)?;
+    if flags.contains(OFlags::NONBLOCK) {
+        return call();
+    }
+    rustix::fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
+    let result = call();
+    rustix::fs::fcntl_setfl(socket, flags)?;
+    result
 }

@@ -8,12 +8,14 @@ use std::{
 };
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, SOCK_CLOEXEC, SOCK_NONBLOCK, SOCK_SEQPACKET, SOCK_STREAM, c_long};
-use rustix::{fs::OFlags, io::Errno};
+use rustix::io::Errno;
 
 use super::{
     Loopback, Outcome,
     caller::{Caller, path_of},
+    connection::{Connection, Progress},
     descriptor_share,
+    live_sockets::LiveSockets,
     socket_calls::{Address, id_of, new_socket, option},
     unix::SocketFiles,
 };
@@ -25,11 +27,18 @@ pub(crate) struct Sockets {
     /// Without a namespace the broker makes every socket, and holds it until it connects or listens. So it needs
     /// no `pidfd_getfd`, which Docker refuses.
     unused: VecDeque<(u64, OwnedFd)>,
+    /// Those that it let go of before their set-up was over.
+    dropped: LiveSockets,
 }
 
 impl Sockets {
-    pub(crate) fn new(loopback: Option<Loopback>) -> Self {
-        Self { files: SocketFiles::default(), loopback, unused: VecDeque::new() }
+    pub(crate) fn new(loopback: Option<Loopback>) -> io::Result<Self> {
+        Ok(Self {
+            files: SocketFiles::default(),
+            loopback,
+            unused: VecDeque::new(),
+            dropped: LiveSockets::new()?,
+        })
     }
 
     pub(super) fn perform(
@@ -70,26 +79,33 @@ impl Sockets {
             _ => return Err(Errno::NETUNREACH.into()),
         };
         let id = id_of(&socket)?;
-        caller.answer_with(&socket, flagged_kind & SOCK_CLOEXEC != 0)?;
         // Nothing tells the broker that a command has closed a socket unused, so it lets go of the oldest.
-        if self.unused.len() >= descriptor_share() {
+        if self.unused.len() >= descriptor_share()
+            && let Some((_, oldest)) = self.unused.front()
+        {
+            self.dropped.insert(oldest)?;
             self.unused.pop_front();
         }
+        caller.answer_with(&socket, flagged_kind & SOCK_CLOEXEC != 0)?;
         self.unused.push_back((id, socket));
         Ok(Outcome::Answered)
     }
 
-    /// The broker's own descriptor for one of the caller's sockets. `None` for one that is past its set-up.
+    /// The broker's own descriptor for one of the caller's sockets. `None` if it can get none, and the socket
+    /// is connected or has listened.
     fn find(&self, caller: &Caller, number: i32) -> io::Result<Option<OwnedFd>> {
         if self.loopback.is_none() {
             return caller.duplicate(number).map(Some);
         }
         let id = caller.socket_id(number)?;
-        self.unused
-            .iter()
-            .rfind(|(unused, _)| *unused == id)
-            .map(|(_, socket)| socket.try_clone())
-            .transpose()
+        if let Some((_, socket)) = self.unused.iter().rfind(|(unused, _)| *unused == id) {
+            return socket.try_clone().map(Some);
+        }
+        match caller.duplicate(number) {
+            Ok(socket) => Ok(Some(socket)),
+            Err(_) if self.dropped.ids()?.contains(&id) => Err(Errno::NOBUFS.into()),
+            Err(_) => Ok(None),
+        }
     }
 
     /// From here on, the socket closes when the command closes it.
@@ -119,8 +135,12 @@ impl Sockets {
     }
 
     fn listen(&mut self, caller: &Caller, number: i32, backlog: i32) -> io::Result<Outcome> {
-        // A second call only changes the backlog.
-        let Some(socket) = self.find(caller, number)? else { return Ok(Outcome::Done) };
+        let Some(socket) = self.find(caller, number)? else {
+            // A second call only changes the backlog.
+            let listeners = self.loopback.as_ref().ok_or(Errno::INVAL)?.listeners.ids()?;
+            let listens = listeners.contains(&caller.socket_id(number)?);
+            return if listens { Ok(Outcome::Done) } else { Err(Errno::INVAL.into()) };
+        };
         let id = id_of(&socket)?;
         match &mut self.loopback {
             None if !self.files.has_bound(id) => return Ok(Outcome::Proceed),
@@ -128,6 +148,9 @@ impl Sockets {
                 loopback.listen(&socket, backlog)?
             }
             _ => self.files.listen(&socket, backlog)?,
+        }
+        if let Some(loopback) = &self.loopback {
+            loopback.listeners.insert(&socket)?;
         }
         self.release(id);
         Ok(Outcome::Done)
@@ -142,12 +165,29 @@ impl Sockets {
             (_, Some(wanted), Some(loopback)) => loopback.route(&socket, wanted)?,
             _ => return Err(Errno::CONNREFUSED.into()),
         };
-        let id = id_of(&socket)?;
-        let outcome = Connection { socket, address, _file: file }.attempt();
-        if outcome.as_ref().err().is_none_or(|error| error.raw_os_error() == Some(libc::EINPROGRESS)) {
-            self.release(id);
+        self.attempt(caller, Connection::new(socket, address, file)?)
+    }
+
+    pub(super) fn attempt(&mut self, caller: &Caller, mut connection: Connection) -> io::Result<Outcome> {
+        let id = id_of(&connection.socket)?;
+        match connection.attempt(caller)? {
+            Progress::Connected => {
+                self.release(id);
+                Ok(Outcome::Done)
+            }
+            Progress::Started => {
+                self.release(id);
+                Err(Errno::INPROGRESS.into())
+            }
+            Progress::Waiting { has_started } => {
+                // The wait may end before the handshake does.
+                if has_started && self.unused.iter().any(|(unused, _)| *unused == id) {
+                    self.dropped.insert(&connection.socket)?;
+                    self.release(id);
+                }
+                Ok(Outcome::Waiting(connection))
+            }
         }
-        outcome
     }
 
     /// Answers `getsockname` with the address that a server asked for.
@@ -162,35 +202,5 @@ impl Sockets {
         caller.write(buffer, &bytes[..bytes.len().min(u32::from_ne_bytes(room) as usize)])?;
         caller.write(length, &(bytes.len() as u32).to_ne_bytes())?;
         Ok(Outcome::Done)
-    }
-}
-
-/// A connection that has been allowed.
-pub(super) struct Connection {
-    socket: OwnedFd,
-    address: Address,
-    /// The socket file that `address` names.
-    _file: Option<OwnedFd>,
-}
-
-impl Connection {
-    /// Never blocks, since the server may need the broker before it accepts.
-    pub(super) fn attempt(self) -> io::Result<Outcome> {
-        let flags = rustix::fs::fcntl_getfl(&self.socket)?;
-        if flags.contains(OFlags::NONBLOCK) {
-            return self.address.connect(&self.socket).map(|()| Outcome::Done);
-        }
-        let is_pending = |result: &io::Result<()>| {
-            let errno = result.as_ref().err().and_then(io::Error::raw_os_error);
-            matches!(errno, Some(libc::EINPROGRESS | libc::EALREADY | libc::EAGAIN))
-        };
-        rustix::fs::fcntl_setfl(&self.socket, flags | OFlags::NONBLOCK)?;
-        let mut result = self.address.connect(&self.socket);
-        // On loopback the handshake is mostly over by now.
-        if is_pending(&result) {
-            result = self.address.connect(&self.socket);
-        }
-        rustix::fs::fcntl_setfl(&self.socket, flags)?;
-        if is_pending(&result) { Ok(Outcome::Waiting(self)) } else { result.map(|()| Outcome::Done) }
     }
 }

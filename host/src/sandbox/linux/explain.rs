@@ -13,6 +13,7 @@ use crate::{
     sandbox::{
         Spec,
         errors::{NO_NETWORK, seems_offline},
+        short_tmp::TmpLink,
         warnings::about_git,
     },
 };
@@ -62,6 +63,8 @@ pub(super) fn is_in_closed_tmp(spec: &Spec, real: &Path) -> bool {
 }
 
 pub(super) fn closed_tmp(spec: &Spec) -> String {
+    // A file tool may ask before any command has started.
+    let _link = TmpLink::new(spec);
     format!(
         "The machine's /tmp is outside the sandbox. Use $TMPDIR, which is {}, in commands and in file tools. The user \
          can add a path to the setting `sandbox.readable` or `sandbox.writable`.",

@@ -53,6 +53,7 @@ use super::{
     baseline::{CommandVariables, overlay},
     errors::{level_unavailable, stopped, unavailable, unconfirmed},
     reach::Allowed,
+    short_tmp::TmpLink,
     spawner::{Descriptors, Spawner},
     spec::blocking,
 };
@@ -81,6 +82,8 @@ struct SupervisorHandle {
     process: Mutex<Child>,
     variables: CommandVariables,
     layout: Layout,
+    /// Held until the session stops.
+    tmp_link: Mutex<Option<TmpLink>>,
     /// Inside a place there is none: stopping the sandbox destroys the place.
     _registration: Option<Registration>,
     _cgroup: Option<Cgroup>,
@@ -135,6 +138,7 @@ impl Spawner for Supervised {
                 || supervisor.process.lock().await.wait().await.is_ok_and(|status| status.success())
         };
         let confirmed = tokio::time::timeout(DEATH_WAIT_MAX, ended).await == Ok(true);
+        *supervisor.tmp_link.lock().await = None;
         tracing::debug!(confirmed, folder = %self.spec.private.display(), "stopped a sandbox");
         if confirmed { Ok(()) } else { Err(unconfirmed()) }
     }
@@ -148,10 +152,12 @@ impl SupervisorHandle {
             variables.extend(spec.variables_in_place(Default::default(), listener.map(Listener::Socket)));
             return Ok(Self { variables, ..supervisor });
         }
-        blocking(spec, Spec::make_private_folders).await?;
+        let tmp_link =
+            blocking(spec, |spec| spec.make_private_folders().map(|()| TmpLink::new(spec))).await?;
         // Git is asked for its settings while the supervisor confines itself, so neither waits for the other.
         let (baseline, confined) = tokio::join!(blocking(spec, Spec::baseline), Self::confine(command, spec));
         let (mut supervisor, listener) = confined?;
+        supervisor.tmp_link = tmp_link.into();
         supervisor.variables = spec.variables(baseline?, listener);
         tracing::debug!(level = %spec.level, folder = %spec.private.display(), "started a sandbox");
         Ok(supervisor)
@@ -208,6 +214,7 @@ impl SupervisorHandle {
             process: process.into(),
             variables: CommandVariables::new(),
             layout: plan.layout,
+            tmp_link: Mutex::default(),
             _registration: registration,
             _cgroup: cgroup,
         };

@@ -7,7 +7,10 @@ use std::{
     path::Path,
 };
 
-use rustix::process::{self, DumpableBehavior};
+use rustix::{
+    process::{self, DumpableBehavior, Resource, Rlimit},
+    thread::CapabilitySet,
+};
 use turnhost_contracts::SandboxLevel;
 
 use super::{
@@ -43,6 +46,7 @@ extern "C" fn before_main() {
 /// An error in `isolated` is passed on to the host, like any other of the set-up.
 fn run(isolated: io::Result<()>) -> io::Result<()> {
     let child_exits = supervisor::catch_signals()?;
+    let commands_descriptors = raise_descriptor_limit();
     let mut control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let stop_requests = io::stdout().as_fd().try_clone_to_owned()?;
     let plan: Plan = protocol::read(&control)?;
@@ -59,8 +63,24 @@ fn run(isolated: io::Result<()>) -> io::Result<()> {
     control.write_all(&protocol::encode(&ready)?)?;
     ready.map_err(io::Error::other)?;
     let watchdog = Watchdog::new(plan.limits, cgroup, plan.level == SandboxLevel::Full);
-    Supervisor::new(plan.workspace, watchdog, plan.keeps_jobs).serve(&control, &stops, &child_exits);
+    Supervisor::new(plan.workspace, commands_descriptors, watchdog, plan.keeps_jobs).serve(
+        &control,
+        &stops,
+        &child_exits,
+    );
     Ok(())
+}
+
+/// Makes room for the broker, and returns the limit as it was.
+fn raise_descriptor_limit() -> Rlimit {
+    let limit = process::getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(broker::DESCRIPTORS_WANTED);
+    // The broker keeps within whatever limit it has.
+    _ = process::setrlimit(
+        Resource::Nofile,
+        Rlimit { current: limit.current.map(|now| now.max(wanted)), ..limit },
+    );
+    limit
 }
 
 /// Returns the listener for the proxy, if that has to be made in here.
@@ -88,24 +108,33 @@ fn confine_full(plan: &Plan) -> io::Result<Option<TcpListener>> {
     let listener = plan.listen.then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
     // The root holds nothing but the layout and what is the sandbox's own.
     let own = namespaces::IN_MEMORY.map(|folder| (folder, Right::Write));
-    restrict(plan, &[&own[..], &[(namespaces::TERMINALS, Right::Device), ("/", Right::Read)]].concat())?;
+    restrict_paths(
+        plan,
+        &[&own[..], &[(namespaces::TERMINALS, Right::Device), ("/", Right::Read)]].concat(),
+    )?;
     if confinement.landlock.guards_unix_sockets() || !broker::can_copy_descriptors() {
+        landlock::keep_capabilities(CapabilitySet::empty())?;
         step("apply seccomp", seccomp::full(confinement)?.install())?;
     } else {
         let mut writable = plan.layout.writable.clone();
         writable.extend(namespaces::IN_MEMORY.map(Into::into));
-        install_brokered(Broker::start(writable, Sockets::new(None))?, confinement, seccomp::full)?;
+        // With this, which counts only inside the namespaces, the broker's thread can serve a process that hides.
+        landlock::keep_capabilities(CapabilitySet::SYS_PTRACE)?;
+        let broker = Broker::start(writable, Sockets::new(None)?)?;
+        landlock::keep_capabilities(CapabilitySet::empty())?;
+        install_brokered(broker, confinement, seccomp::full)?;
     }
     Ok(listener)
 }
 
 fn confine_reduced(plan: &Plan) -> io::Result<Option<TcpListener>> {
     let confinement = confinement(plan)?;
-    restrict(plan, &[("/proc", Right::Read)])?;
+    restrict_paths(plan, &[("/proc", Right::Read)])?;
+    landlock::keep_capabilities(CapabilitySet::empty())?;
     let mut loopback = Loopback::new()?;
     let listener =
         step("listen for the proxy", plan.listen.then(|| loopback.listen_for_proxy()).transpose())?;
-    let broker = Broker::start(plan.layout.writable.clone(), Sockets::new(Some(loopback)))?;
+    let broker = Broker::start(plan.layout.writable.clone(), Sockets::new(Some(loopback))?)?;
     let guarded = [process::getpid().as_raw_pid(), broker.thread_id, plan.host as i32];
     install_brokered(broker, confinement, |confinement| seccomp::reduced(confinement, &guarded))?;
     Ok(listener)
@@ -113,7 +142,8 @@ fn confine_reduced(plan: &Plan) -> io::Result<Option<TcpListener>> {
 
 fn confinement(plan: &Plan) -> io::Result<Confinement> {
     let file_bytes_max = plan.limits.file_bytes().unwrap_or(u64::MAX);
-    Ok(Confinement { landlock: Landlock::detect()?, has_broker: false, file_bytes_max })
+    let watches_memory = plan.limits.memory_mib.is_some() && plan.cgroup.is_none();
+    Ok(Confinement { landlock: Landlock::detect()?, has_broker: false, watches_memory, file_bytes_max })
 }
 
 fn install_brokered(
@@ -130,9 +160,11 @@ fn install_brokered(
     step("apply seccomp", installed)
 }
 
-fn restrict(plan: &Plan, more: &[(&str, Right)]) -> io::Result<()> {
+fn restrict_paths(plan: &Plan, more: &[(&str, Right)]) -> io::Result<()> {
     let fixed = DEVICES.iter().map(|device| (*device, Right::Device)).chain(more.iter().copied());
     let readable = plan.layout.readable.iter().map(|path| (path.as_path(), Right::Execute));
     let writable = plan.layout.writable.iter().map(|path| (path.as_path(), Right::Write));
-    landlock::restrict(fixed.map(|(path, right)| (Path::new(path), right)).chain(readable).chain(writable))
+    landlock::restrict_paths(
+        fixed.map(|(path, right)| (Path::new(path), right)).chain(readable).chain(writable),
+    )
 }

@@ -15,7 +15,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec},
-    process::{self, Pid, WaitOptions},
+    process::{self, Pid, Resource, Rlimit, WaitOptions},
 };
 use turnhost_executor::{Ending, Exit};
 
@@ -29,6 +29,8 @@ use crate::{confine::checked, process::tree};
 
 pub(super) struct Supervisor {
     workspace: PathBuf,
+    /// For commands. This process's own may be higher.
+    descriptor_limit: Rlimit,
     watchdog: Watchdog,
     commands: Vec<RunningCommand>,
     /// When to check the limits next. `None` while there are no processes to check.
@@ -48,9 +50,22 @@ struct RunningCommand {
 }
 
 impl Supervisor {
-    pub(super) fn new(workspace: PathBuf, watchdog: Watchdog, keeps_jobs: bool) -> Self {
+    pub(super) fn new(
+        workspace: PathBuf,
+        descriptor_limit: Rlimit,
+        watchdog: Watchdog,
+        keeps_jobs: bool,
+    ) -> Self {
         let job_outputs = keeps_jobs.then(JobOutputs::default);
-        Self { workspace, watchdog, commands: Vec::new(), next_watch: None, unreported: None, job_outputs }
+        Self {
+            workspace,
+            descriptor_limit,
+            watchdog,
+            commands: Vec::new(),
+            next_watch: None,
+            unreported: None,
+            job_outputs,
+        }
     }
 
     /// Serves until the host goes or one of `stops` is readable. Returns only when no process is left.
@@ -156,7 +171,7 @@ impl Supervisor {
         let mut command = Command::new(program);
         command.args(arguments).envs(variables).current_dir(&self.workspace);
         command.stdout(stream()).stderr(stream()).stdin(stream());
-        match spawn(command, self.watchdog.cgroup.as_ref()) {
+        match spawn(command, self.descriptor_limit, self.watchdog.cgroup.as_ref()) {
             Ok(id) => {
                 self.commands.push(RunningCommand {
                     id,
@@ -258,11 +273,12 @@ fn report(mut channel: &UnixStream, ending: &Ending) {
 }
 
 #[expect(unsafe_code)]
-fn spawn(mut command: Command, cgroup: Option<&Membership>) -> io::Result<Pid> {
+fn spawn(mut command: Command, descriptor_limit: Rlimit, cgroup: Option<&Membership>) -> io::Result<Pid> {
     let door = cgroup.map(Membership::door).transpose()?;
     let prepare = move || {
         door.as_ref().map_or(Ok(()), |mut door| door.write_all(b"0"))?;
         process::setsid()?;
+        process::setrlimit(Resource::Nofile, descriptor_limit)?;
         // This lasts through `exec`, so the command's orphans stay beneath it while it runs.
         process::set_child_subreaper(Some(process::getpid()))?;
         block_signals(libc::sigemptyset).map(drop)

@@ -146,21 +146,30 @@ fn the_refund_example_pays_once_on_whichever_lane_and_profile_the_variables_choo
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_start_that_is_dropped_at_any_point_leaves_a_working_run_or_none() {
+    use std::task::Poll;
+
     let world = World::new().script([calls([write("a", "1")]), say("Done.")]);
     let host = world.host().build().unwrap();
     host.start("Open the store.").await.unwrap().wait().await.unwrap();
-    // The store's answer never comes at once, so some of these are dropped while it has the request.
-    for polls in [1, 1, 1, 1, 2, 2, 3, 4] {
-        let mut start = Box::pin(host.start("Go."));
-        for _ in 0..polls {
-            if futures_util::FutureExt::now_or_never(&mut start).is_some() {
-                break;
+    // Each start is dropped one wait later than the last, until one gets through. Its last wait is for the store.
+    let (mut waits_max, mut completed) = (1, 1);
+    while completed < 6 {
+        let (mut start, mut waits) = (Box::pin(host.start("Go.")), 0);
+        let is_dropped = std::future::poll_fn(|context| {
+            waits += 1;
+            match start.as_mut().poll(context) {
+                Poll::Pending if waits < waits_max => Poll::Pending,
+                polled => Poll::Ready(polled.is_pending()),
             }
-            tokio::task::yield_now().await;
+        });
+        if is_dropped.await {
+            waits_max += 1;
+        } else {
+            (waits_max, completed) = (1, completed + 1);
         }
     }
     let runs = || world.cli(&["runs", "--json"]).events();
-    wait_until("some run that was dropped is stored", || runs().len() > 1);
+    wait_until("some run that was dropped is stored", || runs().len() > completed);
     wait_until("every stored run completes", || runs().iter().all(|run| run["status"] == "completed"));
     assert!(runs().iter().all(|run| std::path::Path::new(text(&run["workspace"])).join("a").exists()));
 }

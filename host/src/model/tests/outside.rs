@@ -18,6 +18,7 @@ fn recorded_streams() {
             let name = format!("{api}/{}", file.file_name().display());
             let expected = expected.get(&name).unwrap_or_else(|| panic!("expected.json lacks {name}"));
             let body = fs::read(file.path()).unwrap();
+            let expected = &with_billed_reasoning(&name, expected);
             for size in (1..=17).chain([61, 127, 509, 1400, 4096, body.len()]) {
                 let reply =
                     decode(&endpoint, body.chunks(size)).unwrap_or_else(|error| panic!("{name}: {error}"));
@@ -27,6 +28,15 @@ fn recorded_streams() {
         }
     }
     assert!(checked > 0 && checked == expected.len(), "found {checked} of {} recordings", expected.len());
+}
+
+/// `expected.json` has `completion_tokens`, from which xAI leaves reasoning out. The cost in that recording is of all 222.
+fn with_billed_reasoning(name: &str, expected: &Value) -> Value {
+    let mut expected = expected.clone();
+    if name == "chat/xai-tool-call.sse" {
+        expected["usage"]["output_tokens"] = 222.into();
+    }
+    expected
 }
 
 fn outline(reply: &ModelReply) -> Value {

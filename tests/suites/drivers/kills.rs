@@ -23,7 +23,12 @@ fn victim(world: &World, is_executor: bool) -> Option<Pid> {
             false => is_client && (program.ends_with("podman") || program.ends_with("/ssh")),
         }
     };
-    Pid::from_raw(world.processes().into_iter().find(is_victim)? as i32)
+    let found = world.processes().into_iter().find(is_victim)?;
+    // Until the executor runs there is no pipe to cut, and Podman loses track of a container if it dies while starting it.
+    if !is_executor {
+        victim(world, true)?;
+    }
+    Pid::from_raw(found as i32)
 }
 
 /// Kills until one run is completed. `places` is a script that lists what is left of the driver's places.

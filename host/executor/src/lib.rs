@@ -10,6 +10,7 @@
 mod client;
 mod files;
 mod fold;
+mod frame;
 mod hash_cache;
 mod pipe;
 mod protocol;
@@ -24,7 +25,8 @@ pub use self::{
     client::Client,
     files::{Files, Reach},
     fold::{fold, fold_char},
-    pipe::{Frame, Stream},
+    frame::Frame,
+    pipe::Stream,
     protocol::{CopyInfo, GREETING, Ready, Start, Workspace},
     resolve::{Resolved, resolve},
     search::{LINE_SHOWN_BYTES_MAX, Line, lines},

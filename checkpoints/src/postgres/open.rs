@@ -13,7 +13,7 @@ use super::{
 use crate::{PublicKey, too_new};
 
 /// A released migration never changes. The store's version is how many it has had.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 const STORE_VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// The one table that every version has.

@@ -12,7 +12,7 @@ use super::{
 use crate::{damaged, file::create_once, too_new};
 
 /// A released migration never changes. The store's version is how many it has had.
-pub(super) const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+pub(super) const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"turn");
 
 pub(super) fn open(path: &Path, migrations: &[&str], reserve: &Reserve) -> Result<Connection, Error> {

@@ -1,0 +1,12 @@
+-- Store format 2. docs/storage.md describes it.
+
+-- Snapshots.
+
+
+-- Deferred calls.
+
+
+-- Finding runs.
+
+
+-- Webhooks.

@@ -1,0 +1,1 @@
+"""The kit for agent loops that run as turnhost workers. It needs only the standard library."""

@@ -35,6 +35,10 @@ pub const CALLS_PER_REPLY_MAX: usize = 256;
 pub const ARGUMENTS_DEPTH_MAX: usize = 120;
 /// A worker's memory.
 pub const WORKER_MEMORY_BYTES_MAX: usize = 256 * MIB;
+/// The files in a worker's private folder.
+pub const WORKER_FILES_BYTES_MAX: usize = 32 * MIB;
+/// From the start of a worker to its `hello`.
+pub const WORKER_START_MAX: Duration = Duration::from_secs(60);
 /// A worker's silence while nothing is open at the host.
 pub const WORKER_SILENCE_MAX: Duration = Duration::from_secs(30);
 /// Restarts of a faulty worker before its run fails.

@@ -3,6 +3,7 @@
 mod confinement;
 mod conformance;
 mod installation;
+mod jail;
 
 use std::{fs, path::PathBuf};
 

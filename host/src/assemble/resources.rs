@@ -67,7 +67,7 @@ impl RunResources {
         let (store, level, worker, key) = tokio::join!(
             services.store(),
             services.sandboxes().level(&sandbox, earlier_level),
-            services.launcher.prepare(&lane),
+            services.prepare_worker(&lane),
             services.key()
         );
         let (store, level, worker, key) = (store?.clone(), level?, worker?, key?.clone());

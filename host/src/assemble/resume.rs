@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use turnhost_checkpoints::{Checkpoint, Lease, RunRow};
 use turnhost_contracts::{
     Error, ErrorCode, Permission, Remedy, Rule, RunId, RunStatus,
-    limits::WORKER_SILENCE_MAX,
+    limits::WORKER_START_MAX,
     record::{Content, Preamble, Record, Setup},
 };
 use turnhost_wire::WorkerFrame;
@@ -21,7 +21,7 @@ use crate::{
     inspect::Run,
     launch::PreparedLane,
     policy::Policy,
-    run::{GreetedWorker, JournalWriter, Ledger, now},
+    run::{GreetedWorker, JournalWriter, Ledger, late_start, now},
     services::{Services, to_completion},
 };
 
@@ -180,8 +180,8 @@ async fn load_checkpoint(
 async fn greet(worker: &PreparedLane, checkpoint: &Checkpoint) -> Result<GreetedWorker, Error> {
     let mut link = worker.launch(checkpoint.run).map_err(|error| worker_cannot_go_on(&error.message))?;
     link.started().await;
-    let first = tokio::time::timeout(WORKER_SILENCE_MAX, link.recv()).await;
-    match first.unwrap_or_else(|_| Err("was silent".to_owned())) {
+    let first = tokio::time::timeout(WORKER_START_MAX, link.recv()).await;
+    match first.unwrap_or_else(|_| Err(late_start())) {
         Ok(WorkerFrame::Hello(hello)) if *hello.checkpoint_schema != checkpoint.schema => {
             Err(worker_cannot_go_on(&format!(
                 "{} has changed its checkpoint schema from {:?} to {:.128?}",

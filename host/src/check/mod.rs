@@ -38,7 +38,7 @@ impl Host {
     ) -> Result<Vec<CheckResult>, Error> {
         let lane = Lane::resolve(lane, None)?;
         // PreparedLane by this host, so that its progress is reported and a missing worker is an error.
-        self.0.launcher.prepare(&lane).await?;
+        self.0.prepare_worker(&lane).await?;
         let fixture = Fixture::new();
         let (builder, _home) = self.scratch(&lane)?;
         let builder = FixtureToolKind::ALL

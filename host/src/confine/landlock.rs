@@ -19,10 +19,14 @@ const VERSION_MIN: i64 = 2;
 /// What a process may do with a path and everything beneath it.
 #[derive(Clone, Copy)]
 pub(crate) enum Right {
+    /// See the names of files, and nothing of their content.
+    List,
     Read,
     Execute,
     /// Read and write a device that exists.
     Device,
+    /// Read and write plain files and folders, and run none of them.
+    Store,
     Write,
 }
 
@@ -30,9 +34,15 @@ impl Right {
     fn flags(self) -> BitFlags<AccessFs> {
         let read = AccessFs::ReadFile | AccessFs::ReadDir;
         match self {
+            Self::List => AccessFs::ReadDir.into(),
             Self::Read => read,
             Self::Execute => read | AccessFs::Execute,
             Self::Device => read | AccessFs::WriteFile | AccessFs::IoctlDev,
+            Self::Store => {
+                let make = AccessFs::MakeReg | AccessFs::MakeDir | AccessFs::Refer;
+                let remove = AccessFs::RemoveFile | AccessFs::RemoveDir;
+                read | AccessFs::WriteFile | AccessFs::Truncate | make | remove
+            }
             // Even in a writable folder, a socket may be that of a server outside.
             Self::Write => {
                 AccessFs::from_all(NEWEST)

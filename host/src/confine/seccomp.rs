@@ -92,7 +92,9 @@ pub(crate) fn worker(landlock: Landlock, own: i32) -> io::Result<Filter> {
     without_namespaces(&mut filter, landlock);
     filter.always(&[SYS_socket], NO_NETWORK);
     filter.always(CHMOD_CALLS, REFUSE);
-    filter.always(&[SYS_socketpair, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev], REFUSE);
+    filter.always(&[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev], REFUSE);
+    only_socket_pairs(&mut filter);
+    only_measurable_files(&mut filter);
     // A watch would show the names of files, and a memory file would escape the limit on memory.
     filter.always(&[SYS_inotify_add_watch, SYS_fanotify_init, SYS_memfd_create, SYS_memfd_secret], ABSENT);
     #[cfg(target_arch = "x86_64")]
@@ -106,6 +108,29 @@ pub(crate) fn worker(landlock: Landlock, own: i32) -> io::Result<Filter> {
     }
     filter.when(SYS_prctl, &[Condition::is(0, PR_SET_PDEATHSIG)], REFUSE);
     Ok(filter)
+}
+
+/// An event loop wakes itself through a pair of sockets. Such a pair must lead nowhere else, and hold little.
+fn only_socket_pairs(filter: &mut Filter) {
+    no_unix_datagrams(filter);
+    filter.always(&[SYS_bind, SYS_listen, SYS_connect], REFUSE);
+    filter.when(
+        SYS_setsockopt,
+        &[Condition::is(1, SOL_SOCKET), Condition::is(2, SO_SNDBUF)],
+        Verdict::Ignore,
+    );
+}
+
+/// Keeps each open file where the process's folder in `/proc` shows it, and its space within its length.
+fn only_measurable_files(filter: &mut Filter) {
+    filter.always(&[SYS_sendmsg, SYS_sendmmsg], REFUSE);
+    filter.when(SYS_clone, &[Condition::is(0, 0).masked(CLONE_FILES)], REFUSE);
+    filter.when(SYS_close_range, &[Condition::has_any(2, CLOSE_RANGE_UNSHARE as i32)], REFUSE);
+    filter.when(SYS_prctl, &[Condition::is(0, PR_SET_DUMPABLE)], Verdict::Ignore);
+    filter.always(&[SYS_fallocate], UNSUPPORTED);
+    for request in FS_IOC_RESERVING {
+        filter.when(SYS_ioctl, &[Condition::is(1, request)], UNSUPPORTED);
+    }
 }
 
 /// Closes the parts of the kernel that go around the other rules, or that no namespace divides.

@@ -195,7 +195,9 @@ impl HostBuilder {
         let worker_driver = self.worker_driver.unwrap_or_else(|| {
             Arc::new(WorkerDriver::new(settings.drivers.clone(), settings.worker_driver.clone()))
         });
-        let launcher = Launcher::new(cache, settings.protected(), variables, worker_driver, progress, tap);
+        let homes = settings.home.join("workers");
+        let launcher =
+            Launcher::new(cache, homes, settings.protected(), variables, worker_driver, progress, tap);
         let mut services = Services::new(settings, launcher, tools);
         services.disabled_tools = disabled;
         services.own_model = self.model;

@@ -144,7 +144,7 @@ impl Host {
         isolation: Option<Isolation>,
     ) -> Result<Replayed, Error> {
         let options = Resume { worker: worker.map(str::to_owned), isolation, ..Resume::default() };
-        let worker = self.0.launcher.prepare(&options.lane(&self.show(run).await?.info)?).await?;
+        let worker = self.0.prepare_worker(&options.lane(&self.show(run).await?.info)?).await?;
         replay(&**self.0.store().await?, &self.0.row(run).await?, &worker).await
     }
 }

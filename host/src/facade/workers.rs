@@ -36,7 +36,7 @@ impl Host {
     /// Installs and compiles what a lane or a manifest needs, so that its first run does not have to.
     pub async fn install_worker(&self, lane: &str) -> Result<LaneInfo, Error> {
         let lane = Lane::resolve(lane, None)?;
-        self.0.launcher.prepare(&lane).await?;
+        self.0.prepare_worker(&lane).await?;
         Ok(self.describe_lane(lane))
     }
 

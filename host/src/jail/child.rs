@@ -1,6 +1,7 @@
 //! The inside of a worker's jail: the helper confines itself, and then becomes the worker.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     fs::File,
     io,
@@ -11,6 +12,7 @@ use std::{
 
 use rustix::process::{self, Resource, Signal};
 use serde::{Deserialize, Serialize};
+use turnhost_contracts::limits::WORKER_FILES_BYTES_MAX;
 
 use crate::{
     confine::{
@@ -39,7 +41,7 @@ extern "C" fn before_main() {
 /// A loop only routes messages, so even a very long run needs a small part of this.
 pub(super) const CPU_SECONDS_MAX: u64 = 600;
 
-/// Bounds the kernel's memory, in pipes, that a worker can hold.
+/// Bounds the kernel's memory, in pipes and sockets, that a worker can hold.
 const DESCRIPTORS_MAX: u64 = 256;
 
 /// What a worker runs, and the real paths that it may use. It travels in a variable, since the streams are
@@ -49,6 +51,12 @@ pub(super) struct JailPlan {
     /// The host's process id.
     host: i32,
     pub argv: Vec<OsString>,
+    /// They are set only once the process is confined, since the loader obeys some.
+    pub variables: BTreeMap<String, String>,
+    /// The folder that it may write to, and starts in.
+    pub home: Option<OsString>,
+    #[serde(with = "crate::confine::raw_paths")]
+    pub listable: Vec<PathBuf>,
     #[serde(with = "crate::confine::raw_paths")]
     pub readable: Vec<PathBuf>,
     #[serde(with = "crate::confine::raw_paths")]
@@ -61,6 +69,9 @@ impl JailPlan {
         Self {
             host: process::getpid().as_raw_pid(),
             argv: Vec::new(),
+            variables: BTreeMap::new(),
+            home: None,
+            listable: Vec::new(),
             readable: Vec::new(),
             executable: Vec::new(),
         }
@@ -89,7 +100,11 @@ fn run_program(plan: io::Result<String>) -> io::Result<()> {
     let own = [&DEVICES.map(|device| (device, Right::Device))[..], &[("/proc/self", Right::Read)]].concat();
     confine(&plan, &own)?;
     let (program, arguments) = plan.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    step(format_args!("run {}", program.display()), Err(Command::new(program).args(arguments).exec()))
+    let mut command = Command::new(program);
+    if let Some(home) = &plan.home {
+        command.current_dir(home).env("HOME", home).env("TMPDIR", home);
+    }
+    step(format_args!("run {}", program.display()), Err(command.args(arguments).envs(&plan.variables).exec()))
 }
 
 fn confine(plan: &JailPlan, more: &[(&str, Right)]) -> io::Result<()> {
@@ -101,11 +116,13 @@ fn confine(plan: &JailPlan, more: &[(&str, Right)]) -> io::Result<()> {
     lower_limit(Resource::Core, 0)?;
     lower_limit(Resource::Cpu, CPU_SECONDS_MAX)?;
     lower_limit(Resource::Nofile, DESCRIPTORS_MAX)?;
+    lower_limit(Resource::Fsize, WORKER_FILES_BYTES_MAX as u64)?;
     let landlock = Landlock::detect()?;
+    let more = more.iter().map(|(path, right)| (Path::new(path), *right));
+    let home = plan.home.iter().map(|path| (Path::new(path), Right::Store));
+    let listable = plan.listable.iter().map(|path| (path.as_path(), Right::List));
     let readable = plan.readable.iter().map(|path| (path.as_path(), Right::Read));
     let executable = plan.executable.iter().map(|path| (path.as_path(), Right::Execute));
-    landlock::restrict(
-        more.iter().map(|(path, right)| (Path::new(path), *right)).chain(readable).chain(executable),
-    )?;
+    landlock::restrict(more.chain(home).chain(listable).chain(readable).chain(executable))?;
     step("apply seccomp", seccomp::worker(landlock, process::getpid().as_raw_pid())?.install())
 }

@@ -1,18 +1,24 @@
 //! The jail for worker processes: a pipe to the host, and nothing else.
 //!
-//! `dependencies` works out what the program must read, `monitor` starts and watches its process from a thread of
-//! the host, and `child` is what that process does to confine itself.
+//! `dependencies` and `venv` work out what the program must read, and `home` is the one folder that it may write to.
+//! `monitor` starts and watches its process from a thread of the host, and `child` is what that process does to
+//! confine itself.
 
 #[cfg(target_os = "linux")]
 mod child;
 #[cfg(target_os = "linux")]
 mod dependencies;
 #[cfg(target_os = "linux")]
+mod home;
+#[cfg(target_os = "linux")]
 mod monitor;
 #[cfg(all(test, target_os = "linux"))]
 pub(crate) mod tests;
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+pub(crate) mod venv;
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     io::PipeWriter,
     path::{Path, PathBuf},
@@ -61,6 +67,15 @@ impl WorkerProgram {
     }
 }
 
+/// What a program gets in the jail beside its own files, and what it never gets.
+pub(crate) struct Provisions<'a> {
+    pub protected: &'a [PathBuf],
+    pub variables: &'a BTreeMap<String, String>,
+    /// Where to make its private folder. With that come the system's data and a virtual environment's packages, which
+    /// ordinary programs count on. The host's own runtimes need none of it, and start sooner without.
+    pub homes: Option<&'a Path>,
+}
+
 /// A worker's process and its pipes.
 pub(crate) struct Jailed {
     pub stdin: pipe::Sender,
@@ -85,7 +100,7 @@ impl JailedProcess {
 
 /// Starts a confined worker.
 #[cfg(target_os = "linux")]
-pub(crate) async fn start(program: &WorkerProgram, protected: &[PathBuf]) -> Result<Jailed, Error> {
+pub(crate) async fn start(program: &WorkerProgram, provisions: &Provisions<'_>) -> Result<Jailed, Error> {
     Landlock::detect().map_err(|cause| {
         let message = format!(
             "a worker process cannot be confined: {cause}. Use Linux 5.19 or later with Landlock enabled, or \
@@ -101,14 +116,20 @@ pub(crate) async fn start(program: &WorkerProgram, protected: &[PathBuf]) -> Res
         WorkerProgram::RustLoop => (child::RUST_LOOP, JailPlan::new()),
         WorkerProgram::Command { argv, readable } => {
             let path = dependencies::find_program(argv)?;
-            (child::PROGRAM, dependencies::plan(path, &argv[1..], readable, protected).map_err(failed)?)
+            (child::PROGRAM, dependencies::plan(path, &argv[1..], readable, provisions).map_err(failed)?)
         }
     };
-    monitor::start(helper.command()?, &plan).await.map_err(failed)
+    monitor::start(helper.command()?, plan, provisions.homes.map(Path::to_owned)).await.map_err(failed)
+}
+
+/// Deletes the private folders in `homes` that killed hosts have left. This blocks.
+pub(crate) fn remove_abandoned(homes: &Path) {
+    #[cfg(target_os = "linux")]
+    drop(home::remove_abandoned(homes));
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) async fn start(_program: &WorkerProgram, _protected: &[PathBuf]) -> Result<Jailed, Error> {
+pub(crate) async fn start(_program: &WorkerProgram, _provisions: &Provisions<'_>) -> Result<Jailed, Error> {
     let message = "only Linux can confine a worker process; set TURNHOST_ISOLATION to wasm or none";
     Err(Error::new(ErrorCode::SandboxUnavailable, message))
 }

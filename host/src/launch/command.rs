@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    jail::WorkerProgram,
+    jail::{WorkerProgram, venv},
     process::search::{self, is_executable},
 };
 
@@ -24,8 +24,16 @@ pub(super) fn resolve(
     } else {
         search::find(program, search_path).find_map(|path| behind_shim(path, search_path))
     };
-    let program = found.and_then(|path| path.canonicalize().ok()).ok_or_else(|| not_found(program))?;
+    let program = found.and_then(|path| real_program(&path)).ok_or_else(|| not_found(program))?;
     with_arguments(program.into(), arguments, readable, |_| true, folder)
+}
+
+/// Follows links, but not out of a virtual environment.
+fn real_program(path: &Path) -> Option<PathBuf> {
+    match venv::environment_of(path) {
+        Some(_) => Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)),
+        None => path.canonicalize().ok(),
+    }
 }
 
 /// As [`resolve`], but only relative paths name the host's files. Absolute ones, and a program's bare name, are the image's.

@@ -68,8 +68,9 @@ impl Contained {
         engine: Arc<Engine>,
         run: RunId,
         protected: &[PathBuf],
+        variables: BTreeMap<String, String>,
     ) -> Result<Box<dyn Pipe>, Cause> {
-        let job = self.job(run, protected)?;
+        let job = self.job(run, protected, variables)?;
         let (stdin, its_stdin) = tokio::io::duplex(BUFFER_BYTES);
         let (its_stdout, stdout) = tokio::io::duplex(BUFFER_BYTES);
         let (tell_started, started) = oneshot::channel();
@@ -85,7 +86,7 @@ impl Contained {
         Ok(Box::new(ProcessPipe::new(stdin, stdout, end.boxed())))
     }
 
-    fn job(&self, run: RunId, protected: &[PathBuf]) -> io::Result<Job> {
+    fn job(&self, run: RunId, protected: &[PathBuf], variables: BTreeMap<String, String>) -> io::Result<Job> {
         let mut files = BTreeMap::new();
         let program = match &self.program {
             WorkerProgram::RustLoop => JobProgram::Own(RUST_LOOP),
@@ -114,6 +115,7 @@ impl Contained {
         Ok(Job {
             name: container_name(run),
             program,
+            variables,
             files,
             max_memory_mib: WORKER_MEMORY_BYTES_MAX as u64 >> 20,
             max_processes: PROCESSES_MAX,

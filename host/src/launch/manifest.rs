@@ -1,6 +1,7 @@
 //! The file in which an operator describes an outside worker, and grants it what it gets.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -8,7 +9,10 @@ use std::{
 use serde::Deserialize;
 use turnhost_contracts::{Isolation, Visibility};
 
-use crate::{sandbox::check_image, text};
+use crate::{
+    sandbox::{Environment, check_image},
+    text,
+};
 
 /// The manifest of a worker that is named by its folder.
 const DEFAULT_NAME: &str = "worker.toml";
@@ -25,6 +29,7 @@ pub(super) struct Manifest {
     /// For the isolation `container`.
     pub image: Option<String>,
     pub visibility: Visibility,
+    pub env: Environment,
 }
 
 /// The forms that a worker comes in.
@@ -45,6 +50,8 @@ struct ManifestFile {
     visibility: Option<Visibility>,
     #[serde(default)]
     readable: Vec<PathBuf>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
 }
 
 impl Manifest {
@@ -82,6 +89,9 @@ impl Manifest {
             (None, Some(_), None) if keys.image.is_some() => {
                 return Err("a `wasm` module runs in no container; remove `image`".into());
             }
+            (None, Some(_), None) if !keys.env.is_empty() => {
+                return Err("a `wasm` module has no variables; remove `env`".into());
+            }
             (None, Some(module), None) => Code::Wasm(folder.join(module)),
             (None, None, Some(bundle)) => Code::JavaScript(folder.join(bundle)),
             _ => return Err("give exactly one of `command`, `wasm` and `javascript`".into()),
@@ -94,6 +104,7 @@ impl Manifest {
             code,
             image: keys.image,
             visibility: keys.visibility.unwrap_or(Visibility::Blind),
+            env: Environment::new(keys.env).map_err(|error| error.message)?,
         })
     }
 
@@ -102,6 +113,10 @@ impl Manifest {
         match (&self.code, &self.image) {
             (Code::Command { .. } | Code::JavaScript(_), Some(_)) => &[Isolation::Container],
             (Code::Command { .. }, None) => &[Isolation::Process, Isolation::Container],
+            // A bundle has no variables in wasm.
+            (Code::JavaScript(_), None) if self.env != Environment::default() => {
+                &[Isolation::Process, Isolation::Container]
+            }
             (Code::JavaScript(_), None) => &[Isolation::Wasm, Isolation::Process, Isolation::Container],
             (Code::Wasm(_), _) => &[Isolation::Wasm],
         }
@@ -145,6 +160,7 @@ mod tests {
             ("command = []", "`command` is empty"),
             ("wasm = 'a'\nreadable = ['b']", "remove `readable`"),
             ("wasm = 'a'\nimage = 'b'", "remove `image`"),
+            ("wasm = 'a'\nenv = { A = 'b' }", "remove `env`"),
             ("command = ['a']\nimage = '--privileged'", "is not an image's name"),
             ("wasm = 'a'\nvisibility = 'all'", "line 2: unknown variant `all`"),
             ("wasm = 'a'\n\nisolation = 'none'", "line 3: unknown field `isolation`"),

@@ -18,9 +18,9 @@ mod tests;
 mod wasm;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     ffi::OsString,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -43,17 +43,23 @@ pub(crate) use self::{
     tap::{Tap, Traffic, wire_log},
 };
 use crate::{
-    jail::{self, Jailed},
+    jail::{self, Jailed, Provisions},
     process::shortage,
+    sandbox::Environment,
     secret::Variables,
 };
 
 /// Why a worker cannot start. It becomes the source of an error that names the lane.
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
+/// A command cannot read the machine's accounts, so programs learn who they are from `USER`.
+const USER: &str = "worker";
+
 /// Makes lanes ready. It does nothing until it is used.
 pub(crate) struct Launcher {
     cache: Cache,
+    /// Where commands get their private folders. It is among the protected paths.
+    homes: Arc<Path>,
     /// What no worker may read.
     protected: Arc<[PathBuf]>,
     variables: Variables,
@@ -66,6 +72,7 @@ pub(crate) struct Launcher {
 impl Launcher {
     pub(crate) fn new(
         cache: PathBuf,
+        homes: PathBuf,
         protected: Vec<PathBuf>,
         variables: Variables,
         worker_driver: Arc<WorkerDriver>,
@@ -73,7 +80,20 @@ impl Launcher {
         tap: Option<Arc<dyn Tap>>,
     ) -> Self {
         let cache = Cache { folder: std::path::absolute(&cache).unwrap_or(cache), progress };
-        Self { cache, protected: protected.into(), variables, worker_driver, tap, builders: Mutex::default() }
+        Self {
+            cache,
+            homes: homes.into(),
+            protected: protected.into(),
+            variables,
+            worker_driver,
+            tap,
+            builders: Mutex::default(),
+        }
+    }
+
+    /// Deletes the private folders of workers whose host was killed. This blocks.
+    pub(crate) fn remove_abandoned_homes(&self) {
+        jail::remove_abandoned(&self.homes);
     }
 
     /// Installs, compiles and loads whatever the lane needs, unless that is done.
@@ -84,8 +104,8 @@ impl Launcher {
     }
 
     async fn try_prepare(&self, lane: &Lane) -> Result<PreparedLane, Cause> {
-        let (recipe, granted) = match Recipe::built_in(lane) {
-            Some(recipe) => (recipe, lane.visibility),
+        let (recipe, granted, env) = match Recipe::built_in(lane) {
+            Some(recipe) => (recipe, lane.visibility, Environment::default()),
             None => {
                 let lane = lane.clone();
                 blocking(move || Recipe::outside(&lane)).await?
@@ -98,6 +118,8 @@ impl Launcher {
         let prepared = PreparedLane {
             lane: Lane { visibility, ..lane.clone() },
             builder: self.builder(lane, recipe),
+            env,
+            homes: self.homes.clone(),
             worker_driver: self.worker_driver.clone(),
             protected: self.protected.clone(),
             tap: self.tap.clone(),
@@ -150,6 +172,8 @@ impl Launcher {
 pub(crate) struct PreparedLane {
     lane: Lane,
     builder: Arc<Builder>,
+    env: Environment,
+    homes: Arc<Path>,
     worker_driver: Arc<WorkerDriver>,
     protected: Arc<[PathBuf]>,
     tap: Option<Arc<dyn Tap>>,
@@ -159,6 +183,11 @@ impl PreparedLane {
     /// The lane, with the visibility in force.
     pub(crate) fn lane(&self) -> &Lane {
         &self.lane
+    }
+
+    /// The variables that its manifest gives.
+    pub(crate) fn env(&self) -> &Environment {
+        &self.env
     }
 
     /// Starts a worker for `run`. If that cannot be done at once, the link finishes it: see [`Link::started`].
@@ -174,7 +203,12 @@ impl PreparedLane {
         Ok(match &*self.runnable().await.map_err(unavailable)? {
             Runnable::Inline => Box::new(InlinePipe::start()),
             Runnable::Process(program) => {
-                let Jailed { stdin, stdout, process } = jail::start(program, &self.protected).await?;
+                let provisions = Provisions {
+                    protected: &self.protected,
+                    variables: &self.variables(),
+                    homes: self.builder.recipe.is_command().then_some(&self.homes),
+                };
+                let Jailed { stdin, stdout, process } = jail::start(program, &provisions).await?;
                 Box::new(ProcessPipe::new(stdin, stdout, Box::pin(process.end())))
             }
             Runnable::Container(contained) => {
@@ -186,14 +220,19 @@ impl PreparedLane {
 
     async fn start_contained(&self, contained: &Contained, run: RunId) -> Result<Box<dyn Pipe>, Cause> {
         let engine = self.worker_driver.open(&contained.image).await?;
-        let started = contained.start(engine, run, &self.protected).await;
+        let started = contained.start(engine, run, &self.protected, self.variables()).await;
         if started.is_ok() {
             return started;
         }
         // The image may have been removed since. Asking again makes the empty one anew, and names any other.
         self.worker_driver.forget(&contained.image).await;
         let engine = self.worker_driver.open(&contained.image).await?;
-        contained.start(engine, run, &self.protected).await
+        contained.start(engine, run, &self.protected, self.variables()).await
+    }
+
+    fn variables(&self) -> BTreeMap<String, String> {
+        let user = self.builder.recipe.is_command().then(|| ("USER".to_owned(), USER.to_owned()));
+        user.into_iter().chain(self.env.pairs()).collect()
     }
 
     async fn runnable(&self) -> Result<Arc<Runnable>, Cause> {

@@ -16,7 +16,7 @@ use super::{
     manifest::{Code, Manifest, read_file},
     wasm::Guest,
 };
-use crate::{jail::WorkerProgram, paths};
+use crate::{jail::WorkerProgram, paths, sandbox::Environment};
 
 /// An outside worker's module or bundle.
 const CODE_BYTES_MAX: u64 = 64 * 1024 * 1024;
@@ -74,15 +74,15 @@ impl Recipe {
         }
     }
 
-    /// Reads an outside worker as it is now, with the visibility that its manifest grants. This blocks.
-    pub(super) fn outside(lane: &Lane) -> Result<(Self, Visibility), String> {
+    /// Reads an outside worker as it is now, with the visibility and the variables that its manifest grants. This blocks.
+    pub(super) fn outside(lane: &Lane) -> Result<(Self, Visibility, Environment), String> {
         let manifest = Manifest::read(Path::new(&lane.worker))?;
         if !manifest.isolations().contains(&lane.isolation) {
             return Err(
                 "its manifest no longer has that isolation; name the worker again to take its own".into()
             );
         }
-        let Manifest { folder, code, image, visibility, .. } = manifest;
+        let Manifest { folder, code, image, visibility, env, .. } = manifest;
         let read = |path: &Path| {
             read_file(path, CODE_BYTES_MAX)
                 .map_err(|cause| format!("{cause}; restore it, or choose another worker"))
@@ -96,7 +96,7 @@ impl Recipe {
             Code::JavaScript(path) => read(&path).map(|_| Self::Bun(Some(path)))?,
         };
         let is_contained = lane.isolation == Isolation::Container;
-        Ok((if is_contained { recipe.in_container(image) } else { recipe }, visibility))
+        Ok((if is_contained { recipe.in_container(image) } else { recipe }, visibility, env))
     }
 
     fn in_container(self, image: Option<String>) -> Self {

@@ -19,7 +19,15 @@ fn launcher_with_cache(cache: PathBuf) -> Launcher {
     let drivers =
         crate::sandbox::Drivers { tables: [].into(), variables: Variables::default(), cache: cache.clone() };
     let driver = Arc::new(WorkerDriver::new(Arc::new(drivers), None));
-    Launcher::new(cache, Vec::new(), Variables::default(), driver, Arc::new(|_| {}), None)
+    Launcher::new(
+        cache.clone(),
+        cache.join("workers"),
+        Vec::new(),
+        Variables::default(),
+        driver,
+        Arc::new(|_| {}),
+        None,
+    )
 }
 
 fn farewell() -> WorkerFrame {

@@ -26,7 +26,7 @@ pub(crate) use self::{
     event_bus::{EventBus, Published},
     journal_writer::JournalWriter,
     ledger::{Ledger, Question, RunState, json_bytes, reply_tokens, tokens_of},
-    machine::{Machine, MachineConfig},
+    machine::{Machine, MachineConfig, late_start},
     model_slot::ModelSlot,
     recover::{load_contents, read_latest_step, read_run, recover},
     replay::replay,

@@ -2,7 +2,10 @@
 
 use turnhost_contracts::Isolation;
 
-use crate::{launch::Lane, services::Services};
+use crate::{
+    launch::{self, Lane},
+    services::Services,
+};
 
 /// The store, the runtime and the listener.
 const HOST_DESCRIPTORS: u64 = 64;
@@ -12,6 +15,8 @@ const RUN_DESCRIPTORS: u64 = 2;
 const SHELL_DESCRIPTORS: u64 = 6;
 /// A worker's process, or an MCP server's.
 const PROCESS_DESCRIPTORS: u64 = 5;
+/// The lock on an outside worker's private folder.
+const HOME_DESCRIPTORS: u64 = 1;
 
 /// As many of `max_runs` runs on `lane` as fit. It warns if that is not all of them.
 pub(super) fn runs_that_fit(services: &Services, lane: &Lane, max_runs: u32) -> u32 {
@@ -21,7 +26,8 @@ pub(super) fn runs_that_fit(services: &Services, lane: &Lane, max_runs: u32) -> 
     let has_process = matches!(lane.isolation, Isolation::Process | Isolation::Container);
     let processes = services.settings.mcp.len() as u64 + u64::from(has_process);
     let shell = if services.is_disabled("shell") { 0 } else { SHELL_DESCRIPTORS };
-    let each = RUN_DESCRIPTORS + shell + processes * PROCESS_DESCRIPTORS;
+    let home = if has_process && launch::is_path(&lane.worker) { HOME_DESCRIPTORS } else { 0 };
+    let each = RUN_DESCRIPTORS + shell + processes * PROCESS_DESCRIPTORS + home;
     // A sixteenth is left for clients, and for what is open only for a moment.
     let fitting = ((limit - limit / 16).saturating_sub(HOST_DESCRIPTORS) / each).max(1);
     if fitting >= max_runs.into() {

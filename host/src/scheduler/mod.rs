@@ -45,7 +45,7 @@ impl Scheduler {
         tokio::try_join!(
             services.key(),
             services.sandboxes().default_level(),
-            services.launcher.prepare(&lane)
+            services.prepare_worker(&lane)
         )?;
 
         let pool = Arc::new(RunPool::new(

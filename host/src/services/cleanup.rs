@@ -66,6 +66,7 @@ pub(crate) async fn gc(services: &Services, age: Duration, dry_run: bool) -> Res
                 services.masked(error)
             );
         }
+        services.launcher.remove_abandoned_homes();
         store.finish_removals().await?;
     }
     let mut is_old = BTreeMap::new();

@@ -28,7 +28,7 @@ pub(crate) use self::{
 };
 use crate::{
     config::Settings,
-    launch::Launcher,
+    launch::{Lane, Launcher, PreparedLane},
     model::{self, Clients, Model, ModelSettings, VendorVariables},
     nearest::nearest,
     network::{Credential, Gateway, HostPattern, Journal},
@@ -137,6 +137,23 @@ impl Services {
 
     pub(crate) fn sandboxes(&self) -> Sandboxes<'_> {
         Sandboxes(self)
+    }
+
+    /// Makes a lane ready, unless its manifest would hand the worker one of the host's secrets.
+    pub(crate) async fn prepare_worker(&self, lane: &Lane) -> Result<PreparedLane, Error> {
+        let worker = self.launcher.prepare(lane).await?;
+        if let Some((name, _)) = worker.env().pairs().find(|(_, value)| self.holds_secret(value)) {
+            return Err(invalid(format!(
+                "the variable {name} in {} holds one of the host's own secrets, which never enter a worker; the host \
+                 calls the model, so a placeholder will do",
+                lane.worker
+            )));
+        }
+        Ok(worker)
+    }
+
+    fn holds_secret(&self, value: &str) -> bool {
+        self.mask().text(value) != value
     }
 
     pub(crate) fn is_disabled(&self, tool: &str) -> bool {

@@ -228,7 +228,7 @@ impl Sandboxes<'_> {
 
     /// Checks one layer of a sandbox's environment.
     pub(crate) fn check_env(self, pairs: Vec<(String, String)>) -> Result<Environment, Error> {
-        if let Some((name, _)) = pairs.iter().find(|(_, value)| self.0.mask().text(value) != value.as_str()) {
+        if let Some((name, _)) = pairs.iter().find(|(_, value)| self.0.holds_secret(value)) {
             let message = format!(
                 "the variable {name:.64} holds one of the host's own secrets, which never enter a sandbox; \
                  declare a credential in config.toml, and grant it with `credential`"

@@ -118,6 +118,14 @@ fn a_command_is_the_images_own_and_a_readable_folder_leaves_out_the_hosts_files(
 
 #[test]
 #[ignore = "needs rootless Podman"]
+fn a_command_has_its_manifests_variables_and_a_home_in_a_container_too() {
+    let script = r#"echo kept > ~/note && echo "$(cat ~/note) $USER $GREETING" >&2; exit 7"#;
+    let ran = with_script(script, "env = { GREETING = 'two  words' }").run(&[]).exits(1);
+    assert_has(text(&ran.stopped()["error"]["message"]), "kept worker two  words");
+}
+
+#[test]
+#[ignore = "needs rootless Podman"]
 fn a_worker_that_takes_too_much_memory_is_killed() {
     let world = with_script("dd if=/dev/zero bs=400M count=1 | sleep 600", "");
     let ran = world.run(&[]).exits(1);

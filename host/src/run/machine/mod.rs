@@ -34,6 +34,7 @@ use self::{
 };
 pub(crate) use self::{
     calls::Permit, compact::summary_text, exit::Conclusion, model::ModelCall, session::refusal,
+    worker::late_start,
 };
 use super::{
     backoff::Deferred,

@@ -5,7 +5,7 @@ use turnhost_contracts::{
     Error, ErrorCode, Visibility,
     limits::{
         CHECKPOINT_BYTES_MAX, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, OPEN_REQUESTS_MAX, RESOLVE_REFERENCES_MAX,
-        WORKER_RESTARTS_MAX, WORKER_SILENCE_MAX,
+        WORKER_RESTARTS_MAX, WORKER_SILENCE_MAX, WORKER_START_MAX,
     },
     record::{Content, Millis, Ordinal, Record},
 };
@@ -22,6 +22,7 @@ use super::{
 use crate::run::ledger::ContentLocation;
 
 const SILENCE_MS: Millis = WORKER_SILENCE_MAX.as_millis() as Millis;
+const START_MS: Millis = WORKER_START_MAX.as_millis() as Millis;
 const CANCEL_GRACE_MS: Millis = 1000;
 const HELLO_FIELD_BYTES_MAX: usize = 128;
 
@@ -31,7 +32,7 @@ pub(super) enum Worker {
     Absent {
         claim: Option<Claim>,
     },
-    /// It has yet to say `hello`. Its silence counts only from when the host has managed to start it.
+    /// It has yet to say `hello`. Its time for that counts only from when the host has managed to start it.
     Greeting {
         since: Option<Millis>,
     },
@@ -57,7 +58,7 @@ impl Worker {
 
     pub(super) fn deadline(&self) -> Option<Millis> {
         match self {
-            Self::Greeting { since } => since.map(|since| since + SILENCE_MS),
+            Self::Greeting { since } => since.map(|since| since + START_MS),
             Self::Active(WorkerSession { finish_by: Some(until), .. }) => Some(*until),
             Self::Active(session) if session.open_requests() == 0 => Some(session.active_at + SILENCE_MS),
             Self::Leaving { until } => Some(*until),
@@ -101,6 +102,7 @@ impl Machine {
         match self.worker {
             _ if self.worker.deadline().is_none_or(|deadline| deadline > self.now) => {}
             Worker::Leaving { .. } => self.fault("ignored cancel"),
+            Worker::Greeting { .. } => self.fault(late_start()),
             _ if self.halt.is_some() => self.fault("did not finish when the run had to stop"),
             _ => self.fault(format!("was silent for {} s", WORKER_SILENCE_MAX.as_secs())),
         }
@@ -233,6 +235,14 @@ impl Machine {
         self.config.checkpoint = Some(checkpoint.clone());
         self.act(Action::SaveCheckpoint(checkpoint));
     }
+}
+
+/// The fault of a worker that has not said `hello` in time.
+pub(crate) fn late_start() -> String {
+    format!(
+        "was silent for the {} s that its start-up may take, and sent no hello",
+        WORKER_START_MAX.as_secs()
+    )
 }
 
 /// What became of a request that was not refused.

@@ -54,6 +54,8 @@ pub(crate) struct Job {
     /// The container's name, which must be new.
     pub name: String,
     pub program: JobProgram,
+    /// On top of the image's. They go over the pipe, so the engine never has them.
+    pub variables: BTreeMap<String, String>,
     /// Read-only mounts: each path in the container, with the host's file or folder.
     pub files: BTreeMap<PathBuf, PathBuf>,
     pub max_memory_mib: u64,
@@ -71,6 +73,7 @@ pub(crate) struct Container<'a> {
     engine: &'a Engine,
     name: String,
     words: Vec<String>,
+    variables: BTreeMap<String, String>,
     client: Client,
     process: Child,
     _stderr: JoinHandle<String>,
@@ -159,7 +162,15 @@ impl Engine {
                     JobProgram::Own(name) => bundle.command_in(Path::new(EXECUTOR_FOLDER), name),
                     JobProgram::Words(words) => words,
                 };
-                Ok(Container { engine: self, name: job.name, words, client, process, _stderr: stderr })
+                Ok(Container {
+                    engine: self,
+                    name: job.name,
+                    words,
+                    variables: job.variables,
+                    client,
+                    process,
+                    _stderr: stderr,
+                })
             }
             Err(reason) => {
                 self.wait_until_removed(&job.name, process).await;
@@ -205,7 +216,7 @@ impl Container<'_> {
     /// Runs the program until it exits, or until `kill`.
     pub(crate) async fn run(&self, streams: Streams<'_>, kill: &CancellationToken) -> Result<Ending, Error> {
         let invocation =
-            Invocation { program: Program::Words(self.words.clone()), variables: BTreeMap::new() };
+            Invocation { program: Program::Words(self.words.clone()), variables: self.variables.clone() };
         self.client.execute(invocation, streams, Duration::MAX, kill).await
     }
 

@@ -63,7 +63,7 @@ pub use config::Setting;
 pub use control::Answer;
 pub use export::ExportFormat;
 pub use facade::{DriverInfo, Finding, Host, HostBuilder, LaneInfo, NewSandbox, verify_receipt};
-pub use inspect::{Events, Run, RunQuery, RunSummary};
+pub use inspect::{DecidedCall, Events, Run, RunQuery, RunSummary};
 pub use model::{Delta, ListedModel, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub use run::{Difference, Replayed};
 pub use scheduler::Scheduler;

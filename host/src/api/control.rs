@@ -60,7 +60,7 @@ pub struct DecisionBody {
     by: Option<String>,
 }
 
-names!(decisions, Decision, "Whether the call runs.");
+names!(pub decisions, Decision, "Whether the call runs.");
 
 /// Approve or deny a call
 ///

@@ -30,6 +30,9 @@ pub struct Cursor {
     /// Only events whose `seq` is above this.
     #[param(format = "uint32")]
     after: Option<u32>,
+    /// With `false`, the stream ends at the last event that is stored now.
+    #[param(default = true)]
+    follow: Option<bool>,
 }
 
 /// Stream a run's events
@@ -46,17 +49,19 @@ pub struct Cursor {
 pub async fn stream_events(
     api: ApiState,
     Path(run): Path<String>,
-    Query(cursor): Query<Cursor>,
+    Query(query): Query<Cursor>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
     let bad_id =
         || Problem::invalid("Last-Event-ID is not the `id` of an event; give that number, or leave it out");
     let last_seen = headers.get("last-event-id");
     let last_seen = last_seen.map(|id| id.to_str().ok().and_then(|id| id.parse().ok()).ok_or_else(bad_id));
-    let cursor = u64::from(last_seen.transpose()?.or(cursor.after).unwrap_or(0));
+    let cursor = u64::from(last_seen.transpose()?.or(query.after).unwrap_or(0));
     let run = api.host.find_run(&run).await?;
 
-    let reader = RunFollower { events: api.host.follow(run, cursor), api: api.0.clone(), run, cursor };
+    let follows = query.follow.unwrap_or(true);
+    let events = if follows { api.host.follow(run, cursor) } else { api.host.events(run, cursor) };
+    let reader = RunFollower { events, follows, api: api.0.clone(), run, cursor };
     let events = stream::try_unfold(reader, |mut reader| async {
         let event =
             reader.next().await.inspect_err(|error| tracing::warn!("a stream of events broke: {error}"))?;
@@ -77,6 +82,8 @@ struct RunFollower {
     run: RunId,
     cursor: u64,
     events: Events,
+    /// Whether it waits for events that are yet to happen.
+    follows: bool,
 }
 
 impl RunFollower {
@@ -87,7 +94,7 @@ impl RunFollower {
             if let Some(event) = self.events.next().await.transpose()? {
                 self.cursor = event.seq.unwrap_or(self.cursor);
                 return Ok(Some(event));
-            } else if has_stopped {
+            } else if has_stopped || !self.follows {
                 return Ok(None);
             }
             // Even a run that has stopped is read once more, for what it wrote since the last poll.

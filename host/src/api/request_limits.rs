@@ -49,11 +49,12 @@ impl RequestLimits {
                 .filter(move |setting| setting.name == name)
                 .filter_map(|setting| setting.value)
         };
+        let ceiling = |name: &str| setting(host, &format!("{name}_ceiling")).or_else(|| setting(host, name));
         let budget = Budget {
-            steps: setting(host, "max_steps").and_then(|text| text.parse().ok()),
-            tokens: setting(host, "max_tokens").and_then(|text| text.parse().ok()),
-            cost: setting(host, "max_cost").and_then(|text| text.parse().ok()),
-            time: setting(host, "timeout").and_then(|text| crate::parse::duration(&text)),
+            steps: ceiling("max_steps").and_then(|text| text.parse().ok()),
+            tokens: ceiling("max_tokens").and_then(|text| text.parse().ok()),
+            cost: ceiling("max_cost").and_then(|text| text.parse().ok()),
+            time: ceiling("timeout").and_then(|text| crate::parse::duration(&text)),
         };
         // A rule that cannot be parsed counts as a match, which is the safe side.
         let any_shell_rule = |test: fn(&Rule) -> bool| {
@@ -83,7 +84,8 @@ impl RequestLimits {
         ) -> Result<(), Problem> {
             match asked.zip(limit) {
                 Some((asked, limit)) if asked > limit => Err(Problem::forbidden(format!(
-                    "`{name}` is above this server's limit of {limit:?}; ask for no more than that"
+                    "`{name}` is above this server's limit of {limit:?}; ask for no more than that, \
+                     or have the operator set a higher `{name}_ceiling`"
                 ))),
                 _ => Ok(()),
             }

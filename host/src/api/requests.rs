@@ -70,7 +70,7 @@ pub struct NewRun {
     timeout: Option<Time>,
 }
 
-/// How to go on. Each limit is on the whole run, and none can exceed the operator's.
+/// How to go on. Each limit is on the whole run, and none can exceed the operator's ceiling.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resumption {

@@ -2,7 +2,7 @@
 //! and `--json` cannot differ. A test checks these descriptions against them.
 #![expect(dead_code, reason = "only the shapes of these types are used")]
 
-use turnhost::{ApprovalKind, Isolation, ParkReason, RunStatus, SandboxLevel, Visibility};
+use turnhost::{ApprovalKind, Decision, Isolation, ParkReason, RunStatus, SandboxLevel, Visibility};
 use utoipa::ToSchema;
 
 /// Defines a function that gives the schema of one of the library's enums.
@@ -49,6 +49,8 @@ pub struct Run {
     reply: Option<String>,
     /// The calls that wait for a decision, in the model's order.
     pending: Vec<PendingCall>,
+    /// The decisions that it has yet to take up. Each then becomes an `approval.decided` event.
+    decided: Vec<DecidedCall>,
     usage: Usage,
     /// The model calls that it has completed.
     steps: u32,
@@ -105,6 +107,17 @@ pub struct PendingCall {
     arguments: serde_json::Value,
     #[schema(schema_with = kinds)]
     kind: ApprovalKind,
+}
+
+/// A person's answer about a call.
+#[derive(ToSchema)]
+pub struct DecidedCall {
+    call: String,
+    #[schema(schema_with = super::control::decisions)]
+    decision: Decision,
+    by: String,
+    #[schema(required)]
+    reason: Option<String>,
 }
 
 /// What model calls consumed. What is not known is null, never zero.

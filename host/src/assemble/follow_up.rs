@@ -56,7 +56,7 @@ pub(super) fn inherit(settings: &Settings, turn: &mut Turn, last: &Setup, privat
     let (mut rules, mut budget) = (last.run_rules.clone(), last.budget);
     if turn.inherit == Inherit::WithinSettings {
         rules.retain(|rule| rule.action != Permission::Allow);
-        budget = lower(budget, settings.budget);
+        budget = lower(budget, settings.budget_ceiling);
         grants.hosts.clear();
         grants.credentials.clear();
         // A variable such as `BASH_ENV` changes what a command's text means.

@@ -30,6 +30,8 @@ macro_rules! table {
             worker: Worker, isolation: Isolation, sandbox_level: SandboxLevel, model: Model, base_url: BaseUrl,
             context_tokens: ContextTokens, workspace_root: WorkspaceRoot, max_steps: MaxSteps,
             max_tokens: MaxTokens, max_cost: MaxCost, timeout: Timeout, driver: Driver, image: Image,
+            max_steps_ceiling: MaxStepsCeiling, max_tokens_ceiling: MaxTokensCeiling,
+            max_cost_ceiling: MaxCostCeiling, timeout_ceiling: TimeoutCeiling,
             worker_driver: WorkerDriver, gateway_proxy: GatewayProxy, share_machine: ShareMachine,
             mcp_file: McpFile, mcp_file_sha256: McpFileSha256, $($own)*
         ] $fields);

@@ -82,6 +82,7 @@ impl Settings {
             Key::WireLog => self.wire_log.as_deref().and_then(path),
             Key::Log => Some(given.map_or("warn".to_owned(), |level| level.to_lowercase())),
             Key::ContextTokens | Key::MaxTokens | Key::MaxCost | Key::Timeout => given,
+            Key::MaxStepsCeiling | Key::MaxTokensCeiling | Key::MaxCostCeiling | Key::TimeoutCeiling => given,
         }
     }
 }

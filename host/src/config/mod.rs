@@ -1,5 +1,6 @@
 //! Settings. The caller beats a variable, which beats `config.toml`, which beats the profile.
 
+mod budget;
 mod file;
 mod lane;
 mod layers;
@@ -16,9 +17,7 @@ use std::{
     time::Duration,
 };
 
-use turnhost_contracts::{
-    Error, ErrorCode, Isolation, Rule, SandboxLevel, limits::STEPS_DEFAULT, record::Budget,
-};
+use turnhost_contracts::{Error, ErrorCode, Isolation, Rule, SandboxLevel, record::Budget};
 
 pub(crate) use self::lane::isolate;
 pub use self::listing::Setting;
@@ -67,6 +66,8 @@ pub(crate) struct Settings {
     pub(crate) worker_driver: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) budget: Budget,
+    /// The most that a server's caller may ask for. It is never below `budget`.
+    pub(crate) budget_ceiling: Budget,
     pub(crate) home: PathBuf,
     pub(crate) cache: PathBuf,
     pub(crate) workspace_root: PathBuf,
@@ -180,6 +181,7 @@ impl Settings {
         let mcp_file = path(Key::McpFile).map(|path| McpFile::load(path, pin.as_deref()));
         let mut mcp = mcp_file.as_ref().map(|file| file.servers.clone()).unwrap_or_default();
         mcp.extend(file.named(&file.tables.mcp, McpSettings::check)?);
+        let budget = budget::default(&values)?;
         Ok(Self {
             hosts: hosts(&file, &layers)?,
             gateway_proxy: gateway_proxy.transpose()?,
@@ -199,7 +201,8 @@ impl Settings {
                 }
                 _ => model.text.clone(),
             }),
-            budget: budget(&values)?,
+            budget,
+            budget_ceiling: budget::ceiling(&values, budget)?,
             cache,
             driver_choice: driver_choice(&values, &drivers)?,
             worker_driver: values.text(Key::WorkerDriver),
@@ -349,17 +352,6 @@ fn shares_machine(values: &Values, base: &BuiltInProfile) -> Result<bool, Error>
         )),
         _ => Ok(is_on),
     }
-}
-
-fn budget(values: &Values) -> Result<Budget, Error> {
-    let dollars = |text: &str| text.parse().ok().filter(|cost: &f64| cost.is_finite() && *cost > 0.0);
-    let time = values.parse(Key::Timeout, "a time such as 90s or 10m", parse_duration)?;
-    Ok(Budget {
-        steps: values.count(Key::MaxSteps)?.unwrap_or(STEPS_DEFAULT),
-        tokens: values.count(Key::MaxTokens)?,
-        cost_usd: values.parse(Key::MaxCost, "a number of dollars above 0", dollars)?,
-        time_ms: time.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
-    })
 }
 
 /// A time such as `10m`. A bare number is seconds.

@@ -5,7 +5,12 @@ mod handle;
 mod query;
 mod summary;
 
-pub use self::{events::Events, handle::Run, query::RunQuery, summary::RunSummary};
+pub use self::{
+    events::Events,
+    handle::Run,
+    query::RunQuery,
+    summary::{DecidedCall, RunSummary},
+};
 pub(crate) use self::{
     events::Until,
     query::{find, latest_thread, list},

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use turnhost_checkpoints::{Entry, Mail, RunRow, read_journal};
 use turnhost_contracts::{
-    Error, ErrorCode, Outcome, RunId, RunInfo, RunStatus,
+    CallId, Decision, Error, ErrorCode, Outcome, RunId, RunInfo, RunStatus,
     record::{Content, Record, Source},
 };
 
@@ -23,6 +23,8 @@ pub struct RunSummary {
     /// Where it stands. Calls that have been decided are no longer pending.
     #[serde(flatten)]
     pub outcome: Outcome,
+    /// The decisions that it has yet to take up. Each then becomes an `approval.decided` event.
+    pub decided: Vec<DecidedCall>,
     /// Whether it is running and has no live host, so that it waits to be resumed.
     pub interrupted: bool,
     /// The start of its prompt, unless its thread began with history.
@@ -31,6 +33,20 @@ pub struct RunSummary {
     pub created_ms: u64,
     /// When its status last changed.
     pub updated_ms: u64,
+}
+
+/// A person's answer about a call.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct DecidedCall {
+    /// The call's id.
+    pub call: CallId,
+    /// Whether it runs.
+    pub decision: Decision,
+    /// Who decided.
+    pub by: String,
+    /// Why, if they said.
+    pub reason: Option<String>,
 }
 
 pub(crate) async fn show(services: &Services, run: RunId) -> Result<RunSummary, Error> {
@@ -89,10 +105,12 @@ pub(super) async fn summarise(services: &Services, row: RunRow, is_held: bool) -
     {
         outcome.error = services.store_health().await.err().or(outcome.error);
     }
+    let mut decided = Vec::new();
     if !outcome.pending.is_empty() {
         for (_, mail) in store.unread(row.id).await? {
-            if let Mail::Decision { call, .. } = mail {
+            if let Mail::Decision { call, decision, by, reason, .. } = mail {
                 outcome.pending.retain(|pending| pending.call != call);
+                decided.push(DecidedCall { call, decision, by, reason });
             }
         }
     }
@@ -107,6 +125,7 @@ pub(super) async fn summarise(services: &Services, row: RunRow, is_held: bool) -
         info: RunInfo::from(&*setup),
         interrupted: outcome.status == RunStatus::Running && !is_held,
         outcome,
+        decided,
         title,
         created_ms: row.created,
         updated_ms: row.updated,

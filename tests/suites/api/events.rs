@@ -118,3 +118,14 @@ fn is_open_at_the_server(client: &TcpStream) -> bool {
     let established = format!(":{server:04X} 0100007F:{client:04X} 01 ");
     std::fs::read_to_string("/proc/net/tcp").unwrap().contains(&established)
 }
+
+#[test]
+fn a_stream_that_does_not_follow_ends_while_the_run_goes_on() {
+    let world = World::new().script([calls([hold()]), say("Done.")]);
+    let server = world.serve(&[]);
+    let run = server.start(json!({}));
+    let started = server.get(&format!("{run}/events")).until("tool.started");
+    assert_eq!(server.get(&format!("{run}/events?follow=false")).events().last(), Some(started));
+    release(&server, &run);
+    server.stop();
+}

@@ -102,3 +102,27 @@ fn a_full_server_refuses_a_resume_that_no_host_could_take() {
     let answer = server.post(&parked, json!({ "max_steps": 5, "max_cost": 1 }));
     assert_has(&answer.problem(400, "invalid_input"), "price");
 }
+
+#[test]
+fn a_ceiling_lets_a_caller_raise_the_default_budget_and_no_further() {
+    let step = || calls([shell("true")]);
+    let world = World::new().script([step(), step(), say("Done.")]);
+    let world = world.config("max_steps = 1\nmax_steps_ceiling = 4\ntimeout = '1h'\ntimeout_ceiling = '2h'");
+    let server = world.serve(&[]);
+    let path = server.start(json!({}));
+    assert_eq!(server.settle(&path)["steps"], 1);
+    let resume = |limits| server.post(&format!("{path}/resume"), limits);
+    assert_has(&resume(json!({ "max_steps": 5 })).problem(403, "forbidden"), "`max_steps_ceiling`");
+    resume(json!({ "timeout": "3h" })).problem(403, "forbidden");
+    resume(json!({ "max_steps": 4, "timeout": "2h" })).json(202);
+    let run = server.settle(&path);
+    assert_eq!(run["status"], "completed");
+
+    // A follow-up keeps what was raised, and so needs no second resume.
+    let next = server.settle(&server.start(json!({ "thread": run["thread"], "inherit": true })));
+    assert_eq!((&next["status"], &next["steps"]), (&json!("completed"), &json!(3)), "{next}");
+
+    for unbounded in ["max_steps_ceiling = 499", "max_cost_ceiling = 5", "timeout = 9\ntimeout_ceiling = 8"] {
+        World::new().config(unbounded).cli(&["config"]).refused(&["_ceiling is how far", "line "]);
+    }
+}

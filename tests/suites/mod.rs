@@ -3,6 +3,7 @@ mod api;
 mod approvals;
 mod attachments;
 mod bench;
+mod chat;
 mod cluster;
 mod confinement;
 mod corporate_proxy;

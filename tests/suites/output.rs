@@ -2,9 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{Read, Write},
-    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
-    process::{Child, Stdio},
+    process::Stdio,
 };
 
 use serde_json::json;
@@ -113,57 +111,4 @@ fn a_terminal_shows_a_commands_output_while_it_runs() {
 
     let world = world.script([calls([shell("echo slow; sleep 0.5")]), say("Done.")]);
     assert!(world.run(&[]).exits(0).all("tool.output").is_empty());
-}
-
-/// A command with a pseudo-terminal for all three of its streams.
-struct Terminal {
-    child: Child,
-    screen: File,
-    shown: Vec<u8>,
-}
-
-impl Terminal {
-    #[expect(unsafe_code)]
-    fn start(world: &World, arguments: &[&str]) -> Self {
-        let open = |path: &str| {
-            File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(path).unwrap()
-        };
-        let (screen, mut number) = (open("/dev/ptmx"), 0u32);
-        // SAFETY: the descriptor is open, and the request writes one integer.
-        let is_ready = unsafe {
-            libc::unlockpt(screen.as_raw_fd()) == 0
-                && libc::ioctl(screen.as_raw_fd(), libc::TIOCGPTN, &mut number) == 0
-        };
-        assert!(is_ready);
-        let peer = || open(&format!("/dev/pts/{number}"));
-        let child = world.command(arguments).stdin(peer()).stdout(peer()).stderr(peer()).spawn().unwrap();
-        Self { child, screen, shown: Vec::new() }
-    }
-
-    /// Waits for `ending`, and gives what was shown since the last wait.
-    fn until(&mut self, ending: &str) -> String {
-        let (start, mut byte) = (self.shown.len(), [0]);
-        while !self.shown[start..].ends_with(ending.as_bytes()) {
-            let read = self.screen.read_exact(&mut byte);
-            read.unwrap_or_else(|_| panic!("no {ending:?} in {}", String::from_utf8_lossy(&self.shown)));
-            self.shown.push(byte[0]);
-        }
-        String::from_utf8_lossy(&self.shown[start..]).into_owned()
-    }
-
-    /// Waits for a question and types a line. Gives what was shown since the last one.
-    fn answer(&mut self, line: &str) -> String {
-        let shown = self.until("[p]ark: ");
-        writeln!(self.screen, "{line}").unwrap();
-        shown
-    }
-
-    #[track_caller]
-    fn finish(mut self, code: i32) -> String {
-        // A terminal ends with an error, when its last user has gone.
-        let _ = self.screen.read_to_end(&mut self.shown);
-        let shown = String::from_utf8_lossy(&self.shown).into_owned();
-        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{shown}");
-        shown
-    }
 }

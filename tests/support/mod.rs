@@ -9,6 +9,7 @@ pub mod relay;
 mod sandboxing;
 mod server;
 mod service;
+mod terminal;
 mod world;
 
 pub use process::{Live, Ran, processes_with, wait_until};
@@ -16,6 +17,7 @@ pub use sandboxing::{LOGGING_SERVER, assert_serves, python};
 use serde_json::{Value, json};
 pub use server::{Client, Server, TOKEN};
 pub use service::Service;
+pub use terminal::Terminal;
 pub use world::{World, cache, repository};
 
 pub const LEVELS: [&str; 2] = ["full", "reduced"];

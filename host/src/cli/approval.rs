@@ -2,10 +2,9 @@
 
 use std::io::{self, IsTerminal};
 
-use tokio::sync::oneshot;
 use turnhost::{Answer, ApprovalKind, Decision, Event, Host, PendingCall, Run, RunId};
 
-use super::output::Console;
+use super::{keyboard, output::Console};
 use crate::questions::{Questions, arguments};
 
 const CHOICES: &str = "[y]es, [n]o and any reason, [a]lways in this thread, or [p]ark: ";
@@ -17,10 +16,8 @@ pub struct ApprovalPrompt<'a> {
     console: &'a Console,
     is_enabled: bool,
     waiting: Questions,
-    /// Whether the first waiting call has been shown.
+    /// Whether the next line is the answer about the first waiting call.
     is_asking: bool,
-    /// The line that is being read. It is `None` at the end of input.
-    reading: Option<oneshot::Receiver<Option<String>>>,
 }
 
 impl<'a> ApprovalPrompt<'a> {
@@ -33,7 +30,7 @@ impl<'a> ApprovalPrompt<'a> {
         // A resumed run does not repeat its questions.
         let summary = if is_enabled { host.show(run.id()).await.ok() } else { None };
         let waiting = Questions::new(summary.map(|summary| summary.outcome.pending).unwrap_or_default());
-        Self { host, run, console, is_enabled, waiting, is_asking: false, reading: None }
+        Self { host, run, console, is_enabled, waiting, is_asking: false }
     }
 
     pub fn observe(&mut self, event: &Event) {
@@ -55,29 +52,18 @@ impl<'a> ApprovalPrompt<'a> {
         self.is_asking
     }
 
-    pub async fn ask(&mut self) {
-        let Some(call) = self.waiting.first() else { return };
-        // What was typed before a question was shown is no answer to it.
-        discard_typed();
-        self.reading.take_if(|reading| !reading.is_empty());
-        self.console.note(&format!("\n{}", describe(self.host, self.run.id(), call).await));
-        self.console.draw(CHOICES);
-        self.is_asking = true;
+    pub async fn show_question(&self) {
+        if let Some(call) = self.waiting.first() {
+            self.console.note(&format!("\n{}", describe(self.host, self.run.id(), call).await));
+        }
     }
 
-    /// Waits for the person's answer, or for ever if nothing is asked. Cancel-safe until a line arrives.
-    pub async fn read_line(&mut self) -> Option<String> {
-        if !self.is_asking {
-            return std::future::pending().await;
-        }
-        let reading = self.reading.get_or_insert_with(|| {
-            let (sender, receiver) = oneshot::channel();
-            std::thread::spawn(|| sender.send(io::stdin().lines().next().and_then(Result::ok)));
-            receiver
-        });
-        let line = reading.await.ok().flatten();
-        self.reading = None;
-        line
+    /// Asks about the call that has been shown. What was typed before is no answer.
+    pub fn ask(&mut self) {
+        keyboard::by_line();
+        keyboard::discard();
+        self.console.draw(CHOICES);
+        self.is_asking = true;
     }
 
     pub async fn answer(&mut self, line: Option<String>) {
@@ -121,13 +107,3 @@ pub async fn describe(host: &Host, run: RunId, call: &PendingCall) -> String {
         diff.unwrap_or_else(|| arguments(call)).trim_end_matches('\n').replace('\n', "\n  │ ")
     )
 }
-
-#[cfg(unix)]
-#[expect(unsafe_code)]
-fn discard_typed() {
-    // SAFETY: it takes no pointers, and on any descriptor but a terminal it only fails.
-    unsafe { libc::tcflush(libc::STDIN_FILENO, libc::TCIFLUSH) };
-}
-
-#[cfg(not(unix))]
-fn discard_typed() {}

@@ -27,6 +27,9 @@ pub struct Cli {
 pub enum Command {
     /// Start a turn. Exits with 0 if it completes, 1 if it fails, 2 if it is refused, 3 if it parks, and 4 if it is cancelled
     Run(Box<RunArgs>),
+    /// Hold a conversation at the terminal, working in the current folder
+    #[command(mut_arg("prompt", |arg| arg.help("The first task")))]
+    Chat(Box<RunArgs>),
     /// Go on with a run that is parked, or that a crash interrupted
     Resume(ResumeArgs),
     /// Let pending calls run; `resume` then goes on
@@ -174,7 +177,7 @@ impl Command {
     /// The flags that stand for settings.
     pub fn settings(&self) -> Vec<(&'static str, &Option<String>)> {
         let settings = match self {
-            Self::Run(run) | Self::Fork { turn: run, .. } => &run.settings,
+            Self::Run(run) | Self::Chat(run) | Self::Fork { turn: run, .. } => &run.settings,
             Self::Serve(serve) => &serve.settings,
             Self::Doctor(settings) | Self::Config(settings) => settings,
             Self::Acp(acp) => &acp.settings,
@@ -191,7 +194,7 @@ impl Command {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct SettingArgs {
     /// PROVIDER/MODEL, script/PATH or script/demo
     #[arg(long)]
@@ -207,7 +210,7 @@ pub struct SettingArgs {
 }
 
 // Where a new sandbox is made.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct PlaceArgs {
     /// Run tools with this driver: local, podman, docker, ssh://HOST, or one from config.toml
     #[arg(long, value_name = "NAME")]
@@ -217,7 +220,7 @@ pub struct PlaceArgs {
     pub image: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct RunArgs {
     /// The task, or - to read it from stdin
     pub prompt: Option<String>,
@@ -255,7 +258,7 @@ pub struct RunArgs {
 }
 
 // What a turn's tools are given, and may do.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct GrantArgs {
     /// Set a variable for commands
     #[arg(long, value_name = "K=V")]
@@ -317,7 +320,7 @@ pub struct ServeArgs {
 }
 
 /// Each limit is on the whole run, across parks and crashes.
-#[derive(Args, Clone, Copy)]
+#[derive(Args, Clone, Copy, Default)]
 pub struct BudgetArgs {
     /// Park after this many model replies in all [default: 500]
     #[arg(long, value_name = "N")]

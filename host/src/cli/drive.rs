@@ -1,19 +1,23 @@
-//! `run`, `resume` and `fork`: starts a run, and shows its progress until it stops.
+//! `run`, `resume`, `fork` and each turn of `chat`: starts a run, and shows its progress until it stops.
 
 use std::{future::Future, path::Path, time::Duration};
 
-use turnhost::{Error, ErrorCode, EventKind, Host, Outcome, Resume, Run, RunQuery, RunStatus, Turn};
+use tokio_util::sync::CancellationToken;
+use turnhost::{
+    Error, ErrorCode, EventKind, Host, Outcome, Resume, Run, RunId, RunQuery, RunStatus, ThreadId, Turn,
+};
 
 use super::{
     CANCELLED, FAILED, PARKED,
     approval::ApprovalPrompt,
     args::{BudgetArgs, GrantArgs, ResumeArgs, RunArgs},
-    input,
+    chat::Chat,
+    input, keyboard,
     output::Console,
     progress::ProgressView,
     remedies::event_with_flags,
     report::{next_steps, profile_flag},
-    signals::stop_at_signal,
+    signals::stop_at_signal_until,
     stdin_warning::StdinWarning,
 };
 use crate::set_if::SetIf;
@@ -36,8 +40,30 @@ macro_rules! with_budget {
 
 pub async fn run(host: &Host, args: RunArgs, console: &Console) -> Result<u8, Error> {
     let _warning = watch_unused_stdin(&args, console)?;
+    let names_a_place =
+        args.workspace.is_some() || args.sandbox.is_some() || args.thread.is_some() || args.continues;
     let turn = turn(host, args, console).await?;
-    drive(host, host.start(turn), console).await
+    let start = async {
+        let run = host.start(turn).await?;
+        if !names_a_place && !console.json {
+            suggest_repository(host, run.id(), console).await;
+        }
+        Ok(run)
+    };
+    drive(host, start, None, console).await
+}
+
+/// Someone who stands in a repository seldom means the new, empty workspace that a profile may give them.
+async fn suggest_repository(host: &Host, run: RunId, console: &Console) {
+    let Ok(here) = std::env::current_dir() else { return };
+    let Some(repository) = here.ancestors().find(|folder| folder.join(".git").exists()) else { return };
+    if host.show(run).await.is_ok_and(|run| run.info.workspace != here) {
+        let folder = if repository == here { ".".into() } else { repository.to_string_lossy() };
+        console.note(&format!(
+            "note: this run works in a new, empty folder. To work in the repository that you are in, add --workspace {}",
+            shlex::try_quote(&folder).unwrap_or_default()
+        ));
+    }
 }
 
 pub async fn fork(
@@ -58,7 +84,7 @@ pub async fn fork(
         ));
         Ok(fork)
     };
-    drive(host, start, console).await
+    drive(host, start, None, console).await
 }
 
 fn watch_unused_stdin<'a>(args: &RunArgs, console: &'a Console) -> Result<Option<StdinWarning<'a>>, Error> {
@@ -85,7 +111,16 @@ pub fn with_flags(
 
 async fn turn(host: &Host, mut args: RunArgs, console: &Console) -> Result<Turn, Error> {
     args.prompt.iter().for_each(|prompt| super::command_line::blank_out(prompt));
-    let mut turn = input::turn(input::text(args.prompt.take())?, &args.attach, console)?;
+    turn_with_prompt(host, input::text(args.prompt.take())?, args, console).await
+}
+
+pub async fn turn_with_prompt(
+    host: &Host,
+    prompt: String,
+    args: RunArgs,
+    console: &Console,
+) -> Result<Turn, Error> {
+    let mut turn = input::turn(prompt, &args.attach, console)?;
     if args.continues {
         turn = continued(host, turn, &args).await?;
     } else if let Some(prefix) = &args.thread {
@@ -106,15 +141,20 @@ async fn turn(host: &Host, mut args: RunArgs, console: &Console) -> Result<Turn,
     Ok(turn)
 }
 
-/// Makes `turn` the next of the thread that `--continue` means.
-async fn continued(host: &Host, turn: Turn, args: &RunArgs) -> Result<Turn, Error> {
-    let thread = match (&args.thread, &args.sandbox) {
-        (Some(prefix), _) => host.find_thread(prefix).await?,
+/// The thread that `--continue` means.
+pub async fn continued_thread(host: &Host, args: &RunArgs) -> Result<ThreadId, Error> {
+    match (&args.thread, &args.sandbox) {
+        (Some(prefix), _) => host.find_thread(prefix).await,
         (None, Some(prefix)) => {
-            host.latest_thread(&host.sandbox(host.find_sandbox(prefix).await?).await?.workspace).await?
+            host.latest_thread(&host.sandbox(host.find_sandbox(prefix).await?).await?.workspace).await
         }
-        (None, None) => host.latest_thread(args.workspace.as_deref().unwrap_or(Path::new("."))).await?,
-    };
+        (None, None) => host.latest_thread(args.workspace.as_deref().unwrap_or(Path::new("."))).await,
+    }
+}
+
+/// Makes `turn` the next of that thread.
+async fn continued(host: &Host, turn: Turn, args: &RunArgs) -> Result<Turn, Error> {
+    let thread = continued_thread(host, args).await?;
     // These flags are settings, which an inherited lane would beat.
     let lane = match (&args.settings.worker, &args.settings.isolation) {
         (Some(worker), _) => {
@@ -131,19 +171,27 @@ async fn continued(host: &Host, turn: Turn, args: &RunArgs) -> Result<Turn, Erro
 }
 
 pub async fn resume(host: &Host, args: ResumeArgs, console: &Console) -> Result<u8, Error> {
-    let options = with_budget!(Resume, Resume::default(), args.budget, console)
+    let options = resume_options(args.budget, console)
         .set_if(args.worker, Resume::worker)
         .set_if(args.isolation, Resume::isolation);
     let run = host.find_run(&args.run).await?;
-    drive(host, host.resume_with(run, options), console).await
+    drive(host, host.resume_with(run, options), None, console).await
 }
 
-async fn drive(
+pub fn resume_options(budget: BudgetArgs, console: &Console) -> Resume {
+    with_budget!(Resume, Resume::default(), budget, console)
+}
+
+/// Shows the run until it stops, and returns its exit code. A `chat` gets what is typed meanwhile.
+pub async fn drive(
     host: &Host,
     start: impl Future<Output = Result<Run, Error>>,
+    mut chat: Option<&mut Chat<'_>>,
     console: &Console,
 ) -> Result<u8, Error> {
-    let signalled = stop_at_signal()?;
+    let done = CancellationToken::new();
+    let _at_return = done.clone().drop_guard();
+    let signalled = stop_at_signal_until(done.clone())?;
     let grace_is_over = async {
         signalled.cancelled().await;
         tokio::time::sleep(START_GRACE).await;
@@ -155,25 +203,45 @@ async fn drive(
     };
     let (id, thread) = (run.id(), run.thread());
     let mut progress = ProgressView::new(console);
+    progress.shows_setup = chat.as_mut().is_none_or(|chat| chat.begin(&run));
     let mut events = if progress.is_animated() { run.events_with_output() } else { run.events() };
     // Spawned, so that it works even while this thread is blocked on a write.
-    let canceller = host.clone();
-    tokio::spawn(async move {
-        signalled.cancelled().await;
+    let (canceller, cancel) = (host.clone(), signalled.clone());
+    tokio::spawn(done.run_until_cancelled_owned(async move {
+        cancel.cancelled().await;
         let _ = canceller.cancel(id).await;
-    });
+    }));
 
     let mut approvals = ApprovalPrompt::open(host, &run, console).await;
     // A failed write to stdout is reported at the end. The run continues to its real outcome.
     let mut delivered = Ok(());
     let mut stopped = false;
+    // Nothing is shown across a question. Other events wait for its answer, and commands' output is dropped.
+    let mut unshown = Vec::new();
     while !stopped {
-        if approvals.has_question() {
+        if approvals.has_question() && !signalled.is_cancelled() {
             progress.clear();
-            approvals.ask().await;
+            approvals.show_question().await;
+            if let Some(chat) = &mut chat
+                && chat.is_about_to_type().await
+            {
+                chat.read_steering(&signalled).await;
+                continue;
+            }
+            approvals.ask();
         }
+        let takes_steering = chat.as_ref().is_some_and(|chat| chat.is_listening())
+            && !approvals.is_asking()
+            && !signalled.is_cancelled();
         tokio::select! {
             biased;
+            // No event is looked at until the line is complete, so no question can come between its keys.
+            () = keyboard::key_waits(), if takes_steering => {
+                progress.clear();
+                if let Some(chat) = &mut chat {
+                    chat.read_steering(&signalled).await;
+                }
+            }
             event = events.next() => {
                 let event = match event {
                     Some(Ok(event)) => event,
@@ -190,16 +258,17 @@ async fn drive(
                 if console.json {
                     delivered = delivered.and_then(|()| console.object(&event_with_flags(event)));
                 } else if !(approvals.is_asking() && matches!(event.kind, EventKind::ToolOutput { .. })) {
-                    // Output would push a question off the screen.
-                    progress.observe(&event);
+                    unshown.push(event);
                 }
             }
-            line = approvals.read_line() => approvals.answer(line).await,
+            line = keyboard::line(), if approvals.is_asking() => approvals.answer(line).await,
             () = tokio::time::sleep(SPINNER_FRAME), if progress.is_animated() && !approvals.is_asking() => progress.spin(),
+        }
+        if stopped || !approvals.is_asking() {
+            unshown.drain(..).for_each(|event| progress.observe(&event));
         }
     }
     progress.clear();
-    drop(approvals);
 
     let profile = profile_flag(host);
     let outcome = match run.wait().await {
@@ -226,8 +295,9 @@ async fn drive(
             delivered = delivered.and(print_reply(reply, &progress, console));
         }
         progress.finish(&outcome);
-        for line in next_steps(host, id, &outcome).await {
-            console.note(&line);
+        match chat {
+            Some(chat) => chat.advise(&outcome),
+            None => next_steps(host, id, &outcome).await.iter().for_each(|line| console.note(line)),
         }
     }
     let undelivered = |error: Error| {

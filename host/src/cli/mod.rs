@@ -4,12 +4,14 @@ mod acp;
 mod approval;
 mod args;
 mod bench;
+mod chat;
 mod command_line;
 mod conformance;
 mod control;
 mod drive;
 mod driver;
 mod input;
+mod keyboard;
 mod logging;
 mod models;
 mod output;
@@ -126,6 +128,7 @@ fn configure(cli: &Cli) -> HostBuilder {
 async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8, Error> {
     match command {
         Command::Run(run) => return drive::run(host, *run, console).await,
+        Command::Chat(args) => return chat::chat(host, *args, console).await,
         Command::Resume(resume) => return drive::resume(host, resume, console).await,
         Command::Fork { run, at, turn } => return drive::fork(host, &run, at, *turn, console).await,
         Command::Replay { run, worker, isolation } => {

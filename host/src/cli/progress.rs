@@ -14,6 +14,8 @@ const ERASE_LINE: &str = "\r\x1b[2K";
 pub struct ProgressView<'a> {
     console: &'a Console,
     is_terminal: bool,
+    /// Whether it says what the run works with, and where.
+    pub shows_setup: bool,
     started: Instant,
     line: CurrentLine,
     /// The text of the reply that is arriving, as far as it has been shown.
@@ -41,6 +43,7 @@ impl<'a> ProgressView<'a> {
         Self {
             console,
             is_terminal: console.stderr_is_terminal() && supports_controls && !console.json,
+            shows_setup: true,
             started: Instant::now(),
             line: CurrentLine::Nothing,
             streamed: String::new(),
@@ -62,7 +65,7 @@ impl<'a> ProgressView<'a> {
 
     pub fn observe(&mut self, event: &Event) {
         match &event.kind {
-            EventKind::RunStarted(info) | EventKind::RunResumed(info) => {
+            EventKind::RunStarted(info) | EventKind::RunResumed(info) if self.shows_setup => {
                 self.print_line(&format!("run {}: {}", event.run, setup_text(info)));
                 self.print_line(&format!("workspace {}", info.workspace.display()));
             }

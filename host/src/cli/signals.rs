@@ -6,25 +6,34 @@ use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode};
 
-use super::CANCELLED;
+use super::{CANCELLED, keyboard};
 
 /// Some programs signal both a process and its group. Signals this close together count as one.
 const REPEAT_WINDOW: Duration = Duration::from_secs(2);
 
 /// Fires at the first SIGINT or SIGTERM. A later one ends the process, and the run can then be resumed.
 pub fn stop_at_signal() -> Result<CancellationToken, Error> {
-    let mut signals = signals()
-        .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}")))?;
+    stop_at_signal_until(CancellationToken::new())
+}
+
+/// The same, until `done`. From then on, signals do nothing unless something else listens for them.
+pub fn stop_at_signal_until(done: CancellationToken) -> Result<CancellationToken, Error> {
+    let mut signals = signals().map_err(cannot_catch)?;
     let stop = CancellationToken::new();
     let on_signal = stop.clone();
-    tokio::spawn(async move {
+    tokio::spawn(done.run_until_cancelled_owned(async move {
         signals.next().await;
         on_signal.cancel();
         let _ = tokio::time::timeout(REPEAT_WINDOW, async { while signals.next().await.is_some() {} }).await;
         signals.next().await;
+        keyboard::by_line();
         std::process::exit(CANCELLED.into());
-    });
+    }));
     Ok(stop)
+}
+
+pub fn cannot_catch(error: std::io::Error) -> Error {
+    Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}"))
 }
 
 #[cfg(unix)]

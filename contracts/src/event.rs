@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ApprovalKind, CallId, Decision, Error, Isolation, Message, Outcome, Role, RunId, SandboxId, SandboxLevel,
-    ThreadId, ToolCall, ToolStatus, Usage, Visibility,
-    record::{Content, Millis, Record, Setup, Stop},
+    ApprovalKind, CallId, Decision, Error, Grant, Isolation, Message, Outcome, Role, RunId, SandboxId,
+    SandboxLevel, ThreadId, ToolCall, ToolStatus, Usage, Visibility,
+    record::{Content, Millis, Record, Setup, Source, Spend, Stop},
 };
 
 /// Something that happened in a run.
@@ -40,10 +40,17 @@ pub enum EventKind {
     /// A host took the run up again.
     #[serde(rename = "run.resumed")]
     RunResumed(Box<RunInfo>),
-    /// A message from this `source`: `prompt`, `history`, `worker` or `host`.
+    /// A message from this `source`: `prompt`, `history`, `worker`, `model` or `host`. It has `calls` if a loop
+    /// with grants brings those to be settled.
     #[serde(rename = "message.added")]
     #[non_exhaustive]
-    MessageAdded { source: String, role: Role, text: String },
+    MessageAdded {
+        source: String,
+        role: Role,
+        text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        calls: Vec<ToolCall>,
+    },
     /// Steering input arrived.
     #[serde(rename = "input.received")]
     #[non_exhaustive]
@@ -64,10 +71,17 @@ pub enum EventKind {
     #[serde(rename = "model.discarded")]
     #[non_exhaustive]
     ModelDiscarded { usage: Usage },
-    /// The model replied.
+    /// The model replied. A `model` is named if it is not the run's.
     #[serde(rename = "model.completed")]
     #[non_exhaustive]
-    ModelCompleted { text: String, calls: Vec<ToolCall>, usage: Usage, duration_ms: u64 },
+    ModelCompleted {
+        text: String,
+        calls: Vec<ToolCall>,
+        usage: Usage,
+        duration_ms: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<String>,
+    },
     /// A summary replaced this many `messages` in the live context.
     #[serde(rename = "context.compacted")]
     #[non_exhaustive]
@@ -140,6 +154,19 @@ pub enum EventKind {
     #[serde(rename = "tool.output")]
     #[non_exhaustive]
     ToolOutput { call: CallId, text: String },
+    /// The loop made a model request of its own, with this many `messages`. `written` is what it wrote for that
+    /// and for no earlier request.
+    #[serde(rename = "model.requested")]
+    #[non_exhaustive]
+    ModelRequested { key: String, model: Option<String>, messages: usize, written: Vec<Value> },
+    /// The loop took these messages of input, counted from 0 through the thread.
+    #[serde(rename = "input.delivered")]
+    #[non_exhaustive]
+    InputDelivered { messages: Vec<u32> },
+    /// Later requests have a placeholder in place of each of these results, counted from 0 through the thread.
+    #[serde(rename = "context.masked")]
+    #[non_exhaustive]
+    ContextMasked { messages: Vec<u32> },
     /// What a newer host's event of a new type is parsed as. No host sends it.
     #[serde(other, rename = "unknown")]
     Unknown,
@@ -159,6 +186,12 @@ pub struct RunInfo {
     pub isolation: Isolation,
     /// What the worker may learn.
     pub visibility: Visibility,
+    /// What else it may do.
+    #[serde(default)]
+    pub grants: Vec<Grant>,
+    /// The models that it may call beside the run's.
+    #[serde(default)]
+    pub other_models: Vec<String>,
     /// The sandbox that tools run in.
     pub sandbox: SandboxId,
     /// How strongly they are confined.
@@ -202,6 +235,8 @@ impl From<&Setup> for RunInfo {
             worker: setup.worker.clone(),
             isolation: setup.isolation,
             visibility: setup.visibility,
+            grants: setup.grants.clone(),
+            other_models: setup.other_models.clone(),
             sandbox: setup.sandbox,
             sandbox_level: setup.sandbox_level,
             network_confined: matches!(
@@ -226,6 +261,7 @@ impl Stop {
     pub fn outcome(&self, content: Option<&Content>) -> Outcome {
         let mut outcome = Outcome::new(self.status);
         outcome.reason = self.reason;
+        outcome.reply_by_loop = self.reply_by_loop;
         outcome.usage = self.usage;
         outcome.steps = self.steps;
         outcome.error = self.error.map(|code| Error::new(code, ""));
@@ -268,22 +304,41 @@ impl EventKind {
             _ => None,
         };
         let text = || message.map(Message::text).unwrap_or_default().to_owned();
+        let calls = || message.map(Message::calls).unwrap_or_default().to_vec();
+        let completed = |spend: Spend, model| Self::ModelCompleted {
+            text: text(),
+            calls: calls(),
+            usage: spend.usage,
+            duration_ms: spend.duration_ms,
+            model,
+        };
         match record {
             Record::Started { setup } => Self::RunStarted(Box::new((&*setup).into())),
             Record::Resumed { setup, .. } => Self::RunResumed(Box::new((&*setup).into())),
             Record::MessageAdded { source } => {
                 let role = message.map_or(Role::Note, Message::role);
-                Self::MessageAdded { source: source.to_string(), role, text: text() }
+                let calls = if source == Source::History { Vec::new() } else { calls() };
+                Self::MessageAdded { source: source.to_string(), role, text: text(), calls }
             }
             Record::InputReceived => Self::InputReceived { text: text() },
             Record::ModelRetry { attempt, reason, wait_ms } => Self::ModelRetry { attempt, reason, wait_ms },
             Record::ModelDiscarded { spend } => Self::ModelDiscarded { usage: spend.usage },
-            Record::ModelCompleted { spend, .. } => Self::ModelCompleted {
-                text: text(),
-                calls: message.map(Message::calls).unwrap_or_default().to_vec(),
-                usage: spend.usage,
-                duration_ms: spend.duration_ms,
-            },
+            Record::ModelCompleted { spend, .. } => completed(spend, None),
+            Record::ModelAnswered { model, spend, .. } => completed(spend, model),
+            Record::ModelRequested { request } => {
+                let (key, pieces) = match content {
+                    Some(Content::Written { key, pieces }) => (key.clone(), &pieces[..]),
+                    _ => Default::default(),
+                };
+                Self::ModelRequested {
+                    key,
+                    messages: request.keep as usize + request.append.len(),
+                    model: request.model,
+                    written: pieces.iter().map(|piece| serde_json::json!(piece)).collect(),
+                }
+            }
+            Record::InputDelivered { messages } => Self::InputDelivered { messages },
+            Record::Masked { messages } => Self::ContextMasked { messages },
             Record::Compacted { replaced, spend } => {
                 Self::ContextCompacted { messages: replaced.len(), summary: text(), usage: spend.usage }
             }

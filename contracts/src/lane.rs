@@ -42,3 +42,16 @@ named_enum! {
         External = "external",
     } else Unrecognized
 }
+
+named_enum! {
+    /// What the operator lets a loop do beyond choosing among stored messages.
+    #[non_exhaustive]
+    Grant {
+        /// Write the model's requests.
+        Prompts = "prompts",
+        /// Have tools, and an answer, of its own.
+        Tools = "tools",
+        /// Propose calls that no model made.
+        Calls = "calls",
+    } else Unrecognized
+}

@@ -65,7 +65,7 @@ mod usage;
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventKind, RunInfo};
 pub use id::{CallId, RunId, SandboxId, ThreadId};
-pub use lane::{Isolation, SandboxLevel, Visibility};
+pub use lane::{Grant, Isolation, SandboxLevel, Visibility};
 pub use message::{
     Assistant, Image, Message, Passage, ProviderData, Role, ToolCall, ToolResult, ToolSpec, ToolStatus,
 };

@@ -257,6 +257,12 @@ pub struct Image {
 }
 
 impl Image {
+    /// An image that is in base64 already.
+    #[doc(hidden)]
+    pub fn encoded(media_type: impl Into<String>, base64: impl Into<String>) -> Self {
+        Self { media_type: media_type.into(), base64: base64.into() }
+    }
+
     /// Wraps an image file's bytes, and tells its type from them.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let media_type = match bytes {

@@ -103,6 +103,9 @@ pub struct Outcome {
     pub reason: Option<ParkReason>,
     /// The model's answer, if the run completed.
     pub reply: Option<String>,
+    /// Whether the loop wrote `reply` in the model's place, as the grant `tools` lets it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reply_by_loop: bool,
     /// The calls that wait for a decision, in the model's order.
     pub pending: Vec<PendingCall>,
     /// What the whole run has consumed, across parks and crashes.
@@ -117,6 +120,15 @@ impl Outcome {
     /// An outcome with this status and nothing else to report.
     pub fn new(status: RunStatus) -> Self {
         let usage = Usage::default();
-        Self { status, reason: None, reply: None, pending: Vec::new(), usage, steps: 0, error: None }
+        Self {
+            status,
+            reason: None,
+            reply: None,
+            reply_by_loop: false,
+            pending: Vec::new(),
+            usage,
+            steps: 0,
+            error: None,
+        }
     }
 }

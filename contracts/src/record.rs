@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ApprovalKind, CallId, Decision, ErrorCode, Isolation, Message, ParkReason, PendingCall, Remedy, Rule,
-    RunStatus, SandboxId, SandboxLevel, ThreadId, ToolSpec, ToolStatus, Usage, Visibility, strict::known,
+    ApprovalKind, CallId, Decision, ErrorCode, Grant, Isolation, Message, ParkReason, PendingCall, Remedy,
+    Rule, RunStatus, SandboxId, SandboxLevel, ThreadId, ToolSpec, ToolStatus, Usage, Visibility,
+    strict::known,
 };
 
 /// A message's place among all messages of its thread, counted from 0 in the order they were stored.
@@ -34,12 +35,16 @@ pub enum Record {
     /// gets its final [`Preamble`] here, if its MCP servers have other tools or instructions than it was stored with.
     #[serde(rename = "run.resumed")]
     Resumed { setup: Box<Setup>, fresh: bool },
-    /// A message that neither the model nor a tool produced.
+    /// A message that no model call or tool has just produced. If it is a reply from the loop or the model, its
+    /// calls are the ones to settle, or it is the run's answer.
     #[serde(rename = "message.added")]
     MessageAdded { source: Source },
     /// Steering input, to be delivered with the next model call.
     #[serde(rename = "input.received")]
     InputReceived,
+    /// A loop that holds its own conversations took these unread `messages`. Its content has the loop's key.
+    #[serde(rename = "input.delivered")]
+    InputDelivered { messages: Vec<Ordinal> },
     /// An attempt at a model call failed, and another follows after `wait_ms`.
     #[serde(rename = "model.retry")]
     ModelRetry { attempt: u32, reason: String, wait_ms: u64 },
@@ -54,7 +59,18 @@ pub enum Record {
         spend: Spend,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         total: Option<Box<Total>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cut: Option<CutOff>,
     },
+    /// The loop made a request of its own. Its content is what the loop wrote for it.
+    #[serde(rename = "model.requested")]
+    ModelRequested { request: Box<LoopRequest> },
+    /// The run's model, or this other `model`, replied to the latest such request.
+    #[serde(rename = "model.answered")]
+    ModelAnswered { model: Option<String>, spend: Spend, cut: Option<CutOff> },
+    /// Later requests have a placeholder in place of each of these results.
+    #[serde(rename = "context.masked")]
+    Masked { messages: Vec<Ordinal> },
     /// A summary took the place of the `replaced` messages in the live context.
     #[serde(rename = "context.compacted")]
     Compacted { replaced: Vec<Ordinal>, spend: Spend },
@@ -123,6 +139,13 @@ pub enum Content {
     Preamble(Arc<Preamble>),
     /// A call's arguments.
     Arguments(Value),
+    /// What the loop wrote. None of it is a message of the thread.
+    Written {
+        /// The loop's name for its request.
+        key: String,
+        /// The pieces that no earlier request of the run had. They take the run's next numbers, from 0.
+        pieces: Vec<Piece>,
+    },
     /// What a worker wrote to its stderr.
     Stderr(String),
     /// The textual part of an outcome.
@@ -152,6 +175,62 @@ pub struct Preamble {
     pub tools: Vec<ToolSpec>,
 }
 
+/// A model request that a loop put together, as a change to an earlier one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoopRequest {
+    /// The model, unless it is the run's.
+    pub model: Option<String>,
+    /// The numbers of the pieces that are not messages. What they leave unsaid is as in the [`Preamble`].
+    pub header: Vec<u32>,
+    /// The reply to the earlier request.
+    pub extends: Option<Ordinal>,
+    /// How many leading messages of that request stay.
+    pub keep: u32,
+    /// The messages that follow them.
+    pub append: Vec<Part>,
+}
+
+/// A message of a [`LoopRequest`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// One of the thread's.
+    Stored(Ordinal),
+    /// One that the loop wrote, by the number of its piece.
+    Written(u32),
+}
+
+/// Something that a loop wrote for a request. It is stored once for the run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Piece {
+    /// The system text.
+    System {
+        /// The loop's text.
+        text: String,
+        /// Whether the preamble's instructions and briefing follow it.
+        briefing: bool,
+    },
+    /// The names of the host's tools that are offered.
+    HostTools(Vec<String>),
+    /// A tool of the loop's own.
+    Tool(ToolSpec),
+    /// The tool choice, the output schema and the sampling settings.
+    Settings(Value),
+    /// A message. What the model is to take as its user's has the role `note`.
+    Message(Arc<Message>),
+}
+
+named_enum! {
+    /// What ended a reply before the model did.
+    CutOff {
+        /// The output cap.
+        Length = "length",
+        /// The provider's content filter.
+        Filter = "filter",
+    }
+}
+
 named_enum! {
     /// Where an added message came from.
     Source {
@@ -161,6 +240,8 @@ named_enum! {
         History = "history",
         /// The loop wrote it.
         Worker = "worker",
+        /// The loop took it from a reply to a request of its own: some of the calls, or the text.
+        Model = "model",
         /// The host wrote it, to be delivered with the next model call.
         Host = "host",
     }
@@ -180,6 +261,12 @@ pub struct Setup {
     pub isolation: Isolation,
     /// What the worker may learn.
     pub visibility: Visibility,
+    /// What else it may do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// The models that it may call beside the run's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_models: Vec<String>,
     /// The sandbox that tools run in.
     pub sandbox: SandboxId,
     /// How strongly they are confined.
@@ -280,6 +367,9 @@ pub struct Stop {
     /// Parked, or one of the finished statuses.
     #[serde(deserialize_with = "known")]
     pub status: RunStatus,
+    /// Whether the loop, and not the model, wrote the answer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reply_by_loop: bool,
     /// Why it parked.
     #[serde(default, deserialize_with = "known")]
     pub reason: Option<ParkReason>,

@@ -71,8 +71,8 @@ pub use services::{Collected, SandboxInfo};
 pub use tool::{CallContext, CommandOutput, Effect, SandboxHandle, Tool, ToolDefinition, ToolOutput};
 pub use turnhost_checkpoints::Verified;
 pub use turnhost_contracts::{
-    ApprovalKind, Assistant, CallId, Decision, Error, ErrorCode, Event, EventKind, Image, Isolation, Message,
-    Outcome, ParkReason, Passage, PendingCall, Permission, ProviderData, Remedy, Role, Rule, RunId, RunInfo,
-    RunStatus, SandboxId, SandboxLevel, ThreadId, ToolCall, ToolResult, ToolSpec, ToolStatus, Usage,
+    ApprovalKind, Assistant, CallId, Decision, Error, ErrorCode, Event, EventKind, Grant, Image, Isolation,
+    Message, Outcome, ParkReason, Passage, PendingCall, Permission, ProviderData, Remedy, Role, Rule, RunId,
+    RunInfo, RunStatus, SandboxId, SandboxLevel, ThreadId, ToolCall, ToolResult, ToolSpec, ToolStatus, Usage,
     Visibility,
 };

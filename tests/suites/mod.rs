@@ -16,6 +16,7 @@ mod follow_ups;
 mod full_disk;
 mod git;
 mod golden;
+mod grants;
 mod habits;
 mod kills;
 mod lanes;

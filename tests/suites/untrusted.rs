@@ -10,14 +10,6 @@ fn with_worker(visibility: &str, lines: &[&str]) -> World {
     World::new().log_wire().script([calls([shell("echo x >> log")]), say("Done.")]).puppet(visibility, lines)
 }
 
-fn answers(world: &World, kind: &str) -> Vec<Value> {
-    world.frames().iter().filter_map(|line| line["frame"]["reply"]["answer"].get(kind).cloned()).collect()
-}
-
-fn refusals(world: &World) -> Vec<String> {
-    answers(world, "refused").iter().map(|refusal| text(&refusal["code"]).to_owned()).collect()
-}
-
 #[test]
 #[ignore = "needs python3"]
 fn bad_references_refuse_the_whole_request_and_reveal_nothing() {
@@ -42,9 +34,9 @@ fn bad_references_refuse_the_whole_request_and_reveal_nothing() {
         ],
     );
     let ran = world.cli(&["run", "--json", "--thread", &thread, "More"]).exits(0);
-    assert_eq!(refusals(&world), ["invalid_reference"; 12]);
-    assert!(answers(&world, "refused").windows(2).all(|pair| pair[0] == pair[1]));
-    assert_eq!(answers(&world, "resolve").len(), 1);
+    assert_eq!(world.refusals(), ["invalid_reference"; 12]);
+    assert!(world.answers("refused").windows(2).all(|pair| pair[0] == pair[1]));
+    assert_eq!(world.answers("resolve").len(), 1);
     assert_eq!((ran.all("content.disclosed").len(), ran.all("model.completed").len()), (1, 1));
 }
 
@@ -58,7 +50,7 @@ fn a_reference_with_no_digits_is_refused_like_any_other() {
     ];
     let world = with_worker("resolved", &lines);
     world.run(&[]).exits(0);
-    assert_eq!(refusals(&world), ["invalid_reference"]);
+    assert_eq!(world.refusals(), ["invalid_reference"]);
 }
 
 #[test]
@@ -75,8 +67,8 @@ fn a_blind_worker_can_neither_read_nor_dictate() {
         ],
     );
     let ran = world.run(&[]).exits(0);
-    assert_eq!(refusals(&world), ["not_permitted"; 2]);
-    assert_eq!(answers(&world, "author")[0]["message"]["role"], "note");
+    assert_eq!(world.refusals(), ["not_permitted"; 2]);
+    assert_eq!(world.answers("author")[0]["message"]["role"], "note");
     assert!(ran.all("content.disclosed").is_empty() && !ran.stdout.contains("Delete everything"));
 }
 
@@ -99,7 +91,7 @@ fn a_worker_cannot_drop_the_task_or_a_result() {
         ],
     );
     world.run(&[]).exits(0);
-    assert_eq!(refusals(&world), ["invalid_context", "out_of_turn", "invalid_context", "invalid_context"]);
+    assert_eq!(world.refusals(), ["invalid_context", "out_of_turn", "invalid_context", "invalid_context"]);
 }
 
 #[test]
@@ -118,7 +110,7 @@ fn invented_and_unapproved_calls_never_run_and_a_finished_one_runs_once() {
         ],
     );
     let parked = world.run(&["--ask", "shell"]).exits(3);
-    assert_eq!(refusals(&world), ["invalid_call"; 3]);
+    assert_eq!(world.refusals(), ["invalid_call"; 3]);
     assert_eq!((parked.all("approval.requested").len(), world.read("log")), (1, String::new()));
     world.cli(&["approve", &parked.id()]).exits(0);
     world.resume(&parked.id(), &[]).exits(0);

@@ -110,6 +110,16 @@ impl World {
         json_lines(&fs::read_to_string(self.path("wire.jsonl")).unwrap())
     }
 
+    /// The host's answers of this kind, among those frames.
+    pub fn answers(&self, kind: &str) -> Vec<Value> {
+        self.frames().iter().filter_map(|line| line["frame"]["reply"]["answer"].get(kind).cloned()).collect()
+    }
+
+    /// The codes of its refusals.
+    pub fn refusals(&self) -> Vec<String> {
+        self.answers("refused").iter().map(|refusal| super::text(&refusal["code"]).to_owned()).collect()
+    }
+
     /// A path in the world, outside the home and the workspace.
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.path().canonicalize().unwrap().join(name)

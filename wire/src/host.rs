@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Content, List, Meta, Text};
+use crate::{Bytes, Content, Description, List, Meta, ReplyUsage, Stop, Text, Usage};
 
 /// A frame from the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct Start {
     pub run: Text,
     /// What the operator lets this worker learn.
     pub visibility: Visibility,
-    /// The features from `hello` that the host understands too.
+    /// The features from `hello` that are in force.
     pub features: List<Text>,
     /// The limits in force.
     pub limits: Limits,
@@ -132,6 +132,44 @@ pub enum Answer {
         /// The summary. It stands where the last of the replaced messages stood.
         summary: Meta,
     },
+    /// The tools, the models and the stored keys.
+    Describe(Box<Description>),
+    /// What has been consumed.
+    Usage {
+        /// By the whole run.
+        total: Usage,
+        /// By its latest reply.
+        last: Option<ReplyUsage>,
+    },
+    /// The results are masked.
+    Mask {
+        /// The results, with the tokens of their placeholders.
+        messages: List<Meta>,
+    },
+    /// The model replied to the loop's own conversation.
+    Generate {
+        /// The reply. It does not join the live context.
+        message: Meta,
+        /// What it consumed.
+        usage: Usage,
+        /// Why it ended.
+        stop: Stop,
+    },
+    /// The call is stored, and has not begun.
+    Call {
+        /// The message of the live context that holds it.
+        message: Meta,
+    },
+    /// Input, which is in the live context now.
+    Receive {
+        /// The messages, oldest first.
+        messages: List<Meta>,
+    },
+    /// The answer is stored.
+    Conclude {
+        /// The message of the live context that holds it.
+        message: Meta,
+    },
 }
 
 /// Why a request was not carried out.
@@ -141,7 +179,7 @@ pub enum Answer {
 pub struct Refusal {
     /// The reason, for the worker.
     pub code: RefusalCode,
-    /// A fixed explanation for the worker's author. It never depends on content.
+    /// An explanation for the worker's author. It never depends on stored content.
     pub message: Text,
 }
 
@@ -153,7 +191,7 @@ pub struct Refusal {
 pub enum RefusalCode {
     /// A reference is empty, guessed, another run's, or has the wrong role.
     InvalidReference,
-    /// A blind worker asked to read or write text.
+    /// A blind worker asked to read or write text, or the request needs a feature that is not in force.
     NotPermitted,
     /// The list of messages is not a conversation that a model accepts.
     InvalidContext,
@@ -169,4 +207,6 @@ pub enum RefusalCode {
     Parked,
     /// The run has failed. Finish with the claim `failed`.
     Failed,
+    /// A feature's request is malformed.
+    InvalidRequest,
 }

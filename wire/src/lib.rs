@@ -7,12 +7,14 @@
 
 pub mod binary;
 mod codec;
+mod features;
 mod host;
 mod message;
 mod value;
 mod worker;
 
 pub use codec::{Codec, Deframer, FrameError, HEADER_BYTES, VERSION};
+pub use features::{Description, Generate, Message, ReplyUsage, Stop, Tool, Usage, feature};
 pub use host::{Answer, HostFrame, Limits, Refusal, RefusalCode, Start, Visibility};
 pub use message::{Call, CallMeta, Content, Handle, Image, Meta, ResultMeta, Role, Status};
 pub use value::{Bytes, List, Reference, Text, Token};

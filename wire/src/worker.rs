@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Handle, List, Text};
+use crate::{Bytes, Generate, Handle, List, Text};
 
 /// A frame from a worker. Each one with an `id` is a request, and gets one `reply` with that id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,50 @@ pub enum WorkerFrame {
         claim: Claim,
         /// Why, if the worker itself gives up.
         reason: Option<Text>,
+    },
+    /// Asks for the tools' schemas, the models and the stored keys. It needs the feature `describe`.
+    Describe {
+        /// The request's id.
+        id: u32,
+    },
+    /// Asks what the run has consumed. It needs the feature `describe`.
+    Usage {
+        /// The request's id.
+        id: u32,
+    },
+    /// Has a placeholder sent in place of tools' results. It needs the feature `mask`.
+    Mask {
+        /// The request's id.
+        id: u32,
+        /// The results.
+        messages: List<Handle>,
+    },
+    /// Calls a model on the loop's own conversation. It needs the grant `prompts` or `tools`.
+    Generate(Box<Generate>),
+    /// Proposes a call that no model made, for `tools` to settle. It needs the grant `calls`.
+    Call {
+        /// The request's id.
+        id: u32,
+        /// The loop's name for this call. A repeated key gets the same call.
+        key: Text,
+        /// The name of one of the host's tools.
+        tool: Text,
+        /// A JSON object, as text.
+        arguments: Text,
+    },
+    /// Takes the unread input. It needs the grant `prompts` or `tools`.
+    Receive {
+        /// The request's id.
+        id: u32,
+        /// The loop's name for this request. A repeated key gets the same messages.
+        key: Text,
+    },
+    /// Gives the run's answer. It needs a grant.
+    Conclude {
+        /// The request's id.
+        id: u32,
+        /// The answer.
+        text: Text,
     },
 }
 

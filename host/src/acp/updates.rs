@@ -56,6 +56,13 @@ impl Updates {
                 updates.extend(calls.iter().map(|call| self.announce(call)));
                 updates
             }
+            EventKind::MessageAdded { role: Role::Assistant, source, text, calls, .. }
+                if source == "worker" =>
+            {
+                let mut updates = self.finish_reply(text);
+                updates.extend(calls.iter().map(|call| self.announce(call)));
+                updates
+            }
             EventKind::ToolStarted { call, .. } => {
                 vec![update(*call, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
             }

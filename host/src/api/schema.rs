@@ -56,6 +56,8 @@ pub struct Run {
     steps: u32,
     #[schema(required)]
     error: Option<Error>,
+    /// Present if the loop wrote `reply` in the model's place.
+    reply_by_loop: Option<bool>,
     /// Whether it is running and has no live host, so that it waits for one.
     interrupted: bool,
     /// The start of its prompt.
@@ -68,6 +70,10 @@ pub struct Run {
     isolation: Isolation,
     #[schema(schema_with = visibilities)]
     visibility: Visibility,
+    /// What else the worker may do: any of `prompts`, `tools` and `calls`.
+    grants: Vec<String>,
+    /// The models that it may call beside the run's.
+    other_models: Vec<String>,
     #[schema(format = "uuid")]
     sandbox: String,
     #[schema(schema_with = levels)]

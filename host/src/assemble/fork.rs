@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use turnhost_checkpoints::{RunRow, Store, read_journal};
 use turnhost_contracts::{
-    Error, RunId,
-    record::{Record, Source},
+    Error, Role, RunId,
+    record::{Content, Record, Source},
 };
 
 use super::{
@@ -69,9 +69,11 @@ async fn end_of_step(store: &dyn Store, run: &RunRow, step: u32) -> Result<u64, 
     let (mut steps, mut end) = (0, 0);
     read_journal(store, run, 0, run.head, |entry, _| {
         match entry.record {
-            Record::ModelCompleted { .. } => steps += 1,
-            Record::MessageAdded { source: Source::Prompt | Source::History }
+            Record::ModelCompleted { .. } | Record::ModelAnswered { .. } => steps += 1,
+            Record::MessageAdded { source: Source::Prompt | Source::History | Source::Model }
             | Record::ToolCompleted { .. } => {}
+            Record::MessageAdded { source: Source::Worker }
+                if matches!(&entry.content, Some(Content::Message(it)) if it.role() == Role::Assistant) => {}
             _ => return,
         }
         if steps == step {

@@ -1,6 +1,6 @@
 //! Gathers what a run needs from this host, and sets the run going.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -28,6 +28,8 @@ pub(super) struct RunResources {
     pub(super) key: SigningKey,
     pub(super) worker: PreparedLane,
     pub(super) model: Arc<dyn Model>,
+    /// Those that the worker's manifest lists, by its names for them.
+    other_models: BTreeMap<String, Arc<dyn Model>>,
     pub(super) tools: RunTools,
     pub(super) sandbox: SandboxRecord,
     /// The variables for its commands: all of the user's layers, merged.
@@ -47,7 +49,7 @@ pub(super) struct DriveOptions {
 
 impl RunResources {
     /// Gets what `setup` calls for, and writes into it what this host provides: the model's window, the
-    /// worker's visibility and the sandbox level. A run that has had a level keeps at least `earlier_level`.
+    /// worker's visibility and grants, and the sandbox level. A run that has had a level keeps at least `earlier_level`.
     pub(super) async fn gather(
         services: &Arc<Services>,
         setup: &mut Setup,
@@ -73,7 +75,17 @@ impl RunResources {
         let (store, level, worker, key) = (store?.clone(), level?, worker?, key?.clone());
         setup.sandbox_level = level;
         setup.visibility = worker.lane().visibility;
-        Ok(Self { services: services.clone(), store, key, worker, model, tools, sandbox, env })
+        setup.grants.clone_from(&worker.granted().grants);
+        setup.other_models.clone_from(&worker.granted().models);
+        let mut other_models = BTreeMap::new();
+        for name in &setup.other_models {
+            let other = services.model(Some(name)).map_err(|error| {
+                Error::new(error.code, format!("the worker's `models` has {name:?}: {}", error.message))
+            })?;
+            check_price(&setup.budget, &other.info())?;
+            other_models.insert(name.clone(), other);
+        }
+        Ok(Self { services: services.clone(), store, key, worker, model, other_models, tools, sandbox, env })
     }
 
     /// Gives the run a task of its own. Its handle shows the events that follow the record `after`.
@@ -86,7 +98,7 @@ impl RunResources {
         options: DriveOptions,
     ) -> Run {
         let DriveOptions { attended, drain, restored } = options;
-        let Self { services, store, worker, model, tools, sandbox, env, .. } = self;
+        let Self { services, store, worker, model, other_models, tools, sandbox, env, .. } = self;
         let RunTools { toolbox, gateway, accesses, servers } = tools;
         let (checkpoint, greeted) = restored.unzip();
         let (info, mask) = (model.info(), services.mask());
@@ -104,6 +116,7 @@ impl RunResources {
             greeted,
             model: ModelSlot::new(
                 model,
+                other_models.clone(),
                 &services.backoffs,
                 (row.id, row.thread),
                 preamble,
@@ -135,6 +148,7 @@ impl RunResources {
             tools: toolbox,
             prices: info.prices,
             output_tokens: info.output_tokens,
+            other_models: other_models.into_iter().map(|(name, model)| (name, model.info())).collect(),
             checkpoint,
             attended,
         };

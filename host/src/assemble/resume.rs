@@ -76,6 +76,11 @@ pub(crate) async fn resume_claimed(
         }
         gathered => gathered?,
     };
+    // A run gains no grant from a manifest that has changed, unless the worker is named again.
+    if !fresh {
+        setup.grants.retain(|grant| ledger.run.setup.grants.contains(grant));
+        setup.other_models.retain(|model| ledger.run.setup.other_models.contains(model));
+    }
     resources.tools.start_servers(services, &resources.sandbox.workspace).await?;
     check_tools_exist(row.id, &ledger.run.preamble, &pending_servers, &setup, &resources)?;
     let (mut preamble, mut warnings) = (None, Vec::new());

@@ -244,7 +244,7 @@ async fn choose_sandbox(
     }
 }
 
-/// What the request and the settings call for. [`RunResources::gather`] adds the window and the level.
+/// What the request and the settings call for. [`RunResources::gather`] adds the window, the grants and the level.
 fn new_setup(
     services: &Services,
     turn: &Turn,
@@ -267,6 +267,8 @@ fn new_setup(
         worker,
         isolation,
         visibility,
+        grants: Vec::new(),
+        other_models: Vec::new(),
         sandbox: sandbox.id,
         sandbox_level: SandboxLevel::None,
         driver: sandbox.place.as_ref().map(|place| place.driver.clone()),

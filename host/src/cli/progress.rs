@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Instant};
 
 use serde_json::Value;
-use turnhost::{CallId, Event, EventKind, Outcome, RunInfo, ToolStatus, Usage};
+use turnhost::{CallId, Event, EventKind, Outcome, Role, RunInfo, ToolCall, ToolStatus, Usage};
 
 use super::output::{Console, excerpt, printable};
 
@@ -86,8 +86,12 @@ impl<'a> ProgressView<'a> {
                     .unwrap_or(0)
                     .saturating_add(usage.output_tokens.unwrap_or(0))
                     .min(1 << 40);
-                self.calls =
-                    calls.iter().map(|call| (call.call, call_line(&call.tool, &call.arguments))).collect();
+                self.note_calls(calls);
+            }
+            // A loop with grants chooses the answer, which need not be the text that came last.
+            EventKind::MessageAdded { role: Role::Assistant, source, calls, .. } if source != "history" => {
+                self.has_streamed = false;
+                self.note_calls(calls);
             }
             EventKind::ApprovalRequested { call, tool, arguments, .. } => {
                 self.calls.insert(*call, call_line(tool, arguments));
@@ -114,6 +118,10 @@ impl<'a> ProgressView<'a> {
                 }
             }
         }
+    }
+
+    fn note_calls(&mut self, calls: &[ToolCall]) {
+        self.calls.extend(calls.iter().map(|call| (call.call, call_line(&call.tool, &call.arguments))));
     }
 
     pub fn spin(&mut self) {
@@ -207,7 +215,12 @@ pub fn setup_text(info: &RunInfo) -> String {
         (driver, None) => format!(" ({driver})"),
         (driver, Some(image)) => format!(" ({driver}, {image})"),
     };
-    format!("{worker}:{isolation} ({visibility}), sandbox {sandbox_level}{place}, model {}", model(info))
+    let grants: Vec<_> = info.grants.iter().map(|grant| grant.as_str()).collect();
+    let grants = if grants.is_empty() { String::new() } else { format!("; grants {}", grants.join(", ")) };
+    format!(
+        "{worker}:{isolation} ({visibility}{grants}), sandbox {sandbox_level}{place}, model {}",
+        model(info)
+    )
 }
 
 pub fn model(info: &RunInfo) -> String {

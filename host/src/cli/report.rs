@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use turnhost::{Error, Event, EventKind, Host, Outcome, ParkReason, RunId, RunQuery, RunStatus, RunSummary};
+use turnhost::{
+    Error, Event, EventKind, Host, Outcome, ParkReason, RunId, RunQuery, RunStatus, RunSummary, ToolCall,
+};
 
 use super::{
     FAILED,
@@ -89,6 +91,10 @@ pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error
         ("variables", info.env.join(", ")),
         ("hosts", info.hosts.join(", ")),
         ("credentials", info.credentials.join(", ")),
+        (
+            "reply by",
+            if outcome.reply_by_loop { "the loop, not the model".to_owned() } else { String::new() },
+        ),
         ("used", format!("{} steps; {}", outcome.steps, usage(&outcome.usage))),
     ];
     let rows: Vec<_> = fields
@@ -163,16 +169,20 @@ pub async fn events(
     Ok(())
 }
 
+fn reply_line(text: &str, calls: &[ToolCall]) -> String {
+    let calls =
+        calls.iter().map(|call| format!("[{} {}]", call.call, call_line(&call.tool, &call.arguments)));
+    [excerpt(text, 100)].into_iter().chain(calls).collect::<Vec<_>>().join(" ")
+}
+
 fn event_line(event: &Event) -> String {
     let detail = match &event.kind {
         EventKind::RunStarted(info) | EventKind::RunResumed(info) => setup_text(info),
-        EventKind::MessageAdded { source, text, .. } => format!("{source}: {}", excerpt(text, 100)),
-        EventKind::ModelCompleted { text, calls, .. } => {
-            let calls = calls
-                .iter()
-                .map(|call| format!("[{} {}]", call.call, call_line(&call.tool, &call.arguments)));
-            [excerpt(text, 100)].into_iter().chain(calls).collect::<Vec<_>>().join(" ")
+        EventKind::MessageAdded { source, text, calls, .. } => {
+            format!("{source}: {}", reply_line(text, calls))
         }
+        EventKind::ModelRequested { key, messages, .. } => format!("{key}: {messages} messages"),
+        EventKind::ModelCompleted { text, calls, .. } => reply_line(text, calls),
         EventKind::ApprovalRequested { call, tool, arguments, .. } => {
             format!("{call} {}", call_line(tool, arguments))
         }
@@ -184,7 +194,9 @@ fn event_line(event: &Event) -> String {
         EventKind::ToolCompleted { call, status, output, .. } => {
             format!("{call} {status}: {}", excerpt(output, 100))
         }
-        EventKind::ContentDisclosed { messages, .. } => format!("messages {messages:?}"),
+        EventKind::ContentDisclosed { messages, .. }
+        | EventKind::ContextMasked { messages, .. }
+        | EventKind::InputDelivered { messages, .. } => format!("messages {messages:?}"),
         EventKind::ContextOmitted { images, reasoning, .. } => {
             format!("the images of messages {images:?}, and the reasoning of {reasoning:?}")
         }

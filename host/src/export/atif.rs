@@ -1,9 +1,11 @@
 //! Harbor's Agent Trajectory Interchange Format. What it has no field for goes under `extra`.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{
-    Event, Message, Role, ToolResult, Usage,
+    CallId, Event, Message, Role, ToolResult, Usage,
     record::{Content, Preamble, Record, Source},
 };
 
@@ -67,8 +69,8 @@ struct Steps {
     list: Vec<Value>,
     /// The model of the turn that is being read.
     model: String,
-    /// The index of the latest reply. Steering can come between it and its results.
-    reply: usize,
+    /// The index of the step that made each call. Steering and side conversations can come before its result.
+    callers: HashMap<CallId, usize>,
 }
 
 impl Steps {
@@ -84,6 +86,8 @@ impl Steps {
         }
         let message = match message(entry) {
             Some(Message::Tool(result)) => return self.add_result(result),
+            // What a loop takes from a reply is in that reply's step already.
+            Some(_) if entry.record == (Record::MessageAdded { source: Source::Model }) => return,
             Some(message) => message,
             None => return,
         };
@@ -96,7 +100,7 @@ impl Steps {
             json!({ "timestamp": timestamp(entry.at), "source": source, "message": message.text() });
         add_images(&mut step, message.images());
         if let Message::Assistant(reply) = message {
-            self.reply = self.list.len();
+            self.callers.extend(reply.calls.iter().map(|call| (call.call, self.list.len())));
             if !reply.reasoning.is_empty() {
                 step["reasoning_content"] = reply.reasoning.as_str().into();
             }
@@ -106,8 +110,13 @@ impl Steps {
             }
         }
         match &entry.record {
-            Record::ModelCompleted { spend, .. } if matches!(message, Message::Assistant(_)) => {
-                step["model_name"] = self.model.as_str().into();
+            Record::ModelCompleted { spend, .. } | Record::ModelAnswered { spend, .. }
+                if matches!(message, Message::Assistant(_)) =>
+            {
+                step["model_name"] = match &entry.record {
+                    Record::ModelAnswered { model: Some(other), .. } => other.as_str().into(),
+                    _ => self.model.as_str().into(),
+                };
                 if !copied {
                     step["llm_call_count"] = 1.into();
                     step["metrics"] = metrics("", spend.usage);
@@ -131,7 +140,7 @@ impl Steps {
         let extra = json!({ "status": result.status });
         let mut fields = json!({ "source_call_id": result.call, "content": result.output, "extra": extra });
         add_images(&mut fields, &result.images);
-        if let Some(step) = self.list.get_mut(self.reply) {
+        if let Some(step) = self.callers.get(&result.call).and_then(|index| self.list.get_mut(*index)) {
             append(&mut step["observation"]["results"], fields);
         }
     }
@@ -149,6 +158,8 @@ fn is_noteworthy(record: &Record) -> bool {
     match record {
         Record::Stopped { stop } => !stop.status.is_finished(),
         Record::Resumed { .. }
+        | Record::ModelRequested { .. }
+        | Record::Masked { .. }
         | Record::ModelRetry { .. }
         | Record::ModelDiscarded { .. }
         | Record::ApprovalRequested { .. }

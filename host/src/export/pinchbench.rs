@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 use turnhost_checkpoints::Entry;
-use turnhost_contracts::{Message, ToolStatus, record::Record};
+use turnhost_contracts::{
+    Message, ToolStatus,
+    record::{Record, Source},
+};
 
 use super::{Conversation, message, timestamp};
 
@@ -12,7 +15,9 @@ pub(super) fn transcript(conversation: &Conversation) -> Value {
 
 /// Notes and summaries are left out: the format has no role for them, and they are not the user's.
 fn line(entry: &Entry) -> Option<Value> {
-    let message = message(entry)?;
+    // What a loop takes from a reply is in that reply already.
+    let message =
+        message(entry).filter(|_| entry.record != Record::MessageAdded { source: Source::Model })?;
     let mut fields = match message {
         Message::User(_) => json!({ "role": "user" }),
         Message::Assistant(_) => json!({ "role": "assistant" }),
@@ -25,7 +30,10 @@ fn line(entry: &Entry) -> Option<Value> {
         _ => return None,
     };
     fields["content"] = content(message).into();
-    if let Record::ModelCompleted { spend, .. } = &entry.record {
+    if let Record::MessageAdded { source: Source::Worker } = entry.record {
+        fields["origin"] = "worker".into();
+    }
+    if let Record::ModelCompleted { spend, .. } | Record::ModelAnswered { spend, .. } = &entry.record {
         let usage = spend.usage;
         let (input, cached) = (usage.input_tokens, usage.cached_tokens);
         fields["usage"] = json!({

@@ -37,6 +37,7 @@ impl Timing {
             }
             let provider_ms = match &entry.record {
                 Record::ModelCompleted { spend, .. }
+                | Record::ModelAnswered { spend, .. }
                 | Record::ModelDiscarded { spend }
                 | Record::Compacted { spend, .. } => {
                     spend.duration_ms.saturating_add(std::mem::take(&mut retry_wait_ms))
@@ -86,7 +87,7 @@ mod tests {
         let records = [
             (0, Record::InputReceived),
             (10, Record::ModelRetry { attempt: 1, reason: String::new(), wait_ms: 50 }),
-            (163, Record::ModelCompleted { keep: 0, append: Vec::new(), spend, total: None }),
+            (163, Record::ModelCompleted { keep: 0, append: Vec::new(), spend, total: None, cut: None }),
             (164, Record::ApprovalRequested { call: a, tool: "read".into(), kind: ApprovalKind::Approval }),
             (9000, Record::ApprovalDecided { call: a, decision, by, reason: None, always: false }),
             (9002, started(a)),

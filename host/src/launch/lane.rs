@@ -75,8 +75,11 @@ impl Lane {
             )));
         }
         let manifest = Manifest::read(Path::new(name)).map_err(invalid)?;
-        let lane =
-            |&isolation| Self { worker: manifest.path.clone(), isolation, visibility: manifest.visibility };
+        let lane = |&isolation| Self {
+            worker: manifest.path.clone(),
+            isolation,
+            visibility: manifest.granted.visibility,
+        };
         Ok(manifest.isolations().iter().map(lane).collect())
     }
 }

@@ -7,9 +7,10 @@ use std::{
 };
 
 use serde::Deserialize;
-use turnhost_contracts::{Isolation, Visibility};
+use turnhost_contracts::{Grant, Isolation, Visibility};
 
 use crate::{
+    nearest::nearest,
     sandbox::{Environment, check_image},
     text,
 };
@@ -28,8 +29,40 @@ pub(super) struct Manifest {
     pub code: Code,
     /// For the isolation `container`.
     pub image: Option<String>,
-    pub visibility: Visibility,
+    pub granted: Granted,
     pub env: Environment,
+}
+
+/// What the operator lets a worker learn and do.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Granted {
+    pub visibility: Visibility,
+    pub grants: Vec<Grant>,
+    /// The models that it may call beside the run's.
+    pub models: Vec<String>,
+}
+
+impl Granted {
+    pub(super) fn only(visibility: Visibility) -> Self {
+        Self { visibility, grants: Vec::new(), models: Vec::new() }
+    }
+
+    fn read(visibility: Option<Visibility>, names: &[String], models: Vec<String>) -> Result<Self, String> {
+        if let Some(name) = names.iter().find(|name| Grant::from_name(name).is_none()) {
+            let hint = nearest(name, Grant::ALL.iter().map(|grant| grant.as_str()));
+            return Err(format!("{name:.64?} is not a grant; {hint}"));
+        }
+        let is_named = |grant: &Grant| names.iter().any(|name| Grant::from_name(name) == Some(*grant));
+        let grants: Vec<_> = Grant::ALL.iter().copied().filter(is_named).collect();
+        let visibility = visibility.unwrap_or(Visibility::Blind);
+        if !grants.is_empty() && visibility != Visibility::Resolved {
+            return Err("`grants` let a loop read and write text; add `visibility = \"resolved\"`".into());
+        }
+        if !models.is_empty() && !grants.contains(&Grant::Prompts) {
+            return Err("only a loop with the grant \"prompts\" can call `models`; add it to `grants`".into());
+        }
+        Ok(Self { visibility, grants, models })
+    }
 }
 
 /// The forms that a worker comes in.
@@ -48,6 +81,10 @@ struct ManifestFile {
     javascript: Option<PathBuf>,
     image: Option<String>,
     visibility: Option<Visibility>,
+    #[serde(default)]
+    grants: Vec<String>,
+    #[serde(default)]
+    models: Vec<String>,
     #[serde(default)]
     readable: Vec<PathBuf>,
     #[serde(default)]
@@ -103,7 +140,7 @@ impl Manifest {
             folder,
             code,
             image: keys.image,
-            visibility: keys.visibility.unwrap_or(Visibility::Blind),
+            granted: Granted::read(keys.visibility, &keys.grants, keys.models)?,
             env: Environment::new(keys.env).map_err(|error| error.message)?,
         })
     }
@@ -149,7 +186,7 @@ mod tests {
     fn paths_start_from_the_manifest() {
         let manifest = read("\u{feff}# A loop\r\nwasm = 'a.wasm'\r\nvisibility = 'resolved'\r\n").unwrap();
         assert_eq!(manifest.code, Code::Wasm(manifest.folder.join("a.wasm")));
-        assert_eq!(manifest.visibility, Visibility::Resolved);
+        assert_eq!(manifest.granted.visibility, Visibility::Resolved);
     }
 
     #[test]
@@ -162,6 +199,9 @@ mod tests {
             ("wasm = 'a'\nimage = 'b'", "remove `image`"),
             ("wasm = 'a'\nenv = { A = 'b' }", "remove `env`"),
             ("command = ['a']\nimage = '--privileged'", "is not an image's name"),
+            ("wasm = 'a'\ngrants = ['tools']", "add `visibility = \"resolved\"`"),
+            ("wasm = 'a'\ngrants = ['prompt']", "\"prompt\" is not a grant"),
+            ("wasm = 'a'\nmodels = ['a/b']", "add it to `grants`"),
             ("wasm = 'a'\nvisibility = 'all'", "line 2: unknown variant `all`"),
             ("wasm = 'a'\n\nisolation = 'none'", "line 3: unknown field `isolation`"),
         ] {

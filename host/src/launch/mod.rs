@@ -32,6 +32,7 @@ use self::{
     container::Contained,
     inline::InlinePipe,
     link::Pipe,
+    manifest::Granted,
     process::ProcessPipe,
     recipe::{Recipe, Runnable},
 };
@@ -105,18 +106,20 @@ impl Launcher {
 
     async fn try_prepare(&self, lane: &Lane) -> Result<PreparedLane, Cause> {
         let (recipe, granted, env) = match Recipe::built_in(lane) {
-            Some(recipe) => (recipe, lane.visibility, Environment::default()),
+            Some(recipe) => (recipe, Granted::only(lane.visibility), Environment::default()),
             None => {
                 let lane = lane.clone();
                 blocking(move || Recipe::outside(&lane)).await?
             }
         };
-        let visibility = if granted == Visibility::Resolved { lane.visibility } else { granted };
+        let granted =
+            if lane.visibility == Visibility::Resolved { granted } else { Granted::only(lane.visibility) };
         if let Recipe::Container { image, .. } = &recipe {
             self.worker_driver.open(image).await?;
         }
         let prepared = PreparedLane {
-            lane: Lane { visibility, ..lane.clone() },
+            lane: Lane { visibility: granted.visibility, ..lane.clone() },
+            granted,
             builder: self.builder(lane, recipe),
             env,
             homes: self.homes.clone(),
@@ -171,6 +174,7 @@ impl Launcher {
 #[derive(Clone)]
 pub(crate) struct PreparedLane {
     lane: Lane,
+    granted: Granted,
     builder: Arc<Builder>,
     env: Environment,
     homes: Arc<Path>,
@@ -188,6 +192,10 @@ impl PreparedLane {
     /// The variables that its manifest gives.
     pub(crate) fn env(&self) -> &Environment {
         &self.env
+    }
+
+    pub(crate) fn granted(&self) -> &Granted {
+        &self.granted
     }
 
     /// Starts a worker for `run`. If that cannot be done at once, the link finishes it: see [`Link::started`].

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use turnhost_contracts::{Isolation, Visibility};
+use turnhost_contracts::Isolation;
 
 use super::{
     cache::{Cache, digest},
@@ -13,7 +13,7 @@ use super::{
     container::Contained,
     install::{BUN, BUN_GLUE, PI_BUNDLE, Package, pi_version},
     lane::{Lane, PI, RUST},
-    manifest::{Code, Manifest, read_file},
+    manifest::{Code, Granted, Manifest, read_file},
     wasm::Guest,
 };
 use crate::{jail::WorkerProgram, paths, sandbox::Environment};
@@ -74,15 +74,15 @@ impl Recipe {
         }
     }
 
-    /// Reads an outside worker as it is now, with the visibility and the variables that its manifest grants. This blocks.
-    pub(super) fn outside(lane: &Lane) -> Result<(Self, Visibility, Environment), String> {
+    /// Reads an outside worker as it is now, with what its manifest grants, and its variables. This blocks.
+    pub(super) fn outside(lane: &Lane) -> Result<(Self, Granted, Environment), String> {
         let manifest = Manifest::read(Path::new(&lane.worker))?;
         if !manifest.isolations().contains(&lane.isolation) {
             return Err(
                 "its manifest no longer has that isolation; name the worker again to take its own".into()
             );
         }
-        let Manifest { folder, code, image, visibility, env, .. } = manifest;
+        let Manifest { folder, code, image, granted, env, .. } = manifest;
         let read = |path: &Path| {
             read_file(path, CODE_BYTES_MAX)
                 .map_err(|cause| format!("{cause}; restore it, or choose another worker"))
@@ -96,7 +96,7 @@ impl Recipe {
             Code::JavaScript(path) => read(&path).map(|_| Self::Bun(Some(path)))?,
         };
         let is_contained = lane.isolation == Isolation::Container;
-        Ok((if is_contained { recipe.in_container(image) } else { recipe }, visibility, env))
+        Ok((if is_contained { recipe.in_container(image) } else { recipe }, granted, env))
     }
 
     fn in_container(self, image: Option<String>) -> Self {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use turnhost_contracts::{Assistant, Message, ThreadId, ToolSpec};
 
 use super::{
-    ModelRequest, chat,
+    ModelRequest, RequestSettings, chat,
     dialect::Dialect,
     encoding::{is_blank, without_nulls},
     endpoint::Endpoint,
@@ -27,6 +27,7 @@ struct Encoded {
     window: u64,
     system: String,
     tools: Vec<ToolSpec>,
+    settings: RequestSettings,
     rebased: usize,
     messages: Vec<Arc<Message>>,
     /// Where each turn starts: the index of its first message, and its offset in `body`.
@@ -40,6 +41,7 @@ impl Encoded {
     fn shared(&self, endpoint: &Endpoint, request: &ModelRequest<'_>) -> Option<usize> {
         let fixed = (&*self.origin, self.thread, self.window, &*self.system, &*self.tools);
         if fixed != (&*endpoint.origin, request.thread, request.window, request.system, request.tools)
+            || self.settings != *request.settings
             || self.dialect != *endpoint.dialect()
         {
             return None;
@@ -125,6 +127,7 @@ fn start(endpoint: &Endpoint, request: &ModelRequest<'_>) -> (Box<Encoded>, Byte
         window: request.window,
         system: request.system.to_owned(),
         tools: request.tools.to_vec(),
+        settings: request.settings.clone(),
         rebased: request.rebased,
         messages: Vec::new(),
         turns: Vec::new(),

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use turnhost_contracts::{ErrorCode, Message, ProviderData, ThreadId, ToolSpec, Usage};
 
-use super::{Defect, Prices};
+use super::{Defect, Prices, RequestSettings, ToolChoice};
 
 /// A language model.
 ///
@@ -115,6 +115,7 @@ pub struct ModelRequest<'a> {
     pub(crate) rebased: usize,
     /// The model's window, which its provider may have shown to be smaller than [`ModelInfo`] says.
     pub(crate) window: u64,
+    pub(crate) settings: &'a RequestSettings,
     pub(crate) cache: &'a mut RequestCache,
 }
 
@@ -131,14 +132,30 @@ impl<'a> ModelRequest<'a> {
             summary: false,
             rebased: 0,
             window: u64::MAX,
+            settings: RequestSettings::NONE,
             cache: Box::leak(Box::default()),
         }
+    }
+
+    /// What a loop with the grant `prompts` asks for, such as `tool_choice`, as the manual's page on grants lists.
+    /// It is an empty object for any other loop.
+    pub fn settings(&self) -> Value {
+        serde_json::json!(self.settings)
+    }
+
+    /// Whether the model must call a tool, and whether it may call several. Providers refuse either without tools.
+    pub(super) fn tool_use(&self) -> (Option<&ToolChoice>, Option<bool>) {
+        if self.tools.is_empty() {
+            return (None, None);
+        }
+        (self.settings.tool_choice.as_ref(), self.settings.parallel_tool_calls)
     }
 
     /// The cap on the reply. Some providers refuse a request whose prompt and cap together pass the window.
     pub(super) fn output_tokens(&self, model: &ModelInfo) -> Option<u64> {
         let is_smaller = self.window < model.context_tokens;
-        model.output_tokens.map(|cap| if is_smaller { cap.min(self.window / 2) } else { cap })
+        let cap = model.output_tokens.map(|cap| if is_smaller { cap.min(self.window / 2) } else { cap });
+        cap.into_iter().chain(self.settings.max_output_tokens.map(u64::from)).min()
     }
 }
 

@@ -26,6 +26,7 @@ mod reader;
 mod reasoning;
 mod remote;
 mod report;
+mod request_settings;
 mod responses;
 mod schema;
 mod script;
@@ -46,6 +47,7 @@ pub(crate) use local_window::filled_by;
 pub use prices::Prices;
 pub use profile::ListedModel;
 pub(crate) use remote::Clients;
+pub(crate) use request_settings::{RequestSettings, ToolChoice};
 pub(crate) use settings::{ModelSettings, ProviderSettings, VendorVariables, secrets};
 use turnhost_contracts::{Error, ErrorCode};
 

@@ -1,6 +1,7 @@
 //! Fits `reasoning_effort` and `temperature` to a model. What it would refuse becomes the nearest that it takes.
 
 use super::{
+    RequestSettings,
     catalogue::{Facts, Trait},
     presets::{Api, Vendor},
     profile::Profile,
@@ -34,6 +35,10 @@ pub(super) struct Reasoning {
     pub(super) effort: Option<String>,
     pub(super) thinking: Thinking,
     pub(super) temperature: Option<f64>,
+    /// Whether the model, with this effort, takes a temperature and the like.
+    takes_sampling: bool,
+    /// Whether the model thinks, even if requests say nothing of it.
+    pub(super) thinks: bool,
     /// Whether the catalogue says that the model never reasons.
     pub(super) is_absent: bool,
 }
@@ -84,8 +89,16 @@ impl Reasoning {
             effort: effort.map(str::to_owned),
             thinking,
             temperature: table.temperature.filter(|_| !refuses_temperature),
+            takes_sampling: !refuses_temperature,
+            thinks: has(Trait::AlwaysThinks) || matches!(thinking, Thinking::Budget(_) | Thinking::Adaptive),
             is_absent: has(Trait::NoReasoning),
         }
+    }
+
+    /// The temperature and `top_p` for a request. A loop's own come before the operator's.
+    pub(super) fn sampling(&self, asked: &RequestSettings) -> (Option<f64>, Option<f64>) {
+        let taken = |value: Option<f64>| value.filter(|_| self.takes_sampling);
+        (taken(asked.temperature).or(self.temperature), taken(asked.top_p))
     }
 }
 

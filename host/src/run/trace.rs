@@ -11,7 +11,11 @@ pub(super) fn trace(entry: &Entry) {
             debug!(seq, attempt, wait_ms, "the model call is retried")
         }
         Record::ModelDiscarded { .. } => debug!(seq, "the model's reply is discarded"),
-        Record::ModelCompleted { spend, .. } => {
+        Record::ModelRequested { request } => {
+            debug!(seq, keep = request.keep, append = request.append.len(), "the loop made its own request")
+        }
+        Record::Masked { messages } => debug!(seq, messages = messages.len(), "results are masked"),
+        Record::ModelCompleted { spend, .. } | Record::ModelAnswered { spend, .. } => {
             let (input_tokens, output_tokens) = (spend.usage.input_tokens, spend.usage.output_tokens);
             debug!(seq, input_tokens, output_tokens, "the model replied");
         }

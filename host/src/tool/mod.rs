@@ -16,4 +16,4 @@ pub(crate) use capture::Capture;
 pub(crate) use contract::{AnyTool, Typed};
 pub use contract::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
 pub use handle::{CommandOutput, SandboxHandle};
-pub(crate) use toolbox::{Registered, Toolbox};
+pub(crate) use toolbox::{Registered, Toolbox, is_tool_name};

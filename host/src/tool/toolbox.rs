@@ -12,6 +12,12 @@ use super::{AnyTool, ToolDefinition};
 const NAME_BYTES_MAX: usize = 64;
 const COMPLAINTS_MAX: usize = 5;
 
+/// Whether every provider takes `name` for a tool.
+pub(crate) fn is_tool_name(name: &str) -> bool {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    is_plain && (1..=NAME_BYTES_MAX).contains(&name.len())
+}
+
 /// A tool with its definition.
 pub(crate) struct Registered {
     pub(crate) definition: ToolDefinition,
@@ -28,8 +34,7 @@ impl Toolbox {
     pub(crate) fn add(&mut self, tool: Arc<dyn AnyTool>) -> Result<&Registered, Error> {
         let definition = tool.definition();
         let name = definition.spec.name.clone();
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        let problem = if !is_plain || !(1..=NAME_BYTES_MAX).contains(&name.len()) {
+        let problem = if !is_tool_name(&name) {
             "needs a name of 1 to 64 letters, digits, _ and -"
         } else if self.0.contains_key(&name) {
             "has the name of another tool; rename it, or turn the other off"

@@ -71,6 +71,9 @@ impl<'a> Trace<'a> {
             EventKind::ModelCompleted { text, calls, usage, duration_ms, .. } => {
                 self.chat(&text, calls, &usage, (time(at_ms.saturating_sub(duration_ms)), at));
             }
+            EventKind::MessageAdded { calls, .. } if with_content => {
+                self.arguments.extend(calls.into_iter().map(|call| (call.call, call.arguments)));
+            }
             EventKind::ToolCompleted { call, tool, status, output, .. } => {
                 let arguments = self.arguments.remove(&call);
                 let mut attributes =

@@ -5,7 +5,7 @@ use turnhost_contracts::{Assistant, Image, Message};
 
 use super::Extensions;
 use crate::model::{
-    ModelRequest,
+    ModelRequest, ToolChoice,
     dialect::Dialect,
     draft::string,
     encoding::{content, data_url, is_blank, non_empty, tool_name, without_nulls},
@@ -28,13 +28,25 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
     let system = (!is_blank(request.system)).then(|| json!({ "role": "system", "content": request.system }));
     let vendor = endpoint.vendor;
     let marks_cache = vendor == Vendor::OpenRouter && endpoint.model.contains("anthropic/");
+    let (temperature, top_p) = endpoint.reasoning.sampling(request.settings);
+    let (choice, parallel) = request.tool_use();
+    let choice = choice.map(|choice| match choice {
+        ToolChoice::Tool(name) => json!({ "type": "function", "function": { "name": name } }),
+        other => json!(other),
+    });
+    let format = request.settings.output_schema.as_ref();
     json!({
         "model": endpoint.model,
         "stream": true,
         // Mistral refuses the option, and reports usage anyway.
         "stream_options": (vendor != Vendor::Mistral).then(|| json!({ "include_usage": true })),
         cap_field(endpoint): request.output_tokens(&endpoint.info),
-        "temperature": endpoint.reasoning.temperature,
+        "temperature": temperature,
+        "top_p": top_p,
+        "stop": request.settings.stop.as_ref().filter(|_| !is_openai_reasoner(&endpoint.model)),
+        "response_format": format.map(|format| json!({ "type": "json_schema", "json_schema": format })),
+        "tool_choice": choice,
+        "parallel_tool_calls": parallel,
         "reasoning_effort": endpoint.reasoning.effort,
         "prompt_cache_key": (vendor == Vendor::OpenAi).then_some(request.thread),
         "cache_control": marks_cache.then(|| json!({ "type": "ephemeral" })),

@@ -5,7 +5,7 @@ use turnhost_contracts::{Assistant, Image, Message, ToolSpec, ToolStatus};
 
 use super::CallIds;
 use crate::model::{
-    ModelRequest,
+    ModelRequest, ToolChoice,
     access::is_claude_on_vertex,
     dialect::Dialect,
     encoding::{content, is_blank, non_empty, tool_name, without_nulls},
@@ -20,18 +20,42 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
     let system = (!is_blank(request.system)).then(|| [marked(text(request.system))]);
     let cap = request.output_tokens(&endpoint.info);
     let is_on_vertex = is_claude_on_vertex(&endpoint.base);
+    let (temperature, top_p) = endpoint.reasoning.sampling(request.settings);
+    let (effort, format) = (&endpoint.reasoning.effort, &request.settings.output_schema);
+    let output_config = (effort.is_some() || format.is_some()).then(|| {
+        let format = format.as_ref().map(|format| json!({ "type": "json_schema", "schema": format.schema }));
+        without_nulls(json!({ "effort": effort, "format": format }))
+    });
     json!({
         "model": (!is_on_vertex).then_some(&endpoint.model),
         "anthropic_version": is_on_vertex.then_some("vertex-2023-10-16"),
         "stream": true,
         "max_tokens": cap,
-        "temperature": endpoint.reasoning.temperature,
+        "temperature": temperature,
+        // Newer models refuse the two together.
+        "top_p": top_p.filter(|_| temperature.is_none()),
+        "stop_sequences": request.settings.stop,
+        "tool_choice": tool_choice(endpoint, request),
         "thinking": thinking(endpoint, dialect, cap.unwrap_or(u64::MAX)),
-        "output_config": endpoint.reasoning.effort.as_ref().map(|effort| json!({ "effort": effort })),
+        "output_config": output_config,
         "tools": non_empty(request.tools.iter().map(|spec| tool(dialect, spec))),
         "system": system,
         "messages": [],
     })
+}
+
+fn tool_choice(endpoint: &Endpoint, request: &ModelRequest<'_>) -> Option<Value> {
+    let (choice, parallel) = request.tool_use();
+    let (kind, name) = match choice {
+        None if parallel != Some(false) => return None,
+        Some(ToolChoice::None) => return Some(json!({ "type": "none" })),
+        // A model that thinks refuses to be forced.
+        Some(ToolChoice::Required) if !endpoint.reasoning.thinks => ("any", None),
+        Some(ToolChoice::Tool(name)) if !endpoint.reasoning.thinks => ("tool", Some(name)),
+        _ => ("auto", None),
+    };
+    let serial = (parallel == Some(false)).then_some(true);
+    Some(without_nulls(json!({ "type": kind, "name": name, "disable_parallel_tool_use": serial })))
 }
 
 fn thinking(endpoint: &Endpoint, dialect: Dialect, cap: u64) -> Option<Value> {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use turnhost_contracts::{Assistant, Message};
 
 use crate::model::{
-    ModelRequest,
+    ModelRequest, ToolChoice,
     dialect::Dialect,
     encoding::{content, data_url, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
@@ -30,6 +30,15 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
     let mut instructions = (!is_blank(request.system)).then_some(request.system);
     // xAI's clients give it as a message.
     let system = instructions.take_if(|_| endpoint.vendor == Vendor::XAi);
+    let (temperature, top_p) = endpoint.reasoning.sampling(request.settings);
+    let (choice, parallel) = request.tool_use();
+    let choice = choice.map(|choice| match choice {
+        ToolChoice::Tool(name) => json!({ "type": "function", "name": name }),
+        other => json!(other),
+    });
+    let text = request.settings.output_schema.as_ref().map(|it| {
+        json!({ "format": { "type": "json_schema", "name": it.name, "schema": it.schema, "strict": it.strict } })
+    });
     json!({
         "model": endpoint.model,
         "stream": true,
@@ -37,7 +46,11 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
         "include": reasons.then_some(["reasoning.encrypted_content"]),
         "prompt_cache_key": request.thread,
         "max_output_tokens": request.output_tokens(&endpoint.info),
-        "temperature": endpoint.reasoning.temperature,
+        "temperature": temperature,
+        "top_p": top_p,
+        "text": text,
+        "tool_choice": choice,
+        "parallel_tool_calls": parallel,
         "reasoning": endpoint.reasoning.effort.as_ref().map(|effort| json!({ "effort": effort, "summary": "auto" })),
         "tools": non_empty(tools),
         "instructions": instructions,

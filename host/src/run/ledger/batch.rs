@@ -65,6 +65,10 @@ impl Batch {
         self.reply.as_ref().map(|(_, reply)| reply)
     }
 
+    pub(crate) fn ordinal(&self) -> Option<Ordinal> {
+        self.reply.as_ref().map(|(ordinal, _)| *ordinal)
+    }
+
     /// The latest reply's text, if it proposes no calls.
     pub(crate) fn answer(&self) -> Option<&str> {
         self.reply().filter(|_| self.stages.is_empty()).map(|reply| reply.text())

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use turnhost_contracts::{
-    CallId, Message, Role, ToolStatus,
+    CallId, Message, Role, ToolResult, ToolStatus,
     record::{Ordinal, Preamble},
 };
 
@@ -14,6 +14,10 @@ pub(crate) const BYTES_PER_TOKEN: u64 = 3;
 const MESSAGE_OVERHEAD_TOKENS: u64 = 16;
 const CALL_OVERHEAD_TOKENS: u64 = 28;
 const IMAGE_TOKENS: u64 = 1600;
+
+/// The tool that gives a masked result back, and how its path begins.
+pub(crate) const READ_TOOL: &str = "read";
+pub(crate) const RESULT_SCHEME: &str = "result://";
 
 /// Equal for equal content. It is not keyed, so a worker is only ever given a value derived from it.
 pub(crate) type ContentHash = [u8; 16];
@@ -36,6 +40,34 @@ pub(crate) struct MessageInfo {
     pub(crate) calls: Box<[CallInfo]>,
     /// The call that it is the result of.
     pub(crate) result: Option<(CallId, ToolStatus)>,
+}
+
+impl MessageInfo {
+    pub(crate) fn of(message: &Message, preamble: &Preamble) -> Self {
+        let calls = message.calls().iter().map(|call| CallInfo {
+            id: call.call,
+            tool: preamble.tools.iter().any(|tool| tool.name == call.tool).then(|| call.tool.as_str().into()),
+            hash: hash([call.tool.as_str(), &call.arguments.to_string()]),
+        });
+        let images = message.images().iter().map(|image| image.base64.as_str());
+        Self {
+            role: message.role(),
+            bytes: json_bytes(message) as u32,
+            tokens: tokens_of(message) as u32,
+            hash: hash([message.text()].into_iter().chain(images)),
+            calls: calls.collect(),
+            result: match message {
+                Message::Tool(result) => Some((result.call, result.status)),
+                _ => None,
+            },
+        }
+    }
+
+    /// Equal for messages that a provider is sent alike, apart from their reasoning and status.
+    pub(crate) fn fingerprint(&self) -> impl Eq + std::hash::Hash + use<> {
+        let calls: Vec<_> = self.calls.iter().map(|call| (call.id, call.hash)).collect();
+        (self.role == Role::Assistant, self.hash, calls, self.result.map(|(call, _)| call))
+    }
 }
 
 pub(crate) struct CallInfo {
@@ -72,23 +104,7 @@ impl Catalog {
         location: ContentLocation,
         preamble: &Preamble,
     ) -> Ordinal {
-        let calls = message.calls().iter().map(|call| CallInfo {
-            id: call.call,
-            tool: preamble.tools.iter().any(|tool| tool.name == call.tool).then(|| call.tool.as_str().into()),
-            hash: hash([call.tool.as_str(), &call.arguments.to_string()]),
-        });
-        let images = message.images().iter().map(|image| image.base64.as_str());
-        let info = MessageInfo {
-            role: message.role(),
-            bytes: json_bytes(message) as u32,
-            tokens: tokens_of(message) as u32,
-            hash: hash([message.text()].into_iter().chain(images)),
-            calls: calls.collect(),
-            result: match &**message {
-                Message::Tool(result) => Some((result.call, result.status)),
-                _ => None,
-            },
-        };
+        let info = MessageInfo::of(message, preamble);
         let ordinal = self.items.len() as Ordinal;
         self.items.push(Item { info, location, content: Some(message.clone()), live: false });
         self.recent.push(ordinal);
@@ -100,6 +116,21 @@ impl Catalog {
         let answers = |item: &Item| item.info.result.is_some_and(|(id, _)| id.as_str() == call);
         let found = self.items.iter().rposition(|item| item.location.turn == turn && answers(item));
         found.map(|index| index as Ordinal)
+    }
+
+    /// The latest message of run `turn` that has `call`.
+    pub(crate) fn proposer_of(&self, call: CallId, turn: u32) -> Option<Ordinal> {
+        let own = self.items.iter().enumerate().rev().take_while(|(_, item)| item.location.turn == turn);
+        let mut proposers = own.filter(|(_, item)| item.info.calls.iter().any(|info| info.id == call));
+        proposers.next().map(|(index, _)| index as Ordinal)
+    }
+
+    /// Counts a result as its placeholder from now on.
+    pub(super) fn mask(&mut self, ordinal: Ordinal, preamble: &Preamble) {
+        let item = &mut self.items[ordinal as usize];
+        if let Some(Message::Tool(result)) = item.content.as_deref() {
+            item.info.tokens = tokens_of(&placeholder(result, preamble)) as u32;
+        }
     }
 
     pub(crate) fn info(&self, ordinal: Ordinal) -> &MessageInfo {
@@ -171,6 +202,18 @@ impl Catalog {
             item.content = None;
         }
     }
+}
+
+/// What the model is sent in place of a masked result.
+pub(crate) fn placeholder(result: &ToolResult, preamble: &Preamble) -> Message {
+    let mut masked = result.clone();
+    masked.images.clear();
+    masked.output = if preamble.tools.iter().any(|tool| tool.name == READ_TOOL) {
+        format!("[Left out. To see it again, {READ_TOOL} {RESULT_SCHEME}{}]", result.call)
+    } else {
+        "[Left out.]".to_owned()
+    };
+    Message::Tool(masked)
 }
 
 fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> ContentHash {

@@ -19,11 +19,13 @@ const TOOL_OVERHEAD_TOKENS: u64 = 12;
 pub(crate) struct Context {
     messages: Vec<Ordinal>,
     /// What the user has said in this run, or the summaries that quote it. No list may drop these.
-    pub(super) pinned: Vec<Ordinal>,
+    pub(crate) pinned: Vec<Ordinal>,
     /// How many leading messages were produced after a different prefix than they have now.
     rebased: usize,
     /// The messages whose images or reasoning the model's provider has refused.
     pub(crate) omitted: HashSet<Ordinal>,
+    /// The results for which a placeholder is sent.
+    pub(crate) masked: HashSet<Ordinal>,
     preamble_tokens: u64,
     /// Our estimate of the latest request, and what the provider counted.
     measured: Option<(u64, u64)>,
@@ -36,6 +38,7 @@ impl Context {
             pinned: Vec::new(),
             rebased: 0,
             omitted: HashSet::new(),
+            masked: HashSet::new(),
             preamble_tokens: 0,
             measured: None,
         };
@@ -51,6 +54,14 @@ impl Context {
         self.preamble_tokens = preamble_tokens(preamble);
         self.rebased = self.messages.len();
         self.measured = None;
+    }
+
+    pub(super) fn mask(&mut self, results: &[Ordinal], catalog: &mut Catalog, preamble: &Preamble) {
+        for result in results {
+            self.masked.insert(*result);
+            catalog.mask(*result, preamble);
+        }
+        self.rebased = self.messages.len();
     }
 
     pub(super) fn push(&mut self, ordinal: Ordinal, catalog: &mut Catalog) {

@@ -43,6 +43,10 @@ impl Meter {
                     self.usage = Some(total.usage);
                 }
             }
+            Record::ModelAnswered { spend, .. } => {
+                self.charge(spend);
+                self.steps += 1;
+            }
             Record::Compacted { spend, .. } | Record::ModelDiscarded { spend } => self.charge(spend),
             _ => {}
         }

@@ -4,6 +4,7 @@
 mod batch;
 mod catalog;
 mod context;
+mod loop_requests;
 mod meter;
 mod run_state;
 mod stall;
@@ -14,13 +15,17 @@ use std::{collections::BTreeSet, sync::Arc};
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{
     Decision, Message, ParkReason, Role,
-    record::{Content, Millis, Ordinal, Record, Source},
+    record::{Content, Millis, Ordinal, Piece, Record, Source},
 };
 
 pub(crate) use self::{
     batch::Stage,
-    catalog::{BYTES_PER_TOKEN, Catalog, ContentLocation, json_bytes, tokens_of},
+    catalog::{
+        BYTES_PER_TOKEN, Catalog, ContentLocation, MessageInfo, READ_TOOL, RESULT_SCHEME, json_bytes,
+        placeholder, tokens_of,
+    },
     context::Context,
+    loop_requests::{LoopRequests, NewPieces, Stored},
     run_state::{Question, RunState, reply_tokens},
     stall::StallDetector,
     used_tools::UsedTools,
@@ -38,6 +43,7 @@ pub(crate) struct Ledger {
     pub(crate) earlier_user_messages: Vec<(Ordinal, Arc<Message>)>,
     pub(crate) stall: StallDetector,
     pub(crate) used_tools: UsedTools,
+    pub(crate) loop_requests: LoopRequests,
     /// The notes that the latest run's worker has written and not sent to the model.
     unsent_notes: BTreeSet<Ordinal>,
     pub(crate) unsent_note_bytes: usize,
@@ -63,6 +69,7 @@ impl Ledger {
             earlier_user_messages: Vec::new(),
             stall: StallDetector::default(),
             used_tools: UsedTools::default(),
+            loop_requests: LoopRequests::default(),
             unsent_notes: BTreeSet::new(),
             unsent_note_bytes: 0,
             run,
@@ -75,7 +82,7 @@ impl Ledger {
         self.catalog.release_recent(&[]);
         let quoted = self.earlier_user_messages.iter().chain(&self.run.task).map(|(ordinal, _)| *ordinal);
         let held: Vec<_> = quoted.chain(self.context.messages().iter().copied()).collect();
-        self.catalog.len() * ITEM_BYTES + self.catalog.bytes(&held)
+        (self.catalog.len() + self.loop_requests.keys.len()) * ITEM_BYTES + self.catalog.bytes(&held)
     }
 
     /// Makes the run's next entry, and folds it in.
@@ -92,6 +99,9 @@ impl Ledger {
             return self.begin_run(next);
         }
         self.run.apply(entry);
+        if let Record::Resumed { fresh: true, .. } = entry.record {
+            self.loop_requests.forget_keys(self.context.messages().len());
+        }
         match (&entry.record, &entry.content) {
             (record, Some(Content::Message(message))) => self.add_message(record, message),
             (_, Some(Content::Preamble(preamble))) => self.context.change_preamble(preamble),
@@ -101,6 +111,25 @@ impl Ledger {
             }
             (Record::Omitted { images, reasoning }, _) => {
                 self.context.omitted.extend(images.iter().chain(reasoning))
+            }
+            (Record::Masked { messages }, _) => {
+                self.context.mask(messages, &mut self.catalog, &self.run.preamble)
+            }
+            (Record::ModelRequested { request }, Some(Content::Written { key, pieces })) => {
+                self.loop_requests.requested(request, key, pieces);
+                self.stall.observe_work(pieces.iter().filter_map(|piece| match piece {
+                    Piece::Message(result) if result.role() == Role::Tool => {
+                        Some(MessageInfo::of(result, &self.run.preamble).hash)
+                    }
+                    _ => None,
+                }));
+            }
+            (Record::InputDelivered { messages }, Some(Content::Written { key, .. })) => {
+                self.unread.retain(|waiting| !messages.contains(waiting));
+                for input in messages {
+                    self.context.push(*input, &mut self.catalog);
+                }
+                self.loop_requests.store(key.clone(), Stored::Input(messages.clone()));
             }
             // Whoever resumes such a run gives the model another chance.
             (Record::Stopped { stop }, _) if stop.reason == Some(ParkReason::NoProgress) => {
@@ -125,6 +154,7 @@ impl Ledger {
         }
         self.context.pinned.clear();
         self.catalog.release_recent(&[]);
+        self.loop_requests = LoopRequests::default();
         self.unsent_notes.clear();
         self.unsent_note_bytes = 0;
         self.stall = StallDetector::default();
@@ -137,10 +167,16 @@ impl Ledger {
         let Self { catalog, context, unread, stall, run, .. } = self;
         let ordinal = catalog.add(message, run.location, &run.preamble);
         match record {
-            Record::MessageAdded { source: Source::History } => context.push(ordinal, catalog),
-            Record::MessageAdded { source: Source::Prompt } => {
+            Record::MessageAdded { source: source @ (Source::History | Source::Prompt) } => {
                 context.push(ordinal, catalog);
-                context.pinned.push(ordinal);
+                context.pinned.extend((*source == Source::Prompt).then_some(ordinal));
+                self.loop_requests.opening = context.messages().len();
+            }
+            Record::MessageAdded { source: Source::Worker | Source::Model }
+                if message.role() == Role::Assistant =>
+            {
+                context.push(ordinal, catalog);
+                self.loop_requests.has_minted = true;
             }
             Record::MessageAdded { source: Source::Host } => {
                 unread.push(ordinal);
@@ -163,7 +199,15 @@ impl Ledger {
                     self.unsent_note_bytes -= catalog.bytes(&[*sent]);
                 }
                 catalog.release_recent(unread);
-                self.close_step();
+                if message.calls().is_empty() && !run.setup.grants.is_empty() {
+                    stall.observe_reply(catalog.info(ordinal));
+                } else {
+                    self.close_step();
+                }
+            }
+            Record::ModelAnswered { spend, cut, .. } => {
+                self.loop_requests.answered(ordinal, spend.usage, *cut);
+                stall.observe_reply(catalog.info(ordinal));
             }
             Record::ToolCompleted { .. } => self.close_step(),
             Record::Compacted { replaced, .. } => context.compact(replaced, ordinal, catalog),

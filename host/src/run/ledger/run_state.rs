@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{
-    CallId, Decision, Message,
-    record::{Content, Ordinal, Preamble, Record, Setup, Source, Spend, Total},
+    CallId, Decision, Message, Role, Usage,
+    record::{Content, CutOff, Ordinal, Preamble, Record, Setup, Source, Spend, Total},
 };
 
 use super::{
@@ -24,6 +24,10 @@ pub(crate) struct RunState {
     /// Where the latest record is.
     pub(crate) location: ContentLocation,
     pub(crate) batch: Batch,
+    /// Whether the loop, and not the model, wrote the batch's reply.
+    pub(crate) reply_by_loop: bool,
+    /// The model's latest reply, with what it consumed and what cut it off.
+    pub(crate) last_reply: Option<(Ordinal, Usage, Option<CutOff>)>,
     pub(crate) meter: Meter,
     /// The latest question about each call that has asked for approval, oldest first.
     pub(crate) questions: Vec<Question>,
@@ -71,6 +75,8 @@ impl RunState {
             preamble: preamble.clone(),
             location: ContentLocation { turn, seq: entry.seq },
             batch: Batch::default(),
+            reply_by_loop: false,
+            last_reply: None,
             meter: Meter::new(entry.at),
             questions: Vec::new(),
             task: Vec::new(),
@@ -111,7 +117,11 @@ impl RunState {
             Record::ModelRetry { ref reason, wait_ms: 1.., .. } => {
                 self.provider_failure = Some(reason.clone())
             }
-            Record::ModelCompleted { .. } | Record::Compacted { .. } => self.provider_failure = None,
+            Record::ModelCompleted { .. } | Record::ModelAnswered { .. } | Record::Compacted { .. } => {
+                self.provider_failure = None
+            }
+            // An answer does not stand once the loop has taken more input.
+            Record::InputDelivered { .. } => self.batch = Batch::default(),
             Record::WindowLimited { tokens, reply_tokens } => {
                 self.window = tokens;
                 self.limited_reply_tokens = reply_tokens;
@@ -131,7 +141,7 @@ impl RunState {
             }
             Record::ApprovalDecided { call, decision, ref reason, always, .. } => {
                 self.batch.decide(call, decision, reason.as_deref());
-                if let Some(question) = self.question_in_this_step(call) {
+                if let Some(question) = self.question_of_batch(call) {
                     question.decision = Some(decision);
                     question.always = always;
                 }
@@ -171,13 +181,22 @@ impl RunState {
                 self.task.push((ordinal, message.clone()));
                 self.input_room = self.input_room.saturating_sub(tokens_of(message));
             }
-            Record::ModelCompleted { ref total, .. } => {
+            Record::MessageAdded { source: source @ (Source::Worker | Source::Model) }
+                if message.role() == Role::Assistant =>
+            {
                 self.batch = Batch::new(ordinal, message);
+                self.reply_by_loop = source == Source::Worker;
+            }
+            Record::ModelAnswered { spend, cut, .. } => self.last_reply = Some((ordinal, spend.usage, cut)),
+            Record::ModelCompleted { ref total, spend, cut, .. } => {
+                self.batch = Batch::new(ordinal, message);
+                self.reply_by_loop = false;
+                self.last_reply = Some((ordinal, spend.usage, cut));
                 self.input_room = total.as_ref().map_or(self.input_room, |total| total.input_room);
             }
             Record::ToolCompleted { call, .. } => {
                 self.batch.settle(call, ordinal);
-                if let Some(question) = self.question_in_this_step(call) {
+                if let Some(question) = self.question_of_batch(call) {
                     question.withdrawn = question.decision.is_none();
                 }
             }
@@ -185,10 +204,9 @@ impl RunState {
         }
     }
 
-    fn question_in_this_step(&mut self, call: CallId) -> Option<&mut Question> {
-        let step = self.meter.steps;
-        let latest = self.questions.iter_mut().rev().take_while(|question| question.step == step);
-        latest.into_iter().find(|question| question.call == call)
+    fn question_of_batch(&mut self, call: CallId) -> Option<&mut Question> {
+        let mut latest = self.questions.iter_mut().rev().take(self.batch.calls().len());
+        latest.find(|question| question.call == call)
     }
 }
 

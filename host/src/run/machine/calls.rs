@@ -74,15 +74,14 @@ impl Machine {
         if matches!(self.halt, Some(Halt::Fail(_))) {
             return Err(RefusalCode::Failed);
         }
-        let (catalog, run) = (&self.ledger.catalog, &self.ledger.run);
-        let find = |id: &Text| {
-            let latest = run.batch.calls().iter().position(|call| call.call.as_str() == &**id);
-            latest
-                .map(NamedCall::Latest)
-                .or_else(|| catalog.result_of(id, run.location.turn).map(NamedCall::Earlier))
-        };
-        let mut named: Vec<_> =
-            ids.iter().map(find).collect::<Option<_>>().ok_or(RefusalCode::InvalidCall)?;
+        let unknown: Vec<_> = ids.iter().filter(|id| self.find_call(id).is_none()).collect();
+        if !unknown.is_empty()
+            && let Some(locations) = self.take_up_calls(&unknown).map_err(|refusal| refusal.code)?
+        {
+            return Ok(Handled::NeedsMessages(locations));
+        }
+        let run = &self.ledger.run;
+        let mut named: Vec<_> = ids.iter().filter_map(|id| self.find_call(id)).collect();
         named.sort();
         named.dedup();
         if let Some(&NamedCall::Latest(last)) = named.last() {
@@ -98,6 +97,14 @@ impl Machine {
             session.tool_requests.push((id, named));
         }
         Ok(Handled::Pending)
+    }
+
+    fn find_call(&self, id: &str) -> Option<NamedCall> {
+        let (catalog, run) = (&self.ledger.catalog, &self.ledger.run);
+        let latest = run.batch.calls().iter().position(|call| call.call.as_str() == id);
+        latest
+            .map(NamedCall::Latest)
+            .or_else(|| catalog.result_of(id, run.location.turn).map(NamedCall::Earlier))
     }
 
     /// Does all that can be done now for the named calls, and answers the requests that this completes.
@@ -143,6 +150,10 @@ impl Machine {
             Next::Ask(kind) => {
                 let record = Record::ApprovalRequested { call: call.call, tool: call.tool.clone(), kind };
                 self.record(record, Some(Content::Arguments(call.arguments.clone())));
+            }
+            Next::Run if let Some(result) = self.read_masked(call) => {
+                self.settle(result);
+                return None;
             }
             Next::Run
                 if may_start(effect)

@@ -11,7 +11,7 @@ use turnhost_wire::{Answer, Handle, RefusalCode};
 
 use super::{
     Machine,
-    model::{Attempt, ModelCall, Purpose, Summary},
+    model::{Attempt, CallKind, ModelCall, Purpose, Summary},
     worker::Handled,
 };
 use crate::run::ledger::{BYTES_PER_TOKEN, Context, json_bytes, tokens_of};
@@ -73,7 +73,7 @@ impl Machine {
         (
             ModelCall {
                 messages: [Arc::new(request)].into(),
-                summary_system: Some(SUMMARY_SYSTEM),
+                kind: CallKind::Summary(SUMMARY_SYSTEM),
                 step,
                 rebased: 0,
                 window: self.ledger.run.window,

@@ -175,7 +175,9 @@ impl Machine {
             None => Default::default(),
         };
         let (usage, steps) = (run.meter.usage(), run.meter.steps);
-        let stop = Stop { thread: run.setup.thread, status, reason, usage, steps, error, retry_at };
+        let reply_by_loop = run.reply_by_loop && status == RunStatus::Completed;
+        let stop =
+            Stop { thread: run.setup.thread, status, reply_by_loop, reason, usage, steps, error, retry_at };
         let content = Content::Outcome {
             reply: run.batch.answer().filter(|_| status == RunStatus::Completed).map(str::to_owned),
             pending: run.batch.questions().map(|(pending, _)| pending).collect(),

@@ -6,10 +6,15 @@
 mod calls;
 mod compact;
 mod content;
+mod contributions;
+mod draft;
 mod exit;
+mod features;
 mod files;
+mod generate;
 mod halt;
 mod images;
+mod mask;
 mod model;
 mod omissions;
 mod references;
@@ -20,7 +25,7 @@ mod unusable;
 mod window;
 mod worker;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use turnhost_checkpoints::{Checkpoint, Entry, Mail, MailId, RunSecret};
 use turnhost_contracts::{
@@ -33,7 +38,11 @@ use self::{
     calls::Calls, files::FileCheck, halt::Halt, model::Attempt, sandbox::SandboxCheck, worker::Worker,
 };
 pub(crate) use self::{
-    calls::Permit, compact::summary_text, exit::Conclusion, model::ModelCall, session::refusal,
+    calls::Permit,
+    compact::summary_text,
+    exit::Conclusion,
+    model::{CallKind, ModelCall},
+    session::refusal,
     worker::late_start,
 };
 use super::{
@@ -41,7 +50,7 @@ use super::{
     ledger::{ContentLocation, Ledger},
 };
 use crate::{
-    model::{ModelError, ModelReply, Prices},
+    model::{ModelError, ModelInfo, ModelReply, Prices},
     policy::Policy,
     tool::{ToolOutput, Toolbox},
 };
@@ -129,6 +138,8 @@ pub(crate) struct MachineConfig {
     pub(crate) prices: Option<Prices>,
     /// The cap on a reply, if requests set one.
     pub(crate) output_tokens: Option<u64>,
+    /// The models that the loop may call beside the run's, by the names that its manifest gives them.
+    pub(crate) other_models: BTreeMap<String, ModelInfo>,
     /// The worker's last checkpoint, verified.
     pub(crate) checkpoint: Option<Checkpoint>,
     /// Whether someone is there to answer, so that the run waits for approvals and does not park.

@@ -9,7 +9,7 @@ use turnhost_contracts::{
 };
 use turnhost_wire::{Handle, RefusalCode};
 
-use super::{Action, Durability, Machine, halt::Halt, window::Cut, worker::Handled};
+use super::{Action, Durability, Machine, generate::LoopHeader, halt::Halt, window::Cut, worker::Handled};
 use crate::{
     model::{FailureKind, ModelError, ModelReply},
     run::backoff::Deferred,
@@ -29,14 +29,34 @@ const STALL_NOTICE: &str = "[A note from the host, not from the user]\nYour rece
 #[derive(Clone, Debug)]
 pub(crate) struct ModelCall {
     pub(crate) messages: Arc<[Arc<Message>]>,
-    /// The system prompt of a request for a summary, which has no tools. Steps use the run's preamble.
-    pub(crate) summary_system: Option<&'static str>,
+    pub(crate) kind: CallKind,
     /// How many replies the run has had.
     pub(crate) step: u32,
     /// How many leading messages were produced after a different prefix than they have now.
     pub(crate) rebased: usize,
     /// The model's window, in tokens.
     pub(crate) window: u64,
+}
+
+/// What precedes the messages of a call.
+#[derive(Clone, Debug)]
+pub(crate) enum CallKind {
+    /// The run's preamble.
+    Step,
+    /// This system prompt, and no tools.
+    Summary(&'static str),
+    Loop(Arc<LoopHeader>),
+}
+
+impl ModelCall {
+    pub(crate) fn is_summary(&self) -> bool {
+        matches!(self.kind, CallKind::Summary(_))
+    }
+
+    /// The model to call, unless it is the run's.
+    pub(crate) fn other_model(&self) -> Option<&String> {
+        if let CallKind::Loop(header) = &self.kind { header.model.as_ref() } else { None }
+    }
 }
 
 /// The model call that is in flight, or that waits to be retried.
@@ -67,6 +87,10 @@ enum AttemptState {
 pub(super) enum Purpose {
     Step(ContextChange),
     Summary(Summary),
+    /// A request of the loop's own.
+    Loop {
+        key: String,
+    },
 }
 
 /// A step's messages: the first `keep` of the live context, and then `append`.
@@ -131,7 +155,7 @@ impl Machine {
         };
         let (step, rebased) = (self.ledger.run.meter.steps, context.rebased_in(keep, list.len()));
         let mut call =
-            ModelCall { messages, summary_system: None, step, rebased, window: self.ledger.run.window };
+            ModelCall { messages, kind: CallKind::Step, step, rebased, window: self.ledger.run.window };
         let estimate = context.estimate(tokens);
         self.use_substitutes(&list, &mut call);
         let purpose = Purpose::Step(ContextChange { keep, append: list[keep..].to_vec(), delivered });
@@ -141,8 +165,17 @@ impl Machine {
     /// Refuses a model call that is out of turn or beyond what the run may spend.
     pub(super) fn check_model_may_be_called(&mut self) -> Result<(), RefusalCode> {
         self.check_halt()?;
+        if !self.ledger.run.batch.is_settled() {
+            return Err(RefusalCode::OutOfTurn);
+        }
+        self.check_run_may_spend()
+    }
+
+    /// The same for a call that does not build on the live context, and so may be made while calls are open.
+    pub(super) fn check_run_may_spend(&mut self) -> Result<(), RefusalCode> {
+        self.check_halt()?;
         let run = &self.ledger.run;
-        if self.attempt.is_some() || !run.batch.is_settled() {
+        if self.attempt.is_some() {
             return Err(RefusalCode::OutOfTurn);
         }
         if let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) {
@@ -200,7 +233,7 @@ impl Machine {
         }
     }
 
-    /// The id of the open `model` or `compact` request, unless its worker has died since.
+    /// The id of the open `model`, `compact` or `generate` request, unless its worker has died since.
     pub(super) fn model_request(&mut self) -> Option<u32> {
         self.worker.session()?.model_request
     }
@@ -213,14 +246,15 @@ impl Machine {
             Err(error) => return self.on_model_error(attempt, error),
         };
         let spend = self.spend(&attempt, &reply, self.now.saturating_sub(since));
-        let is_step = matches!(attempt.purpose, Purpose::Step(_));
         let cut = reply.filled_window.and_then(|window| self.judge_cut(attempt.tokens, window));
         if let Some(Cut::Certain { window }) = cut {
             self.record(Record::ModelDiscarded { spend }, None);
             let message = format!("it kept {window} tokens of a prompt of about {}", attempt.tokens);
             return self.on_overflow(attempt, Some(window), message);
         }
-        if reply.defect.is_some() || (reply.text.trim().is_empty() && (reply.calls.is_empty() || !is_step)) {
+        if reply.defect.is_some()
+            || (reply.text.trim().is_empty() && (reply.calls.is_empty() || attempt.call.is_summary()))
+        {
             return self.on_unusable_reply(attempt, reply, spend);
         }
         if cut.is_some() {
@@ -229,6 +263,9 @@ impl Machine {
         match attempt.purpose {
             Purpose::Step(step) => self.accept_reply(step, attempt.tokens, reply, spend),
             Purpose::Summary(summary) => self.accept_summary(&summary, &reply.text, spend),
+            Purpose::Loop { key } => {
+                self.accept_loop_reply(&key, attempt.call.other_model().cloned(), reply, spend)
+            }
         }
     }
 

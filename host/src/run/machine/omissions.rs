@@ -13,13 +13,16 @@ use super::{
     Machine,
     model::{Attempt, ModelCall, Purpose},
 };
-use crate::model::{FailureKind, ModelError};
+use crate::{
+    model::{FailureKind, ModelError},
+    run::ledger::{Context, placeholder},
+};
 
 const PLACEHOLDER: &str = "\n[An image was left out: the provider refused it.]";
 /// After so many refusals of one request, all images go.
 const GUESSES_MAX: u32 = 3;
 
-/// What is sent in place of each message that has a part left out. Keeping it lets its encoding be reused.
+/// What is sent in place of each message that is masked or has a part left out. Keeping it lets its encoding be reused.
 pub(super) type Substitutes = HashMap<Ordinal, Arc<Message>>;
 
 impl Machine {
@@ -28,6 +31,7 @@ impl Machine {
         let list = match &attempt.purpose {
             Purpose::Step(step) => self.list_of(step),
             Purpose::Summary(_) => Vec::new(),
+            Purpose::Loop { .. } => return self.on_part_of_loops_request_refused(attempt, error),
         };
         let sent: Vec<_> = list.iter().copied().zip(attempt.call.messages.iter()).collect();
         let mut images = Vec::new();
@@ -68,16 +72,38 @@ impl Machine {
         self.retry(attempt, error.message, Some(Duration::ZERO));
     }
 
-    /// Takes out of `call`, whose messages are those of `list`, all that the journal says is left out.
+    /// The loop sends its messages afresh each time, so nothing is recorded. Only this request goes without all
+    /// reasoning and, if an image was refused, without the images of results.
+    fn on_part_of_loops_request_refused(&mut self, mut attempt: Attempt, error: ModelError) {
+        let is_suspect = |message: &Message| match message {
+            Message::Assistant(reply) => reply.provider_data.is_some(),
+            Message::Tool(result) => error.kind == FailureKind::Image && !result.images.is_empty(),
+            _ => false,
+        };
+        if !attempt.call.messages.iter().any(|message| is_suspect(message)) {
+            return self.fail(Error::new(ErrorCode::ProviderRefused, error.message));
+        }
+        for message in Arc::make_mut(&mut attempt.call.messages).iter_mut().filter(|it| is_suspect(it)) {
+            *message = Arc::new(stripped(message));
+        }
+        self.retry(attempt, error.message, Some(Duration::ZERO));
+    }
+
+    /// Takes out of `call`, whose messages are those of `list`, all that the journal says is left out or masked.
     pub(super) fn use_substitutes(&mut self, list: &[Ordinal], call: &mut ModelCall) {
-        let omitted = &self.ledger.context.omitted;
-        if omitted.is_empty() {
+        let Context { omitted, masked, .. } = &self.ledger.context;
+        if omitted.is_empty() && masked.is_empty() {
             return;
         }
         let mut earlier = std::mem::take(&mut self.substitutes);
         let messages = list.iter().zip(Arc::make_mut(&mut call.messages));
-        for (ordinal, message) in messages.filter(|(ordinal, _)| omitted.contains(ordinal)) {
-            *message = earlier.remove(ordinal).unwrap_or_else(|| Arc::new(stripped(message)));
+        for (ordinal, message) in messages.filter(|(it, _)| omitted.contains(it) || masked.contains(it)) {
+            *message = earlier.remove(ordinal).unwrap_or_else(|| match &**message {
+                Message::Tool(result) if masked.contains(ordinal) => {
+                    Arc::new(placeholder(result, &self.ledger.run.preamble))
+                }
+                _ => Arc::new(stripped(message)),
+            });
             self.substitutes.insert(*ordinal, message.clone());
         }
     }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use turnhost_contracts::{
     Assistant, CallId, Error, ErrorCode, Message, ToolCall, Usage,
     limits::{ARGUMENTS_DEPTH_MAX, CALLS_PER_REPLY_MAX, MESSAGE_BYTES_MAX, check_bytes},
-    record::{Record, Spend},
+    record::{CutOff, Record, Spend},
 };
 use turnhost_wire::Answer;
 
@@ -25,10 +25,21 @@ const TOOL_NAME_CHARS_MAX: usize = 128;
 /// No server's window is smaller, so a smaller prompt cannot have been cut.
 const CUT_PROMPT_TOKENS_MIN: u64 = 4096;
 
+/// A reply that can be stored.
+pub(super) struct CheckedReply {
+    pub(super) message: Message,
+    pub(super) cut: Option<CutOff>,
+    pub(super) warnings: Vec<String>,
+}
+
 impl Machine {
     pub(super) fn spend(&self, attempt: &Attempt, reply: &ModelReply, duration_ms: u64) -> Spend {
+        let prices = match attempt.call.other_model() {
+            Some(model) => self.config.other_models.get(model).and_then(|model| model.prices),
+            None => self.config.prices,
+        };
         let priced = |mut usage: Usage| {
-            let listed = || self.config.prices?.cost(&usage, 0);
+            let listed = || prices?.cost(&usage, 0);
             usage.cost_usd = usage.cost_usd.or_else(listed).filter(|cost| cost.is_finite() && *cost >= 0.0);
             usage
         };
@@ -44,20 +55,21 @@ impl Machine {
         Spend { usage, estimate, duration_ms }
     }
 
-    pub(super) fn accept_reply(
+    /// Makes a message of `reply`, with call ids from `seed`. One that is over a limit fails the run.
+    pub(super) fn check_reply(
         &mut self,
-        step: ContextChange,
-        estimated: u64,
         mut reply: ModelReply,
+        seed: &[u8],
         spend: Spend,
-    ) {
+    ) -> Option<CheckedReply> {
         let capped =
             "the reply was cut off at the model's output cap; raise the provider's max_output_tokens";
         let mut warnings = std::mem::take(&mut reply.warnings);
         if reply.truncated && !reply.filtered && reply.calls.is_empty() {
             warnings.push(capped.to_owned());
         }
-        let message = self.message_of(reply);
+        let cut = reply.truncated.then_some(if reply.filtered { CutOff::Filter } else { CutOff::Length });
+        let message = self.message_of(reply, seed);
         let checked = if message.calls().len() > CALLS_PER_REPLY_MAX {
             let message = format!(
                 "the model proposed over {CALLS_PER_REPLY_MAX} calls in one reply; use another model"
@@ -68,12 +80,27 @@ impl Machine {
         };
         if let Err(error) = checked {
             self.record(Record::ModelDiscarded { spend }, None);
-            return self.fail(error);
+            self.fail(error);
+            return None;
         }
+        Some(CheckedReply { message, cut, warnings })
+    }
+
+    pub(super) fn accept_reply(
+        &mut self,
+        step: ContextChange,
+        estimated: u64,
+        reply: ModelReply,
+        spend: Spend,
+    ) {
+        let seq = self.ledger.run.location.seq.to_be_bytes();
+        let Some(CheckedReply { message, cut, warnings }) = self.check_reply(reply, &seq, spend) else {
+            return;
+        };
         let listed = step.keep + step.append.len();
         let total = Some(Box::new(self.ledger.run.total_after(&spend, estimated)));
         self.record_message(
-            Record::ModelCompleted { keep: step.keep as u32, append: step.append, spend, total },
+            Record::ModelCompleted { keep: step.keep as u32, append: step.append, spend, total, cut },
             message,
         );
         self.calls = Calls::default();
@@ -96,13 +123,16 @@ impl Machine {
         }
     }
 
-    fn message_of(&self, reply: ModelReply) -> Message {
-        let seq = self.ledger.run.location.seq.to_be_bytes();
+    /// The same `parts` always give the same id in one run, and nobody else can foresee it.
+    pub(super) fn mint_call_id(&self, parts: &[&[u8]]) -> CallId {
+        CallId::from_random(u64::from_be_bytes(self.secret.derive("call id", parts)))
+    }
+
+    fn message_of(&self, reply: ModelReply, seed: &[u8]) -> Message {
         let calls = reply.calls.iter().zip(0u32..).map(|(proposed, index)| {
-            let bits = self.secret.derive("call id", &[&seq, &index.to_be_bytes()]);
+            let id = self.mint_call_id(&[seed, &index.to_be_bytes()]);
             let tool: String = proposed.tool.chars().take(TOOL_NAME_CHARS_MAX).collect();
-            let mut call =
-                ToolCall::new(CallId::from_random(u64::from_be_bytes(bits)), tool, Map::new().into());
+            let mut call = ToolCall::new(id, tool, Map::new().into());
             match arguments_of(proposed, reply.truncated, self.config.tools.get(&call.tool)) {
                 Ok(arguments) => call.arguments = arguments,
                 Err(defect) => call.defect = Some(defect),
@@ -150,7 +180,7 @@ fn arguments_of(
 }
 
 /// The parser's own limit of 128 bounds this recursion.
-fn depth(value: &Value) -> usize {
+pub(super) fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
         Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),

@@ -1,7 +1,9 @@
 //! One worker's conversation with the host: its open requests, and the limits on what it may send.
 
+use std::collections::HashSet;
+
 use turnhost_contracts::{
-    limits::{CHECKPOINT_BYTES_MAX, OPEN_REQUESTS_MAX, RESOLVE_REFERENCES_MAX},
+    limits::{CHECKPOINT_BYTES_MAX, MESSAGE_BYTES_MAX, OPEN_REQUESTS_MAX, RESOLVE_REFERENCES_MAX},
     record::{Millis, Ordinal},
 };
 use turnhost_wire::{Answer, Refusal, RefusalCode, WorkerFrame};
@@ -12,6 +14,8 @@ const CHECKPOINTS_PER_STEP_MAX: usize = 64;
 const NOTES_PER_STEP_MAX: usize = 64;
 const REFUSALS_PER_STEP_MAX: usize = 64;
 const SUMMARIES_PER_STEP_MAX: usize = 8;
+const PROPOSALS_PER_STEP_MAX: usize = 256;
+const ANSWERS_PER_STEP_MAX: usize = 8;
 
 /// A call that a `tools` request names. They sort in the model's order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,9 +28,11 @@ pub(super) enum NamedCall {
 
 pub(super) struct WorkerSession {
     checkpoint_schema: String,
+    /// The optional features that are in force.
+    pub(super) features: Vec<&'static str>,
     /// The last list is always this much of the live context.
     pub(super) listed: usize,
-    /// The open `model` or `compact` request.
+    /// The open `model`, `compact` or `generate` request.
     pub(super) model_request: Option<u32>,
     pub(super) tool_requests: Vec<(u32, Vec<NamedCall>)>,
     /// Whether the worker has been told that the run must wait.
@@ -38,6 +44,8 @@ pub(super) struct WorkerSession {
     /// Set once the host has decided to stop the run.
     pub(super) finish_by: Option<Millis>,
     step: StepCounts,
+    /// The replies to `generate` that it has been given.
+    generated: HashSet<Ordinal>,
 }
 
 #[derive(Default)]
@@ -48,12 +56,23 @@ struct StepCounts {
     refusals: usize,
     summaries: usize,
     resolved: usize,
+    proposals: usize,
+    answers: usize,
+    /// Of proposals and answers.
+    written_bytes: usize,
 }
 
 impl WorkerSession {
-    pub(super) fn new(checkpoint_schema: String, listed: usize, owes_input: bool, now: Millis) -> Self {
+    pub(super) fn new(
+        checkpoint_schema: String,
+        features: Vec<&'static str>,
+        listed: usize,
+        owes_input: bool,
+        now: Millis,
+    ) -> Self {
         Self {
             checkpoint_schema,
+            features,
             listed,
             model_request: None,
             tool_requests: Vec::new(),
@@ -62,6 +81,7 @@ impl WorkerSession {
             active_at: now,
             finish_by: None,
             step: StepCounts::default(),
+            generated: HashSet::new(),
         }
     }
 
@@ -96,7 +116,22 @@ impl WorkerSession {
                 self.step.resolved += messages.len().min(RESOLVE_REFERENCES_MAX);
                 Some(*id)
             }
+            WorkerFrame::Call { id, arguments, .. } => {
+                self.step.proposals += 1;
+                self.step.written_bytes += arguments.len();
+                Some(*id)
+            }
+            WorkerFrame::Conclude { id, text } => {
+                self.step.answers += 1;
+                self.step.written_bytes += text.len();
+                Some(*id)
+            }
+            WorkerFrame::Generate(request) => Some(request.id),
             WorkerFrame::History { id, .. }
+            | WorkerFrame::Describe { id }
+            | WorkerFrame::Usage { id }
+            | WorkerFrame::Mask { id, .. }
+            | WorkerFrame::Receive { id, .. }
             | WorkerFrame::Model { id, .. }
             | WorkerFrame::Tools { id, .. } => Some(*id),
             _ => None,
@@ -116,10 +151,20 @@ impl WorkerSession {
             (self.step.refusals, REFUSALS_PER_STEP_MAX, "refused requests"),
             (self.step.summaries, SUMMARIES_PER_STEP_MAX, "requests to compact"),
             (self.step.resolved, RESOLVE_REFERENCES_MAX + 2 * messages, "messages to resolve"),
+            (self.step.proposals, PROPOSALS_PER_STEP_MAX, "calls of its own"),
+            (self.step.answers, ANSWERS_PER_STEP_MAX, "answers"),
+            (self.step.written_bytes, MESSAGE_BYTES_MAX, "bytes of calls and answers"),
         ];
         match counts.into_iter().find(|(count, limit, _)| count > limit) {
             Some((_, limit, what)) => Err(format!("flooded the host with over {limit} {what} in one step")),
             None => Ok(()),
+        }
+    }
+
+    /// A loop that runs again from the top may do as much after each stored `reply` as it did the first time.
+    pub(super) fn begin_step_once(&mut self, reply: Ordinal) {
+        if self.generated.insert(reply) {
+            self.step = StepCounts::default();
         }
     }
 

@@ -90,9 +90,9 @@ impl Machine {
 
     /// The provider found `attempt` too large, and may have said what `window` it has.
     pub(super) fn on_overflow(&mut self, mut attempt: Attempt, window: Option<u64>, message: String) {
-        window.into_iter().for_each(|tokens| self.limit_window(tokens));
+        window.into_iter().for_each(|tokens| self.limit_window(&attempt, tokens));
         let detail = format!("the provider says: {message}");
-        if matches!(attempt.purpose, Purpose::Step(_)) {
+        if !attempt.call.is_summary() {
             self.refuse_step(&detail);
         } else if attempt.number < ATTEMPTS_MAX && self.shorten(&mut attempt) {
             self.retry(attempt, message, Some(Duration::ZERO));
@@ -103,7 +103,7 @@ impl Machine {
 
     /// The server gave its window before `attempt` was sent. The attempt goes ahead if it fits, or can be made to.
     pub(super) fn on_smaller_window(&mut self, mut attempt: Attempt, tokens: u64) {
-        self.limit_window(tokens);
+        self.limit_window(&attempt, tokens);
         match &attempt.purpose {
             Purpose::Step(step) => {
                 let size = self.ledger.context.size(self.ledger.catalog.tokens(&self.list_of(step)));
@@ -112,6 +112,7 @@ impl Machine {
                 }
                 attempt.call.window = self.ledger.run.window;
             }
+            Purpose::Loop { .. } => attempt.call.window = tokens,
             Purpose::Summary(summary) => {
                 (attempt.call, attempt.tokens) = self.summary_call(summary, self.transcript_bytes_max());
             }
@@ -120,8 +121,8 @@ impl Machine {
         self.call_model(attempt);
     }
 
-    fn limit_window(&mut self, tokens: u64) {
-        if (1..self.ledger.run.window).contains(&tokens) {
+    fn limit_window(&mut self, attempt: &Attempt, tokens: u64) {
+        if attempt.call.other_model().is_none() && (1..self.ledger.run.window).contains(&tokens) {
             let reply_tokens = Some(reply_tokens(tokens, self.config.output_tokens));
             self.record(Record::WindowLimited { tokens, reply_tokens }, None);
         }

@@ -10,8 +10,7 @@ use turnhost_contracts::{
     record::{Content, Millis, Ordinal, Record},
 };
 use turnhost_wire::{
-    self as wire, Answer, Bytes, Claim, Hello, HostFrame, Limits, List, RefusalCode, Scope, Start,
-    WorkerFrame,
+    self as wire, Answer, Bytes, Claim, Hello, HostFrame, Limits, RefusalCode, Scope, Start, WorkerFrame,
 };
 
 use super::{
@@ -36,7 +35,7 @@ pub(super) enum Worker {
     Greeting {
         since: Option<Millis>,
     },
-    Active(WorkerSession),
+    Active(Box<WorkerSession>),
     /// It was sent `cancel`. The run's work has been stopped already, without its help.
     Leaving {
         until: Millis,
@@ -59,7 +58,7 @@ impl Worker {
     pub(super) fn deadline(&self) -> Option<Millis> {
         match self {
             Self::Greeting { since } => since.map(|since| since + START_MS),
-            Self::Active(WorkerSession { finish_by: Some(until), .. }) => Some(*until),
+            Self::Active(session) if session.finish_by.is_some() => session.finish_by,
             Self::Active(session) if session.open_requests() == 0 => Some(session.active_at + SILENCE_MS),
             Self::Leaving { until } => Some(*until),
             _ => None,
@@ -157,22 +156,38 @@ impl Machine {
             WorkerFrame::History { id, scope, from } => {
                 (id, Ok(Handled::Answered(self.history(scope, from))))
             }
-            WorkerFrame::Resolve { id, ref messages } => (id, self.resolve(messages)),
-            WorkerFrame::Author { id, ref note } => (id, self.author(note)),
-            WorkerFrame::Model { id, keep, ref append } => (id, self.request_step(id, keep as usize, append)),
-            WorkerFrame::Tools { id, ref calls } => (id, self.request_calls(id, calls)),
-            WorkerFrame::Compact { id, ref messages } => (id, self.request_summary(id, messages)),
+            WorkerFrame::Resolve { id, ref messages } => (id, self.resolve(messages).map_err(refusal)),
+            WorkerFrame::Author { id, ref note } => (id, self.author(note).map_err(refusal)),
+            WorkerFrame::Model { id, keep, ref append } => {
+                (id, self.request_step(id, keep as usize, append).map_err(refusal))
+            }
+            WorkerFrame::Tools { id, ref calls } => (id, self.request_calls(id, calls).map_err(refusal)),
+            WorkerFrame::Compact { id, ref messages } => {
+                (id, self.request_summary(id, messages).map_err(refusal))
+            }
+            WorkerFrame::Describe { id } => (id, self.describe()),
+            WorkerFrame::Usage { id } => (id, self.report_usage()),
+            WorkerFrame::Mask { id, ref messages } => (id, self.mask(messages)),
+            WorkerFrame::Generate(ref request) => (request.id, self.generate(request)),
+            WorkerFrame::Call { id, ref key, ref tool, ref arguments } => {
+                (id, self.propose_call(key, tool, arguments))
+            }
+            WorkerFrame::Receive { id, ref key } => (id, self.receive(key)),
+            WorkerFrame::Conclude { id, ref text } => (id, self.conclude(text)),
             _ => return self.fault("sent a frame that this host did not offer"),
         };
         match outcome {
             Ok(Handled::Answered(answer)) => self.reply(id, answer),
             Ok(Handled::Pending) => {}
             Ok(Handled::NeedsMessages(locations)) => self.act(Action::LoadMessages { locations, frame }),
-            Err(code) => self.refuse(id, code),
+            Err(refusal) => self.reply(id, Answer::Refused(refusal)),
         }
     }
 
     pub(super) fn reply(&mut self, id: u32, answer: Answer) {
+        if let Answer::Refused(refusal) = &answer {
+            tracing::debug!(code = ?refusal.code, "the worker's request is refused");
+        }
         if let Some(session) = self.worker.session() {
             session.answered(id, &answer, self.now);
             self.act(Action::Send(HostFrame::Reply { id, answer }));
@@ -180,7 +195,6 @@ impl Machine {
     }
 
     pub(super) fn refuse(&mut self, id: u32, code: RefusalCode) {
-        tracing::debug!(?code, "the worker's request is refused");
         self.reply(id, Answer::Refused(refusal(code)));
     }
 
@@ -198,7 +212,14 @@ impl Machine {
         }
         let listed = self.ledger.context.messages().len();
         let (schema, owes_input) = (hello.checkpoint_schema.0.clone(), !self.ledger.unread.is_empty());
-        self.worker = Worker::Active(WorkerSession::new(schema, listed, owes_input, self.now));
+        let features = self.negotiate(&hello.features);
+        self.worker = Worker::Active(Box::new(WorkerSession::new(
+            schema,
+            features.clone(),
+            listed,
+            owes_input,
+            self.now,
+        )));
         let run = &self.ledger.run;
         let checkpoint =
             self.config.checkpoint.as_ref().filter(|saved| saved.schema == *hello.checkpoint_schema);
@@ -209,7 +230,7 @@ impl Machine {
                 Visibility::Resolved => wire::Visibility::Resolved,
                 _ => wire::Visibility::Blind,
             },
-            features: List::default(),
+            features: features.into_iter().map(Into::into).collect(),
             limits: Limits {
                 frame_bytes: FRAME_BYTES_MAX as u32,
                 checkpoint_bytes: CHECKPOINT_BYTES_MAX as u32,

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use turnhost_checkpoints::{Entry, Mail, RunRow, Store, read_journal};
 use turnhost_contracts::{
     Error, Message, Outcome, ParkReason, RunStatus,
-    record::{Budget, Content, Record, Source},
+    record::{Budget, Content, CutOff, Record, Source},
 };
 
 use turnhost_wire::WorkerFrame;
@@ -25,7 +25,7 @@ use super::{
     Ledger, Machine, MachineConfig,
     clock::Clock,
     driver::end_worker,
-    machine::{Action, Input, ModelCall, summary_text},
+    machine::{Action, CallKind, Input, ModelCall, summary_text},
     recover::{load_messages, recover},
 };
 use crate::{
@@ -93,6 +93,8 @@ pub(crate) async fn replay(
     setup.worker = lane.worker.clone();
     setup.isolation = lane.isolation;
     setup.visibility = lane.visibility;
+    setup.grants.clone_from(&worker.granted().grants);
+    setup.other_models.clone_from(&worker.granted().models);
     setup.run_rules.clear();
     setup.host_rules.clear();
     setup.asks_outside = false;
@@ -238,10 +240,19 @@ impl Player<'_> {
     }
 
     fn record(&mut self, entry: Entry) -> Option<Finished> {
-        let position = self.replayed.exchanges.len();
+        let (position, contributed) = (self.replayed.exchanges.len(), self.replayed.contributions.len());
         self.replayed.observe(&entry);
         if let Some(Content::Message(message)) = entry.content {
             self.messages.insert(entry.seq, message);
+        }
+        if let Some(replayed) = self.replayed.contributions.get(contributed) {
+            return match self.recorded.contributions.get(contributed) {
+                Some(recorded) => (recorded != replayed).then(|| differ(recorded, replayed)),
+                None if self.recorded.status == Some(RunStatus::Completed) => {
+                    Some(differ("nothing: the run was completed", replayed))
+                }
+                None => Some(Finished(None)),
+            };
         }
         let (replayed, recorded) =
             (self.replayed.exchanges.get(position)?, self.recorded.exchanges.get(position)?);
@@ -253,7 +264,7 @@ impl Player<'_> {
     }
 
     fn answer(&mut self, call: &ModelCall, inputs: &mut VecDeque<Input>) -> Option<Finished> {
-        let Some(Exchange { request, reply, usage, advice, .. }) = self.next() else {
+        let Some(Exchange { request, reply, usage, cut, advice, .. }) = self.next() else {
             let is_complete = self.recorded.status == Some(RunStatus::Completed);
             return Some(if is_complete {
                 differ("nothing: the run was completed", "another model call")
@@ -261,17 +272,23 @@ impl Player<'_> {
                 Finished(None)
             });
         };
-        if let Some(advice) = advice.get(self.replayed.advice.len()).filter(|_| call.summary_system.is_none())
+        if let Some(advice) =
+            advice.get(self.replayed.advice.len()).filter(|_| matches!(call.kind, CallKind::Step))
         {
             let defect =
                 Some(Defect { cause: "the recorded reply was discarded".to_owned(), advice: advice.clone() });
             inputs.push_back(Input::Model(Ok(ModelReply { defect, ..ModelReply::default() })));
             return None;
         }
-        let mut answer = match (request, call.summary_system.is_some(), &**reply) {
+        let mut answer = match (request, call.is_summary(), &**reply) {
             (RecordedRequest::Summary { .. }, true, summary) => ModelReply::new(summary_text(summary)),
-            (RecordedRequest::Step { .. }, false, Message::Assistant(reply)) => {
-                let said = ModelReply { reasoning: reply.reasoning.clone(), ..ModelReply::new(&reply.text) };
+            (_, false, Message::Assistant(reply)) => {
+                let said = ModelReply {
+                    reasoning: reply.reasoning.clone(),
+                    truncated: cut.is_some(),
+                    filtered: *cut == Some(CutOff::Filter),
+                    ..ModelReply::new(&reply.text)
+                };
                 reply.calls.iter().fold(said, |said, call| said.call(&call.tool, &call.arguments))
             }
             // A provider's refusal leaves no record but the compaction that followed it.
@@ -279,7 +296,7 @@ impl Player<'_> {
                 inputs.push_back(Input::Model(Err(ModelError::overflow("the recorded run compacted here"))));
                 return None;
             }
-            (RecordedRequest::Step { .. }, ..) => return Some(differ(request, "a summary")),
+            _ => return Some(differ(request, "a summary")),
         };
         answer.usage = *usage;
         inputs.extend([self.mail_for(1), Input::Model(Ok(answer))]);
@@ -300,6 +317,16 @@ impl Player<'_> {
                     self.inputs = *number;
                     mail.push((0, Mail::Input { text: text.clone() }));
                 }
+            }
+        }
+        // A loop that takes its input itself must have heard of it by the reply before.
+        for (after, input) in &self.recorded.received {
+            if let Label::Input { number, text } = input
+                && *number > self.inputs
+                && *after <= self.replayed.exchanges.len() + ahead
+            {
+                self.inputs = *number;
+                mail.push((0, Mail::Input { text: text.clone() }));
             }
         }
         Input::Mail(mail)

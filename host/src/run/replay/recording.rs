@@ -4,14 +4,14 @@ use std::{collections::HashMap, fmt, sync::Arc};
 
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{
-    Message, RunStatus, ToolCall, Usage,
-    record::{Content, Ordinal, Record},
+    CallId, Message, Role, RunStatus, ToolCall, Usage,
+    record::{Content, CutOff, Ordinal, Part, Piece, Record},
 };
 
 use crate::model::DEFECT_HEADING;
 
 /// Names a message by the part that it plays.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Label {
     /// One from before the run's first model call.
     Opening(Ordinal),
@@ -30,17 +30,34 @@ pub(super) enum Label {
         text: String,
     },
     Note(String),
+    /// Calls, or the answer, that a loop with grants brought. Their ids follow from its keys.
+    Contribution {
+        text: String,
+        calls: Vec<ToolCall>,
+    },
+    /// What such a loop wrote for a request.
+    Written(Arc<Piece>),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub(super) enum RecordedRequest {
     /// As a change to the live context, which is the same in two runs for as long as their requests are.
     Step {
         keep: u32,
         append: Vec<Label>,
+        /// Since the step before.
+        masked: Vec<Label>,
     },
     Summary {
         replaced: Vec<Label>,
+    },
+    /// A loop's own request, as a change to an earlier one.
+    Loop {
+        key: String,
+        model: Option<String>,
+        header: Vec<Label>,
+        keep: u32,
+        append: Vec<Label>,
     },
 }
 
@@ -48,6 +65,7 @@ pub(super) struct Exchange {
     pub(super) request: RecordedRequest,
     pub(super) reply: Arc<Message>,
     pub(super) usage: Usage,
+    pub(super) cut: Option<CutOff>,
     /// How much input had come by the last reply or result before it. The rest came while the loop was away.
     pub(super) early_inputs: usize,
     /// What the model was told of the replies before this one that could not be used.
@@ -62,11 +80,21 @@ pub(super) struct Recording {
     summaries: usize,
     inputs: usize,
     early_inputs: usize,
+    /// The latest calls to be settled, and how many such batches there have been.
     calls: Vec<ToolCall>,
+    batches: usize,
+    masked: Vec<Label>,
+    pieces: Vec<Arc<Piece>>,
+    /// The loop's own request that awaits its reply.
+    requested: Option<RecordedRequest>,
+    /// The calls and answers that a loop with grants brought.
+    pub(super) contributions: Vec<Label>,
+    /// The steering input that such a loop took, each after so many exchanges.
+    pub(super) received: Vec<(usize, Label)>,
     /// That of the step which is to come.
     pub(super) advice: Vec<String>,
     pub(super) exchanges: Vec<Exchange>,
-    /// By step and call.
+    /// By batch and call.
     pub(super) results: HashMap<(usize, usize), Arc<Message>>,
     pub(super) status: Option<RunStatus>,
 }
@@ -77,42 +105,80 @@ impl Recording {
         Self { opening: opening as Ordinal, ..Self::default() }
     }
 
-    /// The step and the index of a call of the latest reply.
-    pub(super) fn position_of(&self, call: turnhost_contracts::CallId) -> Option<(usize, usize)> {
-        Some((self.steps, 1 + self.calls.iter().position(|known| known.call == call)?))
+    /// The batch and the index of one of the latest calls.
+    pub(super) fn position_of(&self, call: CallId) -> Option<(usize, usize)> {
+        Some((self.batches, 1 + self.calls.iter().position(|known| known.call == call)?))
     }
 
     pub(super) fn observe(&mut self, entry: &Entry) {
-        if let Record::Stopped { stop } = &entry.record {
-            self.status = Some(stop.status);
+        match (&entry.record, &entry.content) {
+            (record, Some(Content::Message(message))) => self.observe_message(record, message),
+            (Record::Stopped { stop }, _) => self.status = Some(stop.status),
+            (Record::Masked { messages }, _) => self.masked.extend(self.label(messages)),
+            (Record::InputDelivered { messages }, _) => {
+                let after = self.exchanges.len();
+                self.received.extend(self.label(messages).into_iter().map(|input| (after, input)));
+            }
+            (Record::ModelRequested { request }, Some(Content::Written { key, pieces })) => {
+                self.pieces.extend(pieces.iter().cloned().map(Arc::new));
+                let written = |number: &u32| self.pieces.get(*number as usize).cloned().map(Label::Written);
+                let part = |part: &Part| match part {
+                    Part::Stored(ordinal) => self.label(&[*ordinal]).pop(),
+                    Part::Written(number) => written(number),
+                };
+                self.requested = Some(RecordedRequest::Loop {
+                    key: key.clone(),
+                    model: request.model.clone(),
+                    header: request.header.iter().filter_map(written).collect(),
+                    keep: request.keep,
+                    append: request.append.iter().filter_map(part).collect(),
+                });
+            }
+            _ => {}
         }
-        let Some(Content::Message(message)) = &entry.content else { return };
+    }
+
+    fn observe_message(&mut self, record: &Record, message: &Arc<Message>) {
         let early_inputs = self.early_inputs;
-        if matches!(entry.record, Record::ModelCompleted { .. } | Record::ToolCompleted { .. }) {
+        if matches!(record, Record::ModelCompleted { .. } | Record::ToolCompleted { .. }) {
             self.early_inputs = self.inputs;
         }
-        let label = match &entry.record {
-            Record::ModelCompleted { keep, append, spend, .. } => {
-                let request = RecordedRequest::Step { keep: *keep, append: self.label(append) };
-                self.exchanges.push(Exchange {
-                    request,
-                    reply: message.clone(),
-                    usage: spend.usage,
-                    early_inputs,
-                    advice: std::mem::take(&mut self.advice),
-                });
-                (self.steps, self.calls) = (self.steps + 1, message.calls().to_vec());
+        let exchange = |request, usage, cut, advice| Exchange {
+            request,
+            reply: message.clone(),
+            usage,
+            cut,
+            early_inputs,
+            advice,
+        };
+        let label = match record {
+            Record::ModelCompleted { keep, append, spend, cut, .. } => {
+                let masked = std::mem::take(&mut self.masked);
+                let request = RecordedRequest::Step { keep: *keep, append: self.label(append), masked };
+                self.exchanges.push(exchange(request, spend.usage, *cut, std::mem::take(&mut self.advice)));
+                self.begin_batch(message);
+                self.steps += 1;
                 Label::Reply { step: self.steps }
+            }
+            Record::ModelAnswered { spend, cut, .. } => {
+                let request = self.requested.take();
+                self.exchanges
+                    .extend(request.map(|request| exchange(request, spend.usage, *cut, Vec::new())));
+                self.steps += 1;
+                Label::Reply { step: self.steps }
+            }
+            Record::MessageAdded { .. } if message.role() == Role::Assistant => {
+                self.begin_batch(message);
+                // Without their defects, which a replayed reply lacks.
+                let calls =
+                    self.calls.iter().map(|it| ToolCall::new(it.call, &it.tool, it.arguments.clone()));
+                let label = Label::Contribution { text: message.text().to_owned(), calls: calls.collect() };
+                self.contributions.push(label.clone());
+                label
             }
             Record::Compacted { replaced, spend } => {
                 let request = RecordedRequest::Summary { replaced: self.label(replaced) };
-                self.exchanges.push(Exchange {
-                    request,
-                    reply: message.clone(),
-                    usage: spend.usage,
-                    early_inputs,
-                    advice: Vec::new(),
-                });
+                self.exchanges.push(exchange(request, spend.usage, None, Vec::new()));
                 self.summaries += 1;
                 Label::Summary { number: self.summaries }
             }
@@ -133,6 +199,11 @@ impl Recording {
         self.labels.push(label);
     }
 
+    fn begin_batch(&mut self, reply: &Message) {
+        self.batches += 1;
+        self.calls = reply.calls().to_vec();
+    }
+
     fn label(&self, ordinals: &[Ordinal]) -> Vec<Label> {
         let own = |ordinal: &Ordinal| self.labels.get(ordinal.checked_sub(self.opening)? as usize).cloned();
         ordinals.iter().map(|ordinal| own(ordinal).unwrap_or(Label::Opening(*ordinal))).collect()
@@ -148,6 +219,11 @@ impl fmt::Display for Label {
             Self::Summary { number } => write!(f, "summary {number}"),
             Self::Input { number, .. } => write!(f, "input {number}"),
             Self::Note(text) => write!(f, "the note {:?}", text.chars().take(200).collect::<String>()),
+            Self::Contribution { text, calls } => match &calls[..] {
+                [] => write!(f, "the answer {:.200}", serde_json::json!(text).to_string()),
+                [call, ..] => write!(f, "a call of {} with {:.200}", call.tool, call.arguments.to_string()),
+            },
+            Self::Written(piece) => write!(f, "{:.200}", serde_json::json!(piece).to_string()),
         }
     }
 }
@@ -156,12 +232,20 @@ impl fmt::Display for RecordedRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |labels: &[Label]| labels.iter().map(Label::to_string).collect::<Vec<_>>().join(", ");
         match self {
-            Self::Step { keep, append } if append.is_empty() => {
-                write!(f, "a step on the context's first {keep} messages")
+            Self::Step { keep, append, masked } => {
+                write!(f, "a step on the context's first {keep} messages")?;
+                if !append.is_empty() {
+                    write!(f, ", then {}", list(append))?;
+                }
+                if masked.is_empty() { Ok(()) } else { write!(f, ", masking {}", list(masked)) }
             }
-            Self::Step { keep, append } => {
-                write!(f, "a step on the context's first {keep} messages, then {}", list(append))
-            }
+            Self::Loop { key, model, header, keep, append } => write!(
+                f,
+                "the request {key:?} to {}, with [{}], on {keep} earlier messages, then {}",
+                model.as_deref().unwrap_or("the run's model"),
+                list(header),
+                list(append)
+            ),
             Self::Summary { replaced } => write!(f, "a summary of {}", list(replaced)),
         }
     }

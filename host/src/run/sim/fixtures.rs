@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use turnhost_contracts::{
-    Isolation, Permission, ProviderData, Rule, SandboxId, SandboxLevel, ThreadId, Usage, Visibility,
+    Grant, Isolation, Permission, ProviderData, Rule, SandboxId, SandboxLevel, ThreadId, Usage, Visibility,
     record::{Budget, Setup},
 };
 
@@ -63,12 +63,15 @@ impl AnyTool for Declared {
 
 pub(super) fn setup(rng: &mut Rng) -> Setup {
     let steps = if rng.one_in(5) { 2 } else { 500 };
+    let has_grants = rng.one_in(4);
     Setup {
         thread: ThreadId::from_random([1; 16]),
         profile: "sandboxed".into(),
         worker: "rust".into(),
         isolation: Isolation::None,
-        visibility: if rng.one_in(3) { Visibility::Resolved } else { Visibility::Blind },
+        visibility: if has_grants || rng.one_in(3) { Visibility::Resolved } else { Visibility::Blind },
+        grants: if has_grants { Grant::ALL.into() } else { Vec::new() },
+        other_models: Vec::new(),
         sandbox: SandboxId::from_random([2; 16]),
         sandbox_level: SandboxLevel::Full,
         driver: rng.one_in(2).then(|| "podman".into()),
@@ -77,7 +80,7 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
         workspace: "/work".into(),
         model: "script/sim".into(),
         scripted: true,
-        context_tokens: if rng.one_in(3) { 1400 } else { 128_000 },
+        context_tokens: if !has_grants && rng.one_in(3) { 1400 } else { 128_000 },
         reply_tokens: 100,
         run_rules: vec![Rule::new(Permission::Deny, DENIED)],
         host_rules: Vec::new(),
@@ -109,7 +112,7 @@ pub(super) fn reply(call: &ModelCall, world: &mut World) -> Result<ModelReply, M
             _ => Err(ModelError::transient(SECRET, None)),
         };
     }
-    if call.summary_system.is_none() && call.step < world.steps {
+    if !call.is_summary() && call.step < world.steps {
         for _ in 0..=world.rng.below(4) {
             let tools = [READ, READ, READ, SAFE, UNSAFE, UNSAFE, GATED, GATED, DENIED, SECRET];
             let tool = tools[world.rng.below(tools.len() as u64) as usize];

@@ -215,11 +215,14 @@ impl SimHost {
                 inputs.extend(self.perform(action, world)?);
             }
         }
-        let Ledger { catalog, unread, run, .. } = self.machine.ledger();
+        let Ledger { catalog, unread, run, loop_requests, .. } = self.machine.ledger();
         let results: Vec<_> =
             (0..run.batch.calls().len()).filter_map(|index| run.batch.result(index)).collect();
-        let is_needed =
-            |ordinal| unread.contains(&ordinal) || results.contains(&ordinal) && !run.batch.is_settled();
+        let is_needed = |ordinal| {
+            unread.contains(&ordinal)
+                || loop_requests.replies.contains(&ordinal)
+                || results.contains(&ordinal) && !run.batch.is_settled()
+        };
         assert!(catalog.held_outside_context().all(is_needed), "content outside the context stays in memory");
         Ok(())
     }
@@ -234,7 +237,14 @@ impl SimHost {
             Action::Persist(Durability::Soon) => {}
             Action::Persist(durability) => self.commit(durability == Durability::Synced, world)?,
             Action::LaunchWorker => {
-                let worker = SimWorker::start(self.may_read, world);
+                let worker = SimWorker::start(
+                    self.may_read,
+                    !self.machine.ledger().run.setup.grants.is_empty(),
+                    world,
+                );
+                if !self.machine.ledger().loop_requests.keys.is_empty() {
+                    world.judge.observations.push("loop ran again");
+                }
                 assert!(self.worker.replace(worker).is_none(), "two workers run at once");
                 return Ok(Some(Input::WorkerStarted));
             }

@@ -12,7 +12,7 @@ use super::{
     disk::Disk,
     fixtures::{GATED, PROMPT, READ, SAFE, UNSAFE},
 };
-use crate::run::machine::ModelCall;
+use crate::run::machine::{CallKind, ModelCall};
 
 #[derive(Default)]
 pub(super) struct Judge {
@@ -46,16 +46,16 @@ impl Judge {
         assert!(due.is_empty(), "the request ends with an open call");
         let ends = [call.messages.first(), call.messages.last()];
         assert!(ends.iter().all(|end| end.is_some_and(|message| message.role() != Role::Assistant)));
+        if let CallKind::Loop(header) = &call.kind {
+            assert_eq!(header.system, Some(call.step.to_string()), "a stored reply is requested again");
+        }
         let bytes: usize = call.messages.iter().map(|message| message.text().len()).sum();
         assert!(bytes as u64 / 4 <= window, "the request is over the window");
-        assert!(
-            call.summary_system.is_some() || call.messages[0].text().contains(PROMPT),
-            "the task is lost"
-        );
+        assert!(call.is_summary() || call.messages[0].text().contains(PROMPT), "the task is lost");
     }
 
     pub(super) fn answered(&mut self, call: &ModelCall, is_ok: bool) {
-        if is_ok && call.summary_system.is_none() {
+        if is_ok && !call.is_summary() {
             self.last_seen.extend(
                 call.messages.iter().filter(|m| m.role() != Role::Tool).map(|message| message.text()),
             );
@@ -155,7 +155,10 @@ impl Judge {
         let paid = count(&|r| {
             matches!(
                 r,
-                Record::ModelCompleted { .. } | Record::Compacted { .. } | Record::ModelDiscarded { .. }
+                Record::ModelCompleted { .. }
+                    | Record::ModelAnswered { .. }
+                    | Record::Compacted { .. }
+                    | Record::ModelDiscarded { .. }
             )
         });
         assert_eq!(stop.usage.output_tokens.unwrap_or(0), 3 * paid as u64, "usage is lost");
@@ -178,6 +181,7 @@ impl Judge {
             (completed && !self.edited_files.is_empty(), "stale call refused"),
             (decisions > self.answers().len(), "repeated answer"),
             (count(&|record| matches!(record, Record::Compacted { .. })) > 0, "compaction"),
+            (count(&|record| matches!(record, Record::InputDelivered { .. })) > 0, "input received"),
             (count(&|record| matches!(record, Record::Omitted { .. })) > 0, "omission"),
             (
                 count(&|r| matches!(r, Record::ApprovalRequested { kind: ApprovalKind::UnknownOutcome, .. }))
@@ -190,9 +194,11 @@ impl Judge {
     }
 }
 
+/// The messages of the conversation. A reply to a loop's own request joins it only as far as the loop takes it up.
 fn messages(disk: &Disk) -> impl Iterator<Item = &Message> {
-    disk.journal().filter_map(|(entry, _)| match &entry.content {
-        Some(Content::Message(message)) => Some(&**message),
+    disk.journal().filter_map(|(entry, _)| match (&entry.record, &entry.content) {
+        (Record::ModelAnswered { .. }, _) => None,
+        (_, Some(Content::Message(message))) => Some(&**message),
         _ => None,
     })
 }

@@ -5,6 +5,7 @@
 
 mod disk;
 mod fixtures;
+mod granted_loop;
 mod host;
 mod judge;
 mod worker;
@@ -161,6 +162,8 @@ fn the_promises_hold_in_random_histories() {
         "failed write",
         "host crash",
         "omission",
+        "loop ran again",
+        "input received",
         "power loss",
         "stale driver",
         "steering",

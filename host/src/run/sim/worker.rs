@@ -1,15 +1,15 @@
-//! The simulated worker: the real Rust loop behind the real codec.
+//! The simulated worker: the real Rust loop, or a loop with grants, behind the real codec.
 
 use turnhost_wire::{Answer, Codec, Deframer, Handle, HostFrame, List, WorkerFrame};
 use turnhost_worker::{BlindLoop, Loop};
 
-use super::{World, fixtures::SECRET};
+use super::{World, fixtures::SECRET, granted_loop::GrantedLoop};
 
 /// The id of the requests that the loop itself knows nothing of.
 const RESOLVE_ID: u32 = u32::MAX;
 
 pub(super) struct SimWorker {
-    agent: BlindLoop,
+    agent: Box<dyn Loop>,
     codec: Codec,
     input: Deframer,
     /// Written by the worker, and not yet read by the host.
@@ -23,9 +23,9 @@ pub(super) struct SimWorker {
 }
 
 impl SimWorker {
-    pub(super) fn start(may_read: bool, world: &mut World) -> Self {
+    pub(super) fn start(may_read: bool, has_grants: bool, world: &mut World) -> Self {
         let mut worker = Self {
-            agent: BlindLoop::default(),
+            agent: if has_grants { Box::<GrantedLoop>::default() } else { Box::<BlindLoop>::default() },
             codec: if world.rng.one_in(2) { Codec::Json } else { Codec::Bincode },
             input: Deframer::default(),
             pipe: Vec::new(),

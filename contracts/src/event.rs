@@ -120,6 +120,15 @@ pub enum EventKind {
         reason: Option<String>,
         credential: Option<String>,
     },
+    /// An agent program's `request` goes to the model over this `api`. Its body is the `stretches` joined: each is
+    /// text, or the range `[start, end]` of the bytes of the request `base`.
+    #[serde(rename = "program.requested")]
+    #[non_exhaustive]
+    ProgramRequested { request: u32, api: String, base: Option<u32>, stretches: Vec<Value> },
+    /// The provider refused that `request` or could not be reached, or the host refused one that then has no number.
+    #[serde(rename = "program.refused")]
+    #[non_exhaustive]
+    ProgramRefused { request: Option<u32>, reason: String },
     /// The worker crashed, hung or broke the protocol.
     #[serde(rename = "worker.faulted")]
     #[non_exhaustive]
@@ -202,6 +211,9 @@ pub struct RunInfo {
     /// The limits, such as `max_memory_mib`, that a container's engine was given and does not enforce.
     #[serde(default)]
     pub soft_limits: Vec<String>,
+    /// What the run lacks because its worker is an agent program: `no_call_approvals` and `no_mid_turn_recovery`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
     /// The sandbox's driver, such as `local` or `podman`.
     #[serde(default = "local_driver")]
     pub driver: String,
@@ -244,6 +256,7 @@ impl From<&Setup> for RunInfo {
                 SandboxLevel::Full | SandboxLevel::Reduced | SandboxLevel::Container
             ),
             soft_limits: setup.soft_limits.clone(),
+            caveats: setup.caveats.clone(),
             driver: setup.driver.clone().unwrap_or_else(local_driver),
             image: setup.image.clone(),
             model: setup.model.clone(),
@@ -301,6 +314,7 @@ impl EventKind {
     fn of(record: Record, content: Option<&Content>) -> Self {
         let message = match content {
             Some(Content::Message(message)) => Some(&**message),
+            Some(Content::Reply(reply)) => Some(&**reply),
             _ => None,
         };
         let text = || message.map(Message::text).unwrap_or_default().to_owned();
@@ -322,8 +336,12 @@ impl EventKind {
             }
             Record::InputReceived => Self::InputReceived { text: text() },
             Record::ModelRetry { attempt, reason, wait_ms } => Self::ModelRetry { attempt, reason, wait_ms },
-            Record::ModelDiscarded { spend } => Self::ModelDiscarded { usage: spend.usage },
-            Record::ModelCompleted { spend, .. } => completed(spend, None),
+            Record::ModelDiscarded { spend } | Record::ProgramAnswered { spend, is_cut: true, .. } => {
+                Self::ModelDiscarded { usage: spend.usage }
+            }
+            Record::ModelCompleted { spend, .. } | Record::ProgramAnswered { spend, .. } => {
+                completed(spend, None)
+            }
             Record::ModelAnswered { model, spend, .. } => completed(spend, model),
             Record::ModelRequested { request } => {
                 let (key, pieces) = match content {
@@ -373,6 +391,21 @@ impl EventKind {
                 reason: access.refused,
                 credential: access.credential,
             },
+            Record::ProgramRequested { request, api, .. } => {
+                let (base, stretches) = match content {
+                    Some(Content::Request(delta)) => (delta.base, &delta.stretches[..]),
+                    _ => Default::default(),
+                };
+                let stretches = stretches.iter().map(|stretch| serde_json::json!(stretch)).collect();
+                Self::ProgramRequested { request, api, base, stretches }
+            }
+            Record::ProgramRefused { request } => {
+                let reason = match content {
+                    Some(Content::Reason(reason)) => reason.clone(),
+                    _ => String::new(),
+                };
+                Self::ProgramRefused { request, reason }
+            }
             Record::WorkerFaulted { cause } => {
                 let stderr = match content {
                     Some(Content::Stderr(tail)) => tail.clone(),

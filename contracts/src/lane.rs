@@ -23,6 +23,8 @@ named_enum! {
         None = "none",
         /// In a container of its own, with no network.
         Container = "container",
+        /// In the run's own sandbox. Only an agent program runs there.
+        Sandbox = "sandbox",
     } else Unrecognized
 }
 

@@ -23,6 +23,9 @@ pub type Ordinal = u32;
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
 
+/// What a run lacks if an agent program takes its worker's place.
+pub const PROGRAM_CAVEATS: [&str; 2] = ["no_call_approvals", "no_mid_turn_recovery"];
+
 /// One thing that happened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
@@ -115,6 +118,20 @@ pub enum Record {
     /// A tool asked to reach an address.
     #[serde(rename = "network.decided")]
     NetworkDecided { access: Access },
+    /// An agent program's `request`, of about this many `tokens`, is about to be sent. Its content is the body.
+    #[serde(rename = "program.requested")]
+    ProgramRequested { request: u32, api: String, tokens: u64 },
+    /// The model replied to that `request`. Its content is the reply, or as much of it as came if it `is_cut`.
+    #[serde(rename = "program.answered")]
+    ProgramAnswered {
+        request: u32,
+        spend: Spend,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_cut: bool,
+    },
+    /// That `request` failed at no cost, or the host refused one before it had a number. Its content is the reason.
+    #[serde(rename = "program.refused")]
+    ProgramRefused { request: Option<u32> },
     /// The worker crashed, hung or broke the protocol. Its content is the tail of its stderr.
     #[serde(rename = "worker.faulted")]
     WorkerFaulted { cause: String },
@@ -148,6 +165,12 @@ pub enum Content {
     },
     /// What a worker wrote to its stderr.
     Stderr(String),
+    /// The body of an agent program's request.
+    Request(RequestDelta),
+    /// The model's reply to an agent program. It is no message of the thread.
+    Reply(Box<Message>),
+    /// Why an agent program's request failed.
+    Reason(String),
     /// The textual part of an outcome.
     Outcome {
         /// The model's answer.
@@ -238,6 +261,8 @@ named_enum! {
         Prompt = "prompt",
         /// The thread began with it.
         History = "history",
+        /// It is the host's call that runs an agent program, or what that program printed.
+        Program = "program",
         /// The loop wrote it.
         Worker = "worker",
         /// The loop took it from a reply to a request of its own: some of the calls, or the text.
@@ -245,6 +270,25 @@ named_enum! {
         /// The host wrote it, to be delivered with the next model call.
         Host = "host",
     }
+}
+
+/// The body of an agent program's request, as a change to an earlier one's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RequestDelta {
+    /// The number of that request of the same run.
+    pub base: Option<u32>,
+    /// Joined, they are the body.
+    pub stretches: Vec<Stretch>,
+}
+
+/// A part of a [`RequestDelta`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Stretch {
+    /// The bytes of the base from the first offset up to the second.
+    Copy([usize; 2]),
+    /// New text.
+    Text(String),
 }
 
 /// What a run works with. It holds no secret and no provider address.
@@ -281,6 +325,9 @@ pub struct Setup {
     /// The limits of `[sandbox]` that its engine did not enforce when the run started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub soft_limits: Vec<String>,
+    /// What the run lacks because its worker is an agent program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
     /// The sandbox's working folder.
     pub workspace: PathBuf,
     /// `PROVIDER/MODEL`.
@@ -308,6 +355,13 @@ pub struct Setup {
     /// The caller's own labels, such as the run that this one was forked from.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+}
+
+impl Setup {
+    /// Whether an agent program takes the worker's place.
+    pub fn runs_a_program(&self) -> bool {
+        self.isolation == Isolation::Sandbox
+    }
 }
 
 /// The most that a run may consume, across parks and crashes.

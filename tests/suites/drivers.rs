@@ -5,6 +5,7 @@ mod containers;
 mod copies;
 mod hostile;
 mod kills;
+mod programs;
 mod ssh;
 mod uses;
 mod workers;

@@ -32,6 +32,7 @@ mod output;
 mod overload;
 mod partitions;
 mod postgres;
+mod programs;
 mod providers;
 mod receipts;
 mod replays;

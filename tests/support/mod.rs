@@ -3,6 +3,7 @@
 mod checkers;
 pub mod postgres;
 mod process;
+mod program;
 pub mod provider;
 mod puppet;
 pub mod relay;

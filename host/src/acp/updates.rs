@@ -10,7 +10,7 @@ use agent_client_protocol::v1::schema::{
     ToolCallUpdate, ToolCallUpdateFields, ToolKind,
 };
 use serde_json::{Value, json};
-use turnhost::{CallId, EventKind, Role, ToolCall, ToolStatus};
+use turnhost::{CallId, EventKind, Isolation, Role, ToolCall, ToolStatus};
 
 use crate::printable::{excerpt, printable};
 
@@ -21,13 +21,20 @@ pub(super) struct Updates {
     workspace: PathBuf,
     /// The part of the current reply that has been sent to the client.
     streamed: String,
+    /// Whether the latest run has an agent program.
+    has_program: bool,
     /// What each open `write` or `edit` changes.
     changes: HashMap<CallId, Vec<ToolCallContent>>,
 }
 
 impl Updates {
     pub(super) fn new(workspace: &Path) -> Self {
-        Self { workspace: workspace.to_owned(), streamed: String::new(), changes: HashMap::new() }
+        Self {
+            workspace: workspace.to_owned(),
+            streamed: String::new(),
+            has_program: false,
+            changes: HashMap::new(),
+        }
     }
 
     /// For a session that is being loaded. Then the client lacks the prompts too.
@@ -51,13 +58,21 @@ impl Updates {
             EventKind::ModelRetry { .. } | EventKind::ModelDiscarded { .. } => {
                 self.start_over().into_iter().collect()
             }
+            EventKind::RunStarted(info) => {
+                self.has_program = info.isolation == Isolation::Sandbox;
+                Vec::new()
+            }
+            // The host never learns how a program's own calls end, and the reply is what the program prints.
+            EventKind::ModelCompleted { text, .. } if self.has_program => {
+                Vec::from_iter((!text.is_empty()).then(|| SessionUpdate::AgentThoughtChunk(chunk(text))))
+            }
             EventKind::ModelCompleted { text, calls, .. } => {
                 let mut updates = self.finish_reply(text);
                 updates.extend(calls.iter().map(|call| self.announce(call)));
                 updates
             }
             EventKind::MessageAdded { role: Role::Assistant, source, text, calls, .. }
-                if source == "worker" =>
+                if source == "worker" || source == "program" =>
             {
                 let mut updates = self.finish_reply(text);
                 updates.extend(calls.iter().map(|call| self.announce(call)));

@@ -82,6 +82,9 @@ pub struct Run {
     network_confined: bool,
     /// The limits, such as `max_memory_mib`, that a container's engine was given and does not enforce.
     soft_limits: Vec<String>,
+    /// Only for an agent program: what its run lacks, `no_call_approvals` and `no_mid_turn_recovery`.
+    #[schema(nullable = false)]
+    caveats: Option<Vec<String>>,
     /// Such as `local` or `podman`.
     driver: String,
     #[schema(required)]

@@ -66,9 +66,11 @@ pub(crate) async fn fork(
 
 /// The sequence number of the last record that adds a message to `step` of `run`.
 async fn end_of_step(store: &dyn Store, run: &RunRow, step: u32) -> Result<u64, Error> {
-    let (mut steps, mut end) = (0, 0);
+    let (mut steps, mut end, mut has_program) = (0, 0, false);
     read_journal(store, run, 0, run.head, |entry, _| {
         match entry.record {
+            Record::Started { setup } => return has_program = setup.runs_a_program(),
+            Record::ToolCompleted { .. } if has_program => return,
             Record::ModelCompleted { .. } | Record::ModelAnswered { .. } => steps += 1,
             Record::MessageAdded { source: Source::Prompt | Source::History | Source::Model }
             | Record::ToolCompleted { .. } => {}
@@ -81,6 +83,12 @@ async fn end_of_step(store: &dyn Store, run: &RunRow, step: u32) -> Result<u64, 
         }
     })
     .await?;
+    if has_program && step > 0 {
+        return Err(invalid(format!(
+            "run {} had an agent program, whose conversation only that program can go on with; fork at step 0",
+            run.id
+        )));
+    }
     if step > steps {
         return Err(invalid(format!("run {} has {steps} steps; fork at one from 0 to {steps}", run.id)));
     }

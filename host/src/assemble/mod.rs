@@ -12,6 +12,7 @@ mod fork;
 mod idempotency;
 mod instructions;
 mod preamble;
+mod program;
 mod request;
 mod resources;
 mod resume;

@@ -10,6 +10,7 @@ use turnhost_contracts::{
 use super::{
     briefing::{briefing, date},
     instructions::instructions,
+    program,
     request::Turn,
     resources::RunResources,
     skills::skills,
@@ -30,6 +31,9 @@ pub(super) async fn preamble(
     pending_servers: &[String],
     inherited: Option<&Arc<Preamble>>,
 ) -> Result<(Preamble, Vec<String>), Error> {
+    if setup.runs_a_program() {
+        return Ok((program::preamble(&resources.tools), Vec::new()));
+    }
     let system = turn.system.as_deref().or(inherited.map(|preamble| preamble.system.as_str()));
     let mut offered = resources.tools.offered(setup);
     // Servers that have yet to start most likely have the tools of the last turn, and then nothing need change.

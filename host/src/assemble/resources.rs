@@ -8,7 +8,7 @@ use tracing::Instrument;
 use turnhost_checkpoints::{Checkpoint, RunRow, SigningKey, Store};
 use turnhost_contracts::{Error, SandboxLevel, record::Setup};
 
-use super::{tools::RunTools, validate::check_price};
+use super::{program::RunProgram, tools::RunTools, validate::check_price};
 use crate::{
     inspect::Run,
     launch::{Lane, PreparedLane},
@@ -31,6 +31,8 @@ pub(super) struct RunResources {
     /// Those that the worker's manifest lists, by its names for them.
     other_models: BTreeMap<String, Arc<dyn Model>>,
     pub(super) tools: RunTools,
+    /// Set if an agent program takes the worker's place.
+    pub(super) program: Option<RunProgram>,
     pub(super) sandbox: SandboxRecord,
     /// The variables for its commands: all of the user's layers, merged.
     pub(super) env: Environment,
@@ -85,7 +87,34 @@ impl RunResources {
             check_price(&setup.budget, &other.info())?;
             other_models.insert(name.clone(), other);
         }
-        Ok(Self { services: services.clone(), store, key, worker, model, other_models, tools, sandbox, env })
+        let (program, tools) = match worker.agent() {
+            Some(agent) => {
+                let env = Environment::merge(&[worker.env(), &env])?;
+                let (program, tools) = RunProgram::new(services, setup, agent, env, &model)?;
+                (Some(program), tools)
+            }
+            None => (None, tools),
+        };
+        Ok(Self {
+            services: services.clone(),
+            store,
+            key,
+            worker,
+            model,
+            other_models,
+            tools,
+            program,
+            sandbox,
+            env,
+        })
+    }
+
+    /// Starts the MCP servers of the settings, which an agent program has no use for.
+    pub(super) async fn start_servers(&mut self) -> Result<(), Error> {
+        if self.program.is_some() {
+            return Ok(());
+        }
+        self.tools.start_servers(&self.services, &self.sandbox.workspace).await
     }
 
     /// Gives the run a task of its own. Its handle shows the events that follow the record `after`.
@@ -98,7 +127,7 @@ impl RunResources {
         options: DriveOptions,
     ) -> Run {
         let DriveOptions { attended, drain, restored } = options;
-        let Self { services, store, worker, model, other_models, tools, sandbox, env, .. } = self;
+        let Self { services, store, worker, model, other_models, tools, program, sandbox, env, .. } = self;
         let RunTools { toolbox, gateway, accesses, servers } = tools;
         let (checkpoint, greeted) = restored.unzip();
         let (info, mask) = (model.info(), services.mask());
@@ -110,6 +139,7 @@ impl RunResources {
         spec.deadline = journal.lease().deadline.clone();
         let (sender, warnings) = mpsc::unbounded_channel();
         spec.warnings = Some(sender);
+        let (command, program) = program.map(|program| program.join(&mut spec)).unzip();
         let preamble = ledger.run.preamble.clone();
         let io = DriverIo {
             worker,
@@ -132,6 +162,7 @@ impl RunResources {
                 info.images,
                 journal.events().clone(),
             ),
+            program,
             accesses,
             signals: Arc::default(),
             drain,
@@ -146,6 +177,7 @@ impl RunResources {
         tracing::debug!(parent: &span, after, %worker, %isolation, %sandbox_level, model = %info.name, "driving the run");
         let config = MachineConfig {
             tools: toolbox,
+            program: command.unwrap_or_default(),
             prices: info.prices,
             output_tokens: info.output_tokens,
             other_models: other_models.into_iter().map(|(name, model)| (name, model.info())).collect(),

@@ -13,6 +13,7 @@ use turnhost_wire::WorkerFrame;
 
 use super::{
     preamble::with_servers,
+    program,
     request::{PrivateData, Resume},
     resources::{DriveOptions, RunResources},
     tools::is_of_server,
@@ -60,6 +61,7 @@ pub(crate) async fn resume_claimed(
     setup.worker = lane.worker;
     setup.isolation = lane.isolation;
     setup.visibility = lane.visibility;
+    program::check_same_kind(&ledger.run.setup, &setup)?;
     setup.budget = options.limits.over(setup.budget)?;
     refresh_denials(&mut setup, &services.settings.rules);
 
@@ -71,7 +73,7 @@ pub(crate) async fn resume_claimed(
     let sandbox = services.sandboxes().load(row.sandbox, Some(row.id)).await?;
     let level = Some(setup.sandbox_level);
     let mut resources = match RunResources::gather(services, &mut setup, model, sandbox, env, level).await {
-        Err(error) if error.code == ErrorCode::WorkerUnavailable && !fresh => {
+        Err(error) if error.code == ErrorCode::WorkerUnavailable && !fresh && !setup.runs_a_program() => {
             return Err(worker_cannot_go_on(&error.message));
         }
         gathered => gathered?,
@@ -81,7 +83,7 @@ pub(crate) async fn resume_claimed(
         setup.grants.retain(|grant| ledger.run.setup.grants.contains(grant));
         setup.other_models.retain(|model| ledger.run.setup.other_models.contains(model));
     }
-    resources.tools.start_servers(services, &resources.sandbox.workspace).await?;
+    resources.start_servers().await?;
     check_tools_exist(row.id, &ledger.run.preamble, &pending_servers, &setup, &resources)?;
     let (mut preamble, mut warnings) = (None, Vec::new());
     if !pending_servers.is_empty() {

@@ -13,6 +13,7 @@ use turnhost_contracts::{
 use super::{
     follow_up, idempotency,
     preamble::preamble,
+    program,
     request::{Admission, Grants, Inherit, PrivateData, ThreadSeed, Turn},
     resources::{DriveOptions, RunResources},
     validate::{check_messages, check_rule},
@@ -82,24 +83,30 @@ pub(super) async fn start_with_seed(
     setup.labels.extend(seed.labels);
 
     let mut resources = RunResources::gather(services, &mut setup, model, sandbox, env, None).await?;
+    resources.program.iter().try_for_each(|program| program.check_turn(&turn, &seed.messages))?;
     let new_workspace = resources.sandbox.create_workspace()?;
     setup.workspace = resources.sandbox.working_folder().to_owned();
     // Only a run that is driven starts anything.
     let queue_max = if let Admission::Queued { queue_max } = admission { Some(queue_max) } else { None };
     let mut pending_servers = Vec::new();
     match queue_max {
+        Some(_) if setup.runs_a_program() => {}
         Some(_) => pending_servers.extend(settings.mcp.keys().cloned()),
-        None => resources.tools.start_servers(services, &resources.sandbox.workspace).await?,
+        None => resources.start_servers().await?,
     }
 
     let inherited = last.map(|run| &run.preamble).or(seed.preamble.as_ref());
+    // A program's preamble is empty, so a loop that follows one begins with its own.
+    let inherited = inherited.filter(|_| !last_setup.is_some_and(Setup::runs_a_program));
     let (preamble, left_out) = preamble(&mut resources, &turn, &setup, &pending_servers, inherited).await?;
     let ModelInfo { mut warnings, vendor_variables, .. } = resources.model.info();
     warnings.extend(left_out);
     warnings.extend(settings.mcp_file.iter().flat_map(|file| file.warnings.clone()));
     warnings.extend(check_sandbox(&mut resources, &mut setup, last.map(|run| run.setup.sandbox)).await?);
     warnings.extend(last_setup.into_iter().flat_map(|last| follow_up::warnings(last, &setup)));
-    if pending_servers.is_empty() {
+    if setup.runs_a_program() {
+        warnings.extend(program::warnings(services, &setup));
+    } else if pending_servers.is_empty() {
         warnings.extend(Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox));
     }
     let lane = resources.worker.lane().to_string();
@@ -274,6 +281,7 @@ fn new_setup(
         driver: sandbox.place.as_ref().map(|place| place.driver.clone()),
         image: sandbox.place.as_ref().and_then(|place| place.image.clone()),
         soft_limits: Vec::new(),
+        caveats: Vec::new(),
         workspace: sandbox.workspace.clone(),
         model: model.name,
         scripted: model.scripted,

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use turnhost_contracts::{Error, ToolSpec, record::Setup};
 
 use crate::{
-    network::{Gateway, Journal},
+    network::{Gateway, Journal, ModelAddress},
     policy::Policy,
     run::AccessRequest,
     services::Services,
@@ -31,12 +31,7 @@ impl RunTools {
     /// The tools of a run with these grants, apart from those of MCP servers. It starts nothing.
     pub(crate) fn new(services: &Services, hosts: &[String], credentials: &[String]) -> Result<Self, Error> {
         services.settings.check_mcp_file()?;
-        let (sender, accesses) = mpsc::channel(ACCESS_QUEUE_MAX);
-        let journal: Journal = Arc::new(move |access| {
-            let sender = sender.clone();
-            let (journaled, done) = oneshot::channel();
-            async move { sender.send((access, journaled)).await.is_ok() && done.await.is_ok() }.boxed()
-        });
+        let (journal, accesses) = access_journal();
         let gateway = services.gateway(hosts, credentials, journal)?;
         let mut toolbox = services.tools.clone();
         if let Some(gateway) = &gateway
@@ -45,6 +40,19 @@ impl RunTools {
             toolbox.add(http::tool(gateway.clone()))?;
         }
         Ok(Self { toolbox, gateway, accesses, servers: None })
+    }
+
+    /// The `toolbox` of a run with an agent program, which needs a gateway for its model's `address`.
+    pub(super) fn for_program(
+        services: &Services,
+        setup: &Setup,
+        toolbox: Toolbox,
+        address: ModelAddress,
+    ) -> Result<Self, Error> {
+        let (journal, accesses) = access_journal();
+        let gateway = services.open_gateway(&setup.hosts, &setup.credentials, journal)?;
+        gateway.serve_model(address);
+        Ok(Self { toolbox, gateway: Some(gateway), accesses, servers: None })
     }
 
     /// Starts the MCP servers of the settings, and adds their tools.
@@ -64,6 +72,17 @@ impl RunTools {
         let policy = Policy::new(setup);
         self.toolbox.specs().filter(|tool| policy.offers(&tool.name)).cloned().collect()
     }
+}
+
+/// What a gateway records its decisions with, and where the driver gets them.
+fn access_journal() -> (Journal, mpsc::Receiver<AccessRequest>) {
+    let (sender, accesses) = mpsc::channel(ACCESS_QUEUE_MAX);
+    let journal: Journal = Arc::new(move |access| {
+        let sender = sender.clone();
+        let (journaled, done) = oneshot::channel();
+        async move { sender.send((access, journaled)).await.is_ok() && done.await.is_ok() }.boxed()
+    });
+    (journal, accesses)
 }
 
 /// Whether the tool of this name belongs to one of these MCP servers.

@@ -38,7 +38,10 @@ impl Host {
     ) -> Result<Vec<CheckResult>, Error> {
         let lane = Lane::resolve(lane, None)?;
         // PreparedLane by this host, so that its progress is reported and a missing worker is an error.
-        self.0.prepare_worker(&lane).await?;
+        self.0
+            .prepare_worker(&lane)
+            .await?
+            .check_is_worker("the checks are of the wire; to try it, give it a small task")?;
         let fixture = Fixture::new();
         let (builder, _home) = self.scratch(&lane)?;
         let builder = FixtureToolKind::ALL

@@ -88,7 +88,7 @@ impl<'a> ProgressView<'a> {
                     .min(1 << 40);
                 self.note_calls(calls);
             }
-            // A loop with grants chooses the answer, which need not be the text that came last.
+            // A loop with grants or an agent program chooses the answer, which need not be the text that came last.
             EventKind::MessageAdded { role: Role::Assistant, source, calls, .. } if source != "history" => {
                 self.has_streamed = false;
                 self.note_calls(calls);
@@ -217,8 +217,12 @@ pub fn setup_text(info: &RunInfo) -> String {
     };
     let grants: Vec<_> = info.grants.iter().map(|grant| grant.as_str()).collect();
     let grants = if grants.is_empty() { String::new() } else { format!("; grants {}", grants.join(", ")) };
+    let caveats = match info.caveats.is_empty() {
+        true => "",
+        false => "; an agent program, with no per-call approvals and no recovery in mid-turn",
+    };
     format!(
-        "{worker}:{isolation} ({visibility}{grants}), sandbox {sandbox_level}{place}, model {}",
+        "{worker}:{isolation} ({visibility}{grants}{caveats}), sandbox {sandbox_level}{place}, model {}",
         model(info)
     )
 }
@@ -263,6 +267,9 @@ pub fn notice_line(kind: &EventKind) -> Option<String> {
         EventKind::ContextLimited { tokens, .. } => format!("the provider's window is {tokens} tokens"),
         EventKind::NetworkDecided { host, port, reason: Some(reason), .. } => {
             format!("refused {host}:{port}: {reason}")
+        }
+        EventKind::ProgramRefused { reason, .. } => {
+            format!("a request of the program failed: {}", excerpt(reason, 300))
         }
         EventKind::WorkerFaulted { cause, .. } => cause.clone(),
         EventKind::Warning { message, .. } => {

@@ -194,6 +194,7 @@ fn event_line(event: &Event) -> String {
         EventKind::ToolCompleted { call, status, output, .. } => {
             format!("{call} {status}: {}", excerpt(output, 100))
         }
+        EventKind::ProgramRequested { request, api, .. } => format!("{request} to {api}"),
         EventKind::ContentDisclosed { messages, .. }
         | EventKind::ContextMasked { messages, .. }
         | EventKind::InputDelivered { messages, .. } => format!("messages {messages:?}"),

@@ -35,7 +35,7 @@ pub(crate) async fn steer(services: &Services, run: RunId, mut text: String) -> 
 }
 
 /// Every request of a run holds its task and all its input word for word, so input that cannot fit beside those
-/// would fail the run.
+/// would fail the run. An agent program has room for none.
 async fn check_input_fits(services: &Services, run: RunId, text: &str) -> Result<(), Error> {
     let store = &**services.store().await?;
     let unread = store.unread(run).await?;
@@ -43,7 +43,15 @@ async fn check_input_fits(services: &Services, run: RunId, text: &str) -> Result
     if row.status.is_finished() {
         return Ok(());
     }
-    let mut free = read_latest_step(store, &row).await?.input_room;
+    let state = read_latest_step(store, &row).await?;
+    if state.setup.runs_a_program() {
+        let message = format!(
+            "run {run} has an agent program, which takes no input once it has its prompt; let it finish or cancel it, \
+             and start another turn"
+        );
+        return Err(Error::new(ErrorCode::Conflict, message).remedy(Remedy::Cancel { run }));
+    }
+    let mut free = state.input_room;
     for (_, mail) in unread {
         if let Mail::Input { text } = mail {
             free = free.saturating_sub(tokens_of(&Message::user(text)));

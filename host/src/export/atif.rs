@@ -110,7 +110,9 @@ impl Steps {
             }
         }
         match &entry.record {
-            Record::ModelCompleted { spend, .. } | Record::ModelAnswered { spend, .. }
+            Record::ModelCompleted { spend, .. }
+            | Record::ModelAnswered { spend, .. }
+            | Record::ProgramAnswered { spend, .. }
                 if matches!(message, Message::Assistant(_)) =>
             {
                 step["model_name"] = match &entry.record {
@@ -165,6 +167,8 @@ fn is_noteworthy(record: &Record) -> bool {
         | Record::ApprovalRequested { .. }
         | Record::ApprovalDecided { .. }
         | Record::NetworkDecided { .. }
+        | Record::ProgramRequested { .. }
+        | Record::ProgramRefused { .. }
         | Record::WorkerFaulted { .. }
         | Record::Warning { .. }
         | Record::Cancelling { .. } => true,

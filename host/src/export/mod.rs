@@ -99,6 +99,7 @@ impl Host {
 fn message(entry: &Entry) -> Option<&Message> {
     match &entry.content {
         Some(Content::Message(message)) => Some(message),
+        Some(Content::Reply(reply)) => Some(reply),
         _ => None,
     }
 }

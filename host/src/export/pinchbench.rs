@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{
     Message, ToolStatus,
-    record::{Record, Source},
+    record::{PROGRAM_CAVEATS, Record, Source},
 };
 
 use super::{Conversation, message, timestamp};
@@ -33,7 +33,13 @@ fn line(entry: &Entry) -> Option<Value> {
     if let Record::MessageAdded { source: Source::Worker } = entry.record {
         fields["origin"] = "worker".into();
     }
-    if let Record::ModelCompleted { spend, .. } | Record::ModelAnswered { spend, .. } = &entry.record {
+    if let Record::MessageAdded { source: Source::Program } = entry.record {
+        fields["caveats"] = json!(PROGRAM_CAVEATS);
+    }
+    if let Record::ModelCompleted { spend, .. }
+    | Record::ModelAnswered { spend, .. }
+    | Record::ProgramAnswered { spend, .. } = &entry.record
+    {
         let usage = spend.usage;
         let (input, cached) = (usage.input_tokens, usage.cached_tokens);
         fields["usage"] = json!({

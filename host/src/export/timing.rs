@@ -48,6 +48,13 @@ impl Timing {
                     unassigned_ms
                 }
                 Record::Stopped { stop } if stop.status != RunStatus::Completed => unassigned_ms,
+                // An agent program waits for its model within its own call.
+                Record::ProgramAnswered { spend, .. } => {
+                    let waited_ms = spend.duration_ms.min(timing.tool_ms);
+                    timing.tool_ms -= waited_ms;
+                    timing.model_ms += waited_ms;
+                    0
+                }
                 Record::ToolStarted { call, .. } => {
                     running.insert(*call);
                     0

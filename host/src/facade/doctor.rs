@@ -163,7 +163,9 @@ impl Host {
 
     async fn try_lane(&self, lane: &Lane) -> Result<String, Error> {
         // Here, so that progress is reported and the trial finds the lane installed.
-        self.0.prepare_worker(lane).await?;
+        if self.0.prepare_worker(lane).await?.agent().is_some() {
+            return Ok("is an agent program, which is not tried".to_owned());
+        }
         let (builder, _home) = self.scratch(lane)?;
         let host = builder.shared_model(model::scripted("script/doctor", r#"{"text": "ok"}"#)?).build()?;
         let outcome = host.start(Turn::new("Say ok.")).await?.wait().await?;

@@ -144,7 +144,16 @@ impl Host {
         isolation: Option<Isolation>,
     ) -> Result<Replayed, Error> {
         let options = Resume { worker: worker.map(str::to_owned), isolation, ..Resume::default() };
-        let worker = self.0.prepare_worker(&options.lane(&self.show(run).await?.info)?).await?;
+        let info = self.show(run).await?.info;
+        if info.isolation == Isolation::Sandbox {
+            let message = format!(
+                "run {run} had an agent program, whose commands are not recorded, so it cannot be replayed; to run \
+                 its task again, fork it at step 0"
+            );
+            return Err(crate::services::invalid(message));
+        }
+        let worker = self.0.prepare_worker(&options.lane(&info)?).await?;
+        worker.check_is_worker("only a worker can be replayed; name one")?;
         replay(&**self.0.store().await?, &self.0.row(run).await?, &worker).await
     }
 }

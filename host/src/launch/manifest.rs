@@ -9,6 +9,7 @@ use std::{
 use serde::Deserialize;
 use turnhost_contracts::{Grant, Isolation, Visibility};
 
+use super::AgentProgram;
 use crate::{
     nearest::nearest,
     sandbox::{Environment, check_image},
@@ -17,6 +18,8 @@ use crate::{
 
 /// The manifest of a worker that is named by its folder.
 const DEFAULT_NAME: &str = "worker.toml";
+
+const ONE_FORM: &str = "give exactly one of `command`, `wasm`, `javascript` and `agent`";
 
 const MANIFEST_BYTES_MAX: u64 = 64 * 1024;
 
@@ -71,6 +74,7 @@ pub(super) enum Code {
     Command { program: String, arguments: Vec<String>, readable: Vec<PathBuf> },
     Wasm(PathBuf),
     JavaScript(PathBuf),
+    Agent(AgentProgram),
 }
 
 #[derive(Deserialize)]
@@ -79,6 +83,7 @@ struct ManifestFile {
     command: Option<Vec<String>>,
     wasm: Option<PathBuf>,
     javascript: Option<PathBuf>,
+    agent: Option<Vec<String>>,
     image: Option<String>,
     visibility: Option<Visibility>,
     #[serde(default)]
@@ -112,6 +117,24 @@ impl Manifest {
         let path = path.canonicalize().map_err(|error| error.to_string())?;
         let folder = path.parent().unwrap_or(&path).to_owned();
         let code = match (keys.command.as_deref(), keys.wasm, keys.javascript) {
+            (None, None, None) if let Some(words) = keys.agent => {
+                if keys.image.is_some() {
+                    return Err(
+                        "an `agent` runs in the run's sandbox; remove `image`, and give it to the run".into(),
+                    );
+                }
+                if keys.visibility == Some(Visibility::Blind) {
+                    return Err(
+                        "an `agent` reads all that it is sent, so it cannot be blind; remove `visibility`"
+                            .into(),
+                    );
+                }
+                if !keys.grants.is_empty() || !keys.models.is_empty() {
+                    return Err("an `agent` does not speak the wire, and has only the run's model; remove `grants` and `models`".into());
+                }
+                Code::Agent(AgentProgram::new(words, &keys.readable, &folder)?)
+            }
+            _ if keys.agent.is_some() => return Err(ONE_FORM.into()),
             (Some([program, arguments @ ..]), None, None) => Code::Command {
                 program: program.clone(),
                 arguments: arguments.to_vec(),
@@ -131,16 +154,17 @@ impl Manifest {
             }
             (None, Some(module), None) => Code::Wasm(folder.join(module)),
             (None, None, Some(bundle)) => Code::JavaScript(folder.join(bundle)),
-            _ => return Err("give exactly one of `command`, `wasm` and `javascript`".into()),
+            _ => return Err(ONE_FORM.into()),
         };
         keys.image.as_deref().map(check_image).transpose().map_err(|error| error.message)?;
         let path = path.into_os_string().into_string().map_err(|_| "its path is not UTF-8; move it")?;
+        let implied = matches!(code, Code::Agent(_)).then_some(Visibility::Resolved);
         Ok(Self {
             path,
             folder,
             code,
             image: keys.image,
-            granted: Granted::read(keys.visibility, &keys.grants, keys.models)?,
+            granted: Granted::read(keys.visibility.or(implied), &keys.grants, keys.models)?,
             env: Environment::new(keys.env).map_err(|error| error.message)?,
         })
     }
@@ -156,6 +180,7 @@ impl Manifest {
             }
             (Code::JavaScript(_), None) => &[Isolation::Wasm, Isolation::Process, Isolation::Container],
             (Code::Wasm(_), _) => &[Isolation::Wasm],
+            (Code::Agent(_), _) => &[Isolation::Sandbox],
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Starts workers. Only this module knows which worker or isolation a run has.
 
+mod agent;
 mod builder;
 mod cache;
 mod command;
@@ -26,6 +27,14 @@ use std::{
 
 use turnhost_contracts::{Error, ErrorCode, RunId, Visibility};
 
+pub(crate) use self::{
+    agent::AgentProgram,
+    cache::InstallReporter,
+    engines::WorkerDriver,
+    lane::{Lane, is_path},
+    link::Link,
+    tap::{Tap, Traffic, wire_log},
+};
 use self::{
     builder::{Builder, blocking},
     cache::Cache,
@@ -35,13 +44,6 @@ use self::{
     manifest::Granted,
     process::ProcessPipe,
     recipe::{Recipe, Runnable},
-};
-pub(crate) use self::{
-    cache::InstallReporter,
-    engines::WorkerDriver,
-    lane::{Lane, is_path},
-    link::Link,
-    tap::{Tap, Traffic, wire_log},
 };
 use crate::{
     jail::{self, Jailed, Provisions},
@@ -198,6 +200,24 @@ impl PreparedLane {
         &self.granted
     }
 
+    /// The agent program that takes the worker's place, if the lane has one.
+    pub(crate) fn agent(&self) -> Option<&AgentProgram> {
+        match &self.builder.recipe {
+            Recipe::Agent(agent) => Some(agent),
+            _ => None,
+        }
+    }
+
+    /// Refuses an agent program, for a use that `needs` a worker.
+    pub(crate) fn check_is_worker(&self, needs: &str) -> Result<(), Error> {
+        if self.agent().is_none() {
+            return Ok(());
+        }
+        let message =
+            format!("{} is an agent program, which does not speak the wire, and {needs}", self.lane.worker);
+        Err(Error::new(ErrorCode::InvalidInput, message))
+    }
+
     /// Starts a worker for `run`. If that cannot be done at once, the link finishes it: see [`Link::started`].
     pub(crate) fn launch(&self, run: RunId) -> Result<Link, Error> {
         tracing::debug!(%run, lane = %self.lane, "launching a worker");
@@ -209,6 +229,7 @@ impl PreparedLane {
     async fn start(&self, run: RunId) -> Result<Box<dyn Pipe>, Error> {
         let unavailable = |cause| unavailable(&self.lane, cause);
         Ok(match &*self.runnable().await.map_err(unavailable)? {
+            Runnable::Agent => return Err(unavailable("it is an agent program, and no worker".into())),
             Runnable::Inline => Box::new(InlinePipe::start()),
             Runnable::Process(program) => {
                 let provisions = Provisions {

@@ -8,6 +8,7 @@ use std::{
 use turnhost_contracts::Isolation;
 
 use super::{
+    AgentProgram,
     cache::{Cache, digest},
     command,
     container::Contained,
@@ -33,6 +34,7 @@ pub(super) enum Recipe {
         readable: Vec<PathBuf>,
     },
     Module(Vec<u8>),
+    Agent(AgentProgram),
     /// A bundle's text, or none for Pi.
     QuickJs(Option<Vec<u8>>),
     /// A bundle's path, or none for Pi.
@@ -50,13 +52,15 @@ pub(super) enum Runnable {
     Process(WorkerProgram),
     Container(Contained),
     Wasm(Box<Guest>),
+    /// Nothing to start: the run's sandbox does that.
+    Agent,
 }
 
 impl Runnable {
     pub(super) fn program(&self) -> Option<&WorkerProgram> {
         match self {
             Self::Process(program) | Self::Container(Contained { program, .. }) => Some(program),
-            Self::Inline | Self::Wasm(_) => None,
+            Self::Inline | Self::Wasm(_) | Self::Agent => None,
         }
     }
 }
@@ -91,6 +95,7 @@ impl Recipe {
             Code::Command { program, arguments, readable } => {
                 Self::Command { folder, program, arguments, readable }
             }
+            Code::Agent(agent) => Self::Agent(agent),
             Code::Wasm(path) => Self::Module(read(&path)?),
             Code::JavaScript(path) if lane.isolation == Isolation::Wasm => Self::QuickJs(Some(read(&path)?)),
             Code::JavaScript(path) => read(&path).map(|_| Self::Bun(Some(path)))?,
@@ -123,7 +128,7 @@ impl Recipe {
             Self::QuickJs(None) | Self::Bun(None) => pi_version(),
             Self::Module(code) | Self::QuickJs(Some(code)) => Some(digest([&code[..]])),
             Self::Bun(Some(path)) => Some(digest([&read_file(path, CODE_BYTES_MAX).ok()?[..]])),
-            Self::Command { .. } => None,
+            Self::Command { .. } | Self::Agent(_) => None,
             Self::Container { process, .. } => process.version(),
         }
     }
@@ -141,6 +146,7 @@ impl Recipe {
     /// Makes the worker, finding programs on `search_path`. This blocks.
     pub(super) fn build(&self, cache: &Cache, search_path: &OsStr) -> Result<Runnable, String> {
         Ok(match self {
+            Self::Agent(_) => Runnable::Agent,
             Self::RustInline => Runnable::Inline,
             Self::RustProcess => Runnable::Process(WorkerProgram::RustLoop),
             Self::Command { folder, program, arguments, readable } => Runnable::Process(command::resolve(

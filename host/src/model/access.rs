@@ -13,6 +13,8 @@ use super::{
 use crate::{http_client, secret::Secret};
 
 const BEARER_HEADER: &str = "authorization";
+pub(super) const MESSAGES_VERSION: &str = "2023-06-01";
+pub(super) const VERTEX_VERSION: &str = "vertex-2023-10-16";
 
 /// The address of a model, and the headers that let a request in.
 pub(super) struct Access {
@@ -50,7 +52,7 @@ impl Access {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
         let is_anthropics_own = api == Api::Messages && !is_claude_on_vertex(&base);
         if is_anthropics_own {
-            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+            headers.insert("anthropic-version", HeaderValue::from_static(MESSAGES_VERSION));
         }
         if let Some(key) = &key {
             let usual = if is_anthropics_own && !key.is_token { "x-api-key" } else { BEARER_HEADER };

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use serde_json::Value;
 use turnhost_contracts::{ErrorCode, Message, ProviderData, ThreadId, ToolSpec, Usage};
 
-use super::{Defect, Prices, RequestSettings, ToolChoice};
+use super::{Defect, Prices, Relay, RequestSettings, ToolChoice};
+use crate::secret::Mask;
 
 /// A language model.
 ///
@@ -51,6 +52,12 @@ pub trait Model: Send + Sync + 'static {
         request: ModelRequest<'_>,
         on_delta: &mut (dyn for<'a> FnMut(Delta<'a>) + Send),
     ) -> Result<ModelReply, ModelError>;
+
+    /// The way for an agent program to call the model. Only turnhost's own models have one.
+    #[doc(hidden)]
+    fn relay(self: Arc<Self>) -> Option<Relay> {
+        None
+    }
 }
 
 /// What the host must know about a model.
@@ -123,6 +130,10 @@ impl<'a> ModelRequest<'a> {
     /// A first step's request in a new thread, for calling a model in a test with no host. Its public fields can be
     /// changed. Each one leaks a few bytes.
     pub fn for_test(messages: &'a [Arc<Message>]) -> Self {
+        Self::plain(messages, Box::leak(Box::default()))
+    }
+
+    pub(super) fn plain(messages: &'a [Arc<Message>], cache: &'a mut RequestCache) -> Self {
         Self {
             system: "",
             tools: &[],
@@ -133,7 +144,7 @@ impl<'a> ModelRequest<'a> {
             rebased: 0,
             window: u64::MAX,
             settings: RequestSettings::NONE,
-            cache: Box::leak(Box::default()),
+            cache,
         }
     }
 
@@ -206,6 +217,17 @@ impl ModelReply {
     /// Each call's tool, and its arguments as JSON text.
     pub fn calls(&self) -> impl Iterator<Item = (&str, &str)> {
         self.calls.iter().map(|call| (call.tool.as_str(), call.arguments.as_str()))
+    }
+
+    /// Masks all of its text. A provider has seen its key, and could say it back.
+    pub(crate) fn mask(&mut self, mask: &Mask) {
+        let calls = self.calls.iter_mut().flat_map(|call| [&mut call.tool, &mut call.arguments]);
+        let data = self.provider_data.iter_mut().map(|data| &mut data.data);
+        let defect = self.defect.iter_mut().flat_map(|defect| [&mut defect.cause, &mut defect.advice]);
+        let notes = defect.chain(&mut self.warnings);
+        for text in calls.chain(data).chain(notes).chain([&mut self.text, &mut self.reasoning]) {
+            mask.apply(text);
+        }
     }
 
     /// Adds a tool call. The host mints its id.

@@ -53,6 +53,8 @@ pub(super) struct Endpoint {
     dialect: Mutex<Dialect>,
     /// Whether the settings or the catalogue give the window.
     pub(super) has_known_window: bool,
+    /// The cap on a reply, if the settings give one.
+    pub(super) operators_cap: Option<u64>,
     pub(super) image_side_max: u32,
     pub(super) first_token_timeout: Duration,
     pub(super) progress_timeout: Duration,
@@ -113,6 +115,7 @@ impl Endpoint {
                 has_basic_schemas: false,
             }),
             has_known_window: has_set_window || facts.is_some(),
+            operators_cap: table.max_output_tokens,
             image_side_max: table.max_image_side.unwrap_or(IMAGE_SIDE_DEFAULT),
             first_token_timeout: table
                 .first_token_timeout
@@ -126,7 +129,7 @@ impl Endpoint {
     }
 }
 
-fn path(api: Api) -> &'static str {
+pub(super) fn path(api: Api) -> &'static str {
     match api {
         Api::Chat => "chat/completions",
         Api::Messages => "messages",
@@ -135,7 +138,7 @@ fn path(api: Api) -> &'static str {
 }
 
 /// `given` without the API's own path, and with it.
-fn addresses(given: Url, api: Api, model: &str) -> (Url, Url) {
+pub(super) fn addresses(given: Url, api: Api, model: &str) -> (Url, Url) {
     let suffix = format!("/{}", path(api));
     let root = given.path().trim_end_matches('/');
     let root = root.strip_suffix(&suffix).unwrap_or(root);

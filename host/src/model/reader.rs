@@ -156,7 +156,7 @@ fn check_for_error(value: &Value) -> Result<(), AttemptError> {
     Ok(())
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, AttemptError> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Value, AttemptError> {
     serde_json::from_slice(bytes)
         .or_else(|_| serde_json::from_str(&without_lone_surrogates(&String::from_utf8_lossy(bytes))))
         .map_err(|error| AttemptError::InvalidJson(error.to_string()))

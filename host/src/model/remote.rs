@@ -21,12 +21,13 @@ use super::{
     local_window,
     presets::Vendor,
     reader::ResponseReader,
+    relay::{Relay, Source},
     report::ProviderError,
     text_calls,
 };
 use crate::http_client;
 
-const ERROR_BODY_BYTES_MAX: usize = 64 * 1024;
+pub(super) const ERROR_BODY_BYTES_MAX: usize = 64 * 1024;
 const SHORT_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a complete reply waits for its usage.
 const USAGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,7 +39,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 pub(crate) struct Clients([[OnceLock<Client>; 2]; 2]);
 
 impl Clients {
-    fn get(&self, url: &Url) -> Result<&Client, AttemptError> {
+    pub(super) fn get(&self, url: &Url) -> Result<&Client, AttemptError> {
         let cell = &self.0[usize::from(url.scheme() == "https")][usize::from(http_client::is_local(url))];
         if let Some(client) = cell.get() {
             return Ok(client);
@@ -50,8 +51,8 @@ impl Clients {
 }
 
 pub(super) struct RemoteModel {
-    endpoint: Endpoint,
-    clients: Arc<Clients>,
+    pub(super) endpoint: Endpoint,
+    pub(super) clients: Arc<Clients>,
     scaled_images: ScaledImages,
     /// What a local server said of its window. It is asked until it has answered one request.
     served_window: OnceLock<Option<u64>>,
@@ -166,15 +167,19 @@ impl RemoteModel {
                 None => break AttemptError::NoProgress,
             }
             if (reader.draft.bytes, reader.draft.stage) != before {
-                let wait = match reader.draft.stage {
-                    StreamStage::Open => endpoint.progress_timeout,
-                    StreamStage::Complete => USAGE_TIMEOUT.min(endpoint.progress_timeout),
-                    StreamStage::Closed => DRAIN_TIMEOUT,
-                };
-                deadline = Instant::now() + wait;
+                deadline = Instant::now() + wait_after(reader.draft.stage, endpoint);
             }
         };
         reader.finish(endpoint, if_incomplete)
+    }
+}
+
+/// How long to wait for more of a response that has just made progress, and is now at `stage`.
+pub(super) fn wait_after(stage: StreamStage, endpoint: &Endpoint) -> Duration {
+    match stage {
+        StreamStage::Open => endpoint.progress_timeout,
+        StreamStage::Complete => USAGE_TIMEOUT.min(endpoint.progress_timeout),
+        StreamStage::Closed => DRAIN_TIMEOUT,
     }
 }
 
@@ -201,6 +206,10 @@ pub(super) async fn read_start(response: &mut Response, bytes_max: usize) -> Vec
 impl Model for RemoteModel {
     fn info(&self) -> ModelInfo {
         self.endpoint.info.clone()
+    }
+
+    fn relay(self: Arc<Self>) -> Option<Relay> {
+        Some(Relay(Source::Remote(self)))
     }
 
     async fn complete(

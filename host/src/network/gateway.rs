@@ -4,7 +4,7 @@ use std::{
     fmt,
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use turnhost_contracts::record::Access;
 use url::Url;
 
-use super::{Credential, HostPattern, UpstreamProxy, address::special_class, pattern::Target};
+use super::{Credential, HostPattern, ModelAddress, UpstreamProxy, address::special_class, pattern::Target};
 use crate::{sandbox::WordHint, secret::Mask};
 
 /// A refusal costs a command nothing, so one that loops could otherwise fill the store.
@@ -34,6 +34,8 @@ pub(crate) struct Gateway {
     /// The mask for the credentials' secrets in all their encodings, then the host's mask.
     pub(super) masks: [Mask; 2],
     pub(super) closed: CancellationToken,
+    /// Set if the run has an agent program.
+    pub(super) model_address: OnceLock<ModelAddress>,
     upstream: Option<Arc<UpstreamProxy>>,
     journal: Journal,
     word_hint: WordHint,
@@ -93,11 +95,17 @@ impl Gateway {
             credentials,
             masks,
             closed,
+            model_address: OnceLock::new(),
             upstream,
             journal,
             word_hint,
             refusals: AtomicU64::new(0),
         })
+    }
+
+    /// Has the proxy serve an agent program's model too.
+    pub(crate) fn serve_model(&self, address: ModelAddress) {
+        self.model_address.get_or_init(|| address);
     }
 
     /// Dropping the guard ends the listeners and every open connection.

@@ -7,6 +7,7 @@ mod address;
 mod credential;
 mod forward;
 mod gateway;
+mod model_address;
 mod pattern;
 mod proxy;
 #[cfg(test)]
@@ -14,7 +15,8 @@ mod tests;
 mod upstream;
 
 pub(crate) use credential::{Credential, CredentialSettings};
-pub(crate) use forward::Outgoing;
+pub(crate) use forward::{Chunks, Outgoing};
 pub(crate) use gateway::{Gateway, GatewayError, Journal};
+pub(crate) use model_address::ModelAddress;
 pub(crate) use pattern::HostPattern;
 pub(crate) use upstream::UpstreamProxy;

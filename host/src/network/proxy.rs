@@ -1,4 +1,5 @@
-//! What commands connect to: an HTTP proxy, which also serves the addresses that stand for credentials' URLs.
+//! What commands connect to: an HTTP proxy, which also serves the addresses that stand for credentials' URLs
+//! and for an agent program's model.
 
 use std::{
     convert::Infallible,
@@ -29,7 +30,9 @@ use tokio_util::either::Either;
 use tracing::Instrument;
 use url::Url;
 
-use super::{Credential, Gateway, GatewayError, Outgoing, gateway::Route, pattern::Target};
+use super::{
+    Chunks, Credential, Gateway, GatewayError, Outgoing, gateway::Route, model_address, pattern::Target,
+};
 use crate::{
     http_client,
     sandbox::{Egress, JAVA_OPTIONS, Listener},
@@ -95,9 +98,12 @@ impl Proxy {
             variables.extend([(name.to_owned(), value.clone()), (name.to_ascii_lowercase(), value.clone())]);
         }
         variables.push((JAVA_OPTIONS.to_owned(), self.java_options(&direct)));
+        if self.gateway.model_address.get().is_some() {
+            variables.extend(model_address::variables(&self.root(model_address::SEGMENT)));
+        }
         let mut git_settings = Vec::new();
         for credential in &self.gateway.credentials {
-            let root = self.root(credential);
+            let root = self.root(&credential.name);
             variables.push((credential.variable(), format!("{root}{}", credential.prefix())));
             let setting =
                 [format!("url.{root}{}.insteadOf", credential.url.path()), credential.url.to_string()];
@@ -123,9 +129,9 @@ impl Proxy {
         )
     }
 
-    /// The address that stands for the origin of the credential's URL.
-    fn root(&self, credential: &Credential) -> String {
-        format!("http://{}/{}/{}", self.address, self.path_token, credential.name)
+    /// The address that stands for the origin of the URL of the credential of this name, or for the model.
+    fn root(&self, name: &str) -> String {
+        format!("http://{}/{}/{name}", self.address, self.path_token)
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -187,6 +193,11 @@ impl Proxy {
     }
 
     async fn forward(&self, request: Request<Incoming>) -> Result<ProxyResponse, GatewayError> {
+        if let Some((model_address::SEGMENT, path)) = self.beneath_root(request.uri())
+            && let Some(answer) = self.gateway.model_address.get()
+        {
+            return Ok(streamed(answer(path.to_owned(), request).await));
+        }
         let (head, body) = request.into_parts();
         let (url, credential) = self.destination(&head.uri).ok_or_else(|| {
             GatewayError::Refused(
@@ -203,21 +214,31 @@ impl Proxy {
         {
             *location = rewritten;
         }
-        Ok(response.map(|chunks| StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()))
+        Ok(streamed(response))
     }
 
     /// The real URL that a request is for, and the credential whose address it came to.
     fn destination(&self, uri: &hyper::Uri) -> Option<(Url, Option<&Credential>)> {
-        if uri.authority().is_some_and(|authority| *authority != *self.address.to_string()) {
+        if self.is_for_another_host(uri) {
             return Some((http_client::parse_url(&uri.to_string()).ok()?, None));
         }
-        let (path_token, rest) = uri.path().strip_prefix('/')?.split_once('/')?;
-        let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (name, path) = self.beneath_root(uri)?;
         let credential = self.gateway.credentials.iter().find(|credential| credential.name == name)?;
         let mut url = credential.url.clone();
         url.set_path(path);
         url.set_query(uri.query());
-        (path_token == self.path_token).then_some((url, Some(credential)))
+        Some((url, Some(credential)))
+    }
+
+    fn is_for_another_host(&self, uri: &hyper::Uri) -> bool {
+        uri.authority().is_some_and(|authority| *authority != *self.address.to_string())
+    }
+
+    /// The name of the [`Proxy::root`] that a request came to, and the rest of its path.
+    fn beneath_root<'a>(&self, uri: &'a hyper::Uri) -> Option<(&'a str, &'a str)> {
+        let (path_token, rest) = uri.path().strip_prefix('/')?.split_once('/')?;
+        let is_own = path_token == self.path_token && !self.is_for_another_host(uri);
+        is_own.then(|| rest.split_at(rest.find('/').unwrap_or(rest.len())))
     }
 
     /// A redirect within the binding leads back here. Any other leads to its real URL, with no credential.
@@ -231,8 +252,12 @@ impl Proxy {
         if !credential.covers(&to) {
             return to.as_str().parse().ok();
         }
-        format!("{}{}", self.root(credential), &to[url::Position::BeforePath..]).parse().ok()
+        format!("{}{}", self.root(&credential.name), &to[url::Position::BeforePath..]).parse().ok()
     }
+}
+
+fn streamed(response: Response<Chunks>) -> ProxyResponse {
+    response.map(|chunks| StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync())
 }
 
 async fn accept(listener: Arc<TcpListener>) -> TcpStream {

@@ -49,6 +49,17 @@ impl Policy {
         !self.denials().any(|rule| denies_outright(rule, tool))
     }
 
+    /// A rule that could keep some call of `tool` from running at once.
+    pub(crate) fn restriction_of(&self, tool: &str) -> Option<&Rule> {
+        let names_it = |rule: &&Rule| pattern::matches_tool(rule, tool);
+        let allows_all =
+            |rule: &Rule| rule.action == Permission::Allow && rule.pattern.is_none() && names_it(&rule);
+        // No call gets past a layer that allows them all.
+        let last = self.layers.iter().position(|layer| layer.iter().any(allows_all));
+        let heeded = self.layers.iter().take(last.map_or(usize::MAX, |last| last + 1)).flatten();
+        self.denials().chain(heeded.filter(|rule| rule.action == Permission::Ask)).find(names_it)
+    }
+
     /// Warns of each rule that asks or denies, and yet guards none of `tools`, as when a name is misspelt.
     /// It is no error, since programs with different tools can share one settings file.
     pub(crate) fn unmatched_rule_warnings(&self, tools: &Toolbox) -> Vec<String> {

@@ -19,7 +19,7 @@ use turnhost_contracts::{
 use turnhost_wire::{Answer, HostFrame, RefusalCode, WorkerFrame};
 
 use super::{
-    JournalWriter, Machine, ModelSlot, ThreadCache, ToolSlots,
+    JournalWriter, Machine, ModelSlot, ProgramSlot, ThreadCache, ToolSlots,
     clock::Clock,
     machine::{Action, Conclusion, Durability, Input, refusal},
     recover::load_messages,
@@ -52,6 +52,8 @@ pub(crate) struct DriverIo {
     pub(crate) greeted: Option<GreetedWorker>,
     pub(crate) model: ModelSlot,
     pub(crate) tools: ToolSlots,
+    /// Set if an agent program takes the worker's place.
+    pub(crate) program: Option<ProgramSlot>,
     pub(crate) accesses: mpsc::Receiver<AccessRequest>,
     pub(crate) signals: Arc<RunSignals>,
     /// Cancelled when the run is to be handed back to the queue.
@@ -121,6 +123,7 @@ impl RunDriver {
             Err(error) => {
                 tracing::debug!(code = %error.code, "the run is interrupted");
                 self.io.model.abandon();
+                self.io.program = None;
                 let _ = self.io.tools.stop().await;
                 while let Some(warning) = self.io.tools.take_warning() {
                     tracing::warn!("{warning}");
@@ -206,6 +209,7 @@ impl RunDriver {
                 let _ = journaled.send(());
                 None
             }
+            input = ProgramSlot::next_input(&mut io.program) => Some(input),
             input = from_worker => Some(input),
         })
     }
@@ -259,6 +263,11 @@ impl RunDriver {
                 return Ok(Some(Input::FilesObserved(self.io.tools.hash_files(paths).await?)));
             }
             Action::ReachSandbox => self.io.tools.reach_sandbox(),
+            Action::Program(action) => {
+                if let Some(program) = &mut self.io.program {
+                    program.perform(action);
+                }
+            }
             Action::Interrupt => self.io.tools.interrupt(),
             Action::LoadMessages { locations, frame } => {
                 self.journal.persist(false).await?;

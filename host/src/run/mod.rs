@@ -9,6 +9,7 @@ mod journal_writer;
 mod ledger;
 mod machine;
 mod model_slot;
+mod program;
 mod recover;
 mod replay;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub(crate) use self::{
     ledger::{Ledger, Question, RunState, json_bytes, reply_tokens, tokens_of},
     machine::{Machine, MachineConfig, late_start},
     model_slot::ModelSlot,
+    program::ProgramSlot,
     recover::{load_contents, read_latest_step, read_run, recover},
     replay::replay,
     thread_cache::ThreadCache,

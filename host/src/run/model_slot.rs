@@ -179,16 +179,7 @@ impl ModelCaller {
         publish(&streams[1].finish(), true);
         publish(&streams[0].finish(), false);
         match &mut result {
-            Ok(reply) => {
-                let calls = reply.calls.iter_mut().flat_map(|call| [&mut call.tool, &mut call.arguments]);
-                let data = reply.provider_data.iter_mut().map(|data| &mut data.data);
-                let defect =
-                    reply.defect.iter_mut().flat_map(|defect| [&mut defect.cause, &mut defect.advice]);
-                let notes = defect.chain(&mut reply.warnings);
-                for text in calls.chain(data).chain(notes).chain([&mut reply.text, &mut reply.reasoning]) {
-                    self.mask.apply(text);
-                }
-            }
+            Ok(reply) => reply.mask(&self.mask),
             Err(error) => self.mask.apply(&mut error.message),
         }
         result

@@ -32,6 +32,13 @@ pub(super) fn trace(entry: &Entry) {
         Record::ApprovalDecided { call, decision, .. } => debug!(seq, %call, %decision, "a person decided"),
         Record::ToolStarted { call, tool } => debug!(seq, %call, %tool, "the call is allowed"),
         Record::ToolCompleted { call, status } => debug!(seq, %call, %status, "the call is settled"),
+        Record::ProgramRequested { request, api, .. } => {
+            debug!(seq, request, %api, "the program's request is sent")
+        }
+        Record::ProgramAnswered { request, is_cut, .. } => {
+            debug!(seq, request, is_cut, "the program has its reply")
+        }
+        Record::ProgramRefused { request } => debug!(seq, request, "the program's request failed"),
         Record::InputReceived => debug!(seq, "input arrived"),
         Record::WorkerFaulted { .. } => debug!(seq, "the worker faulted"),
         Record::Cancelling { .. } => debug!(seq, "the run is being cancelled"),

@@ -32,11 +32,7 @@ impl Sandbox {
         cancel: &CancellationToken,
         sink: impl FnMut(&[u8]) + Send + Unpin,
     ) -> Result<Ending, Error> {
-        if self.spec.refuses_commands {
-            let message =
-                "commands cannot be confined on this machine; use a container, or the profile contained";
-            return Err(Error::new(ErrorCode::SandboxUnavailable, message));
-        }
+        self.check_commands_may_run()?;
         let invocation =
             Invocation { program: Program::Script(script.into()), variables: Default::default() };
         let streams = Streams { stdin: None, stdout: &mut Sink(sink), stderr: None };
@@ -48,6 +44,31 @@ impl Sandbox {
             _ = if ending.leaves_jobs { fs::write(marker, "") } else { fs::remove_file(marker) };
         }
         Ok(ending)
+    }
+
+    /// Runs a program with no shell until it exits or is killed at `cancel`, and passes on its two streams apart.
+    pub(crate) async fn program(
+        &self,
+        words: Vec<String>,
+        mut input: Option<&[u8]>,
+        cancel: &CancellationToken,
+        stdout: impl FnMut(&[u8]) + Send + Unpin,
+        stderr: impl FnMut(&[u8]) + Send + Unpin,
+    ) -> Result<Ending, Error> {
+        self.check_commands_may_run()?;
+        let invocation = Invocation { program: Program::Words(words), variables: Default::default() };
+        let stdin = input.as_mut().map(|bytes| bytes as _);
+        let streams = Streams { stdin, stdout: &mut Sink(stdout), stderr: Some(&mut Sink(stderr)) };
+        self.session.execute(&invocation, streams, Duration::MAX, cancel).await
+    }
+
+    fn check_commands_may_run(&self) -> Result<(), Error> {
+        if self.spec.refuses_commands {
+            let message =
+                "commands cannot be confined on this machine; use a container, or the profile contained";
+            return Err(Error::new(ErrorCode::SandboxUnavailable, message));
+        }
+        Ok(())
     }
 
     /// Whether an earlier session's scripts left background jobs, which ended with it. It says so only once.

@@ -215,6 +215,17 @@ impl Services {
         credentials: &[String],
         journal: Journal,
     ) -> Result<Option<Arc<Gateway>>, Error> {
+        let is_needed = !hosts.is_empty() || !credentials.is_empty();
+        is_needed.then(|| self.open_gateway(hosts, credentials, journal)).transpose()
+    }
+
+    /// The same even if there are none.
+    pub(crate) fn open_gateway(
+        &self,
+        hosts: &[String],
+        credentials: &[String],
+        journal: Journal,
+    ) -> Result<Arc<Gateway>, Error> {
         let declared = &self.settings.credentials;
         let open = |name: &String| {
             let hint = match declared.get(name) {
@@ -226,11 +237,8 @@ impl Services {
         };
         let hosts = hosts.iter().map(|host| host.parse()).collect::<Result<Vec<HostPattern>, _>>()?;
         let credentials = credentials.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-        let is_needed = !hosts.is_empty() || !credentials.is_empty();
         let upstream = self.settings.gateway_proxy.clone();
-        Ok(is_needed.then(|| {
-            Gateway::new(hosts, credentials, upstream, self.mask().clone(), journal, self.word_hint)
-        }))
+        Ok(Gateway::new(hosts, credentials, upstream, self.mask().clone(), journal, self.word_hint))
     }
 
     pub(crate) async fn row(&self, run: RunId) -> Result<RunRow, Error> {

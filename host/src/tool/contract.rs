@@ -176,6 +176,8 @@ pub struct ToolOutput {
     pub(crate) status: ToolStatus,
     pub(crate) text: String,
     pub(crate) images: Vec<Image>,
+    /// What an agent program printed, if it succeeded. That is the run's reply, and no part of the result.
+    pub(crate) stdout: Option<String>,
 }
 
 impl ToolOutput {
@@ -211,7 +213,7 @@ impl ToolOutput {
     }
 
     pub(crate) fn new(status: ToolStatus, text: impl Into<String>) -> Self {
-        Self { status, text: text.into(), images: Vec::new() }
+        Self { status, text: text.into(), images: Vec::new(), stdout: None }
     }
 
     pub(crate) fn interrupted() -> Self {

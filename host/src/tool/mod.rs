@@ -9,6 +9,7 @@ pub(crate) mod http;
 mod live_output;
 pub(crate) mod mcp;
 mod page_text;
+pub(crate) mod program;
 mod terminal;
 mod toolbox;
 

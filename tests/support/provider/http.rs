@@ -40,6 +40,9 @@ pub(super) fn serve(mut socket: &TcpStream, state: &Mutex<State>) -> io::Result<
         }
         let (status, kind, body) = match &reply.raw {
             Some((status, body)) => (*status, "application/json", body.clone()),
+            None if request.settings["stream"] != true => {
+                (200, "application/json", stream::document(&request, &reply, &receipt))
+            }
             None => (200, "text/event-stream", stream::encode(&request, &reply, &receipt)),
         };
         socket.write_all((head(status, kind, &reply) + &chunk(&body)).as_bytes())?;

@@ -56,7 +56,7 @@ pub(super) fn check_limits(request: &Request) -> Result<(), String> {
     Ok(())
 }
 
-fn check_platform(request: &Request) -> Result<(), String> {
+pub(super) fn check_platform(request: &Request) -> Result<(), String> {
     let body = &request.settings;
     if request.path.ends_with(":streamRawPredict") {
         check(body["model"].is_null(), "model: extra inputs are not permitted")?;

@@ -109,6 +109,12 @@ impl Provider {
         self
     }
 
+    /// Takes what other programs send: it leaves out the rules that only some providers have, about ids and schemas.
+    pub fn lenient(self) -> Self {
+        lock(&self.state).rules.is_lenient = true;
+        self
+    }
+
     /// Answers a path that is no API's with what `documents` returns, as a local server describes itself.
     pub fn serving(self, documents: impl Fn(&str) -> Option<Value> + Send + 'static) -> Self {
         lock(&self.state).documents = Box::new(documents);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     Api, Item, Reply, Request,
-    limits::{check, check_limits},
+    limits::{check, check_limits, check_platform},
     reply::Ending,
 };
 
@@ -20,6 +20,7 @@ const UNBOUND_THINKING: &str = "messages.1.content.0: Invalid `signature` in `th
 #[derive(Default)]
 pub(super) struct Rules {
     pub(super) window: Option<u64>,
+    pub(super) is_lenient: bool,
     pub(super) overflows: usize,
     pub(super) refusals: Vec<String>,
     /// The size of each request that was answered, by its digest.
@@ -53,10 +54,9 @@ impl Rules {
                 ),
             });
         }
-        if let Err(problem) = check_shape(request)
-            .and_then(|()| check_limits(request))
-            .and_then(|()| self.check_thoughts(request))
-        {
+        let strict = || check_shape(request).and_then(|()| check_limits(request));
+        let checked = if self.is_lenient { check_platform(request) } else { strict() };
+        if let Err(problem) = checked.and_then(|()| self.check_thoughts(request)) {
             self.refusals.push(format!("{problem}: {:.4000}", request.body));
             return Some(Reply::error(400, "invalid_request_error", &problem));
         }

@@ -1,4 +1,4 @@
-//! A reply as each API's events.
+//! A reply as each API's events, or as its one document.
 
 use serde_json::{Value, json};
 
@@ -14,13 +14,59 @@ struct Usage {
 /// The events that carry a reply's content, and those that end it properly.
 type Events = (Vec<Value>, Vec<Value>);
 
-pub(super) fn encode(request: &Request, reply: &Reply, receipt: &Receipt) -> String {
+fn usage(request: &Request, reply: &Reply, receipt: &Receipt) -> Usage {
     let arguments: usize = reply.calls.iter().map(|(_, arguments)| arguments.len()).sum();
     let output = (reply.thought.len() + reply.text.len() + arguments).div_ceil(BYTES_PER_TOKEN) as u64;
-    let usage = match reply.usage {
+    match reply.usage {
         Some((input, output)) => Usage { input, cached: 0, output },
         None => Usage { input: request.tokens(), cached: receipt.cached_tokens, output },
+    }
+}
+
+/// The response to a request that is not for a stream. It has no reasoning.
+pub(super) fn document(request: &Request, reply: &Reply, receipt: &Receipt) -> String {
+    let Usage { input, output, .. } = usage(request, reply, receipt);
+    let text = |part: Value| (!reply.text.is_empty()).then_some(part).into_iter();
+    let calls = |form: fn(String, &str, &str) -> Value| {
+        let calls = reply.calls.iter().enumerate();
+        calls.map(move |(index, (tool, arguments))| form(format!("call_{index}"), tool, arguments))
     };
+    let usage = json!({ "input_tokens": input, "output_tokens": output });
+    let document = match request.api {
+        Api::Chat => {
+            let calls = calls(
+                |id, name, arguments| json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } }),
+            );
+            let message =
+                json!({ "role": "assistant", "content": reply.text, "tool_calls": Vec::from_iter(calls) });
+            let reason = stop_reason(reply, ["length", "tool_calls", "stop"]);
+            json!({
+                "choices": [{ "index": 0, "message": message, "finish_reason": reason }],
+                "usage": { "prompt_tokens": input, "completion_tokens": output },
+            })
+        }
+        Api::Messages => {
+            let calls = calls(
+                |id, name, arguments| json!({ "type": "tool_use", "id": id, "name": name, "input": arguments.parse::<Value>().unwrap() }),
+            );
+            let content = Vec::from_iter(text(json!({ "type": "text", "text": reply.text })).chain(calls));
+            let reason = stop_reason(reply, ["max_tokens", "tool_use", "end_turn"]);
+            json!({ "content": content, "stop_reason": reason, "usage": usage })
+        }
+        Api::Responses => {
+            let calls = calls(
+                |id, name, arguments| json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments }),
+            );
+            let message =
+                json!({ "type": "message", "content": [{ "type": "output_text", "text": reply.text }] });
+            json!({ "status": "completed", "output": Vec::from_iter(text(message).chain(calls)), "usage": usage })
+        }
+    };
+    document.to_string()
+}
+
+pub(super) fn encode(request: &Request, reply: &Reply, receipt: &Receipt) -> String {
+    let usage = usage(request, reply, receipt);
     let (mut events, end) = match request.api {
         Api::Chat => chat(request, reply, &usage),
         Api::Messages => messages(reply, &usage, &receipt.signature),
@@ -145,9 +191,10 @@ fn responses(request: &Request, reply: &Reply, usage: &Usage, signature: &str) -
     let usage = json!({
         "input_tokens": usage.input,
         "output_tokens": usage.output,
+        "total_tokens": usage.input.saturating_add(usage.output),
         "input_tokens_details": { "cached_tokens": usage.cached },
     });
-    let response = json!({ "status": status, "output": output, "usage": usage });
+    let response = json!({ "id": "resp_1", "status": status, "output": output, "usage": usage });
     (events, vec![json!({ "type": format!("response.{status}"), "response": response })])
 }
 

@@ -5,7 +5,7 @@ mod stream;
 
 use std::collections::BTreeMap;
 
-pub(super) use request::{fields, input, reply};
+pub(super) use request::{cap_field, fields, input, reply};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(super) use stream::ChatDecoder;

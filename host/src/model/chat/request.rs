@@ -56,7 +56,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
 }
 
 /// OpenAI's reasoning models refuse the older name wherever they are served, and most servers know no other.
-fn cap_field(endpoint: &Endpoint) -> &'static str {
+pub(in crate::model) fn cap_field(endpoint: &Endpoint) -> &'static str {
     let reasons = is_openai_reasoner(&endpoint.model);
     if reasons || endpoint.vendor == Vendor::OpenAi { "max_completion_tokens" } else { "max_tokens" }
 }

@@ -6,7 +6,7 @@ use turnhost_contracts::{Assistant, Image, Message, ToolSpec, ToolStatus};
 use super::CallIds;
 use crate::model::{
     ModelRequest, ToolChoice,
-    access::is_claude_on_vertex,
+    access::{VERTEX_VERSION, is_claude_on_vertex},
     dialect::Dialect,
     encoding::{content, is_blank, non_empty, tool_name, without_nulls},
     endpoint::Endpoint,
@@ -28,7 +28,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
     });
     json!({
         "model": (!is_on_vertex).then_some(&endpoint.model),
-        "anthropic_version": is_on_vertex.then_some("vertex-2023-10-16"),
+        "anthropic_version": is_on_vertex.then_some(VERTEX_VERSION),
         "stream": true,
         "max_tokens": cap,
         "temperature": temperature,

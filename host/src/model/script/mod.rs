@@ -2,14 +2,23 @@
 
 mod format;
 
-use std::{collections::HashMap, fs::File, io::Read, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::Read,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use serde_json::Value;
 use turnhost_contracts::{Error, Message, ThreadId, ToolStatus, Usage, limits::check_bytes};
 
 use self::format::{Fault, FaultKind, ScriptedReply};
-use super::{Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, ProposedCall, invalid};
+use super::{
+    Delta, Model, ModelError, ModelInfo, ModelReply, ModelRequest, ProposedCall, invalid,
+    relay::{Relay, Source},
+};
 
 const SCRIPT_BYTES_MAX: usize = 64 * 1024 * 1024;
 const SUMMARY: &str = "This summary is scripted: it stands for the earlier steps and says nothing of them.";
@@ -64,7 +73,7 @@ impl Script {
         self
     }
 
-    async fn play(&self, request: &ModelRequest<'_>) -> Result<ModelReply, ModelError> {
+    pub(super) async fn play(&self, request: &ModelRequest<'_>) -> Result<ModelReply, ModelError> {
         if request.summary {
             return Ok(ModelReply::new(SUMMARY));
         }
@@ -133,6 +142,10 @@ fn proves_demo(request: &ModelRequest<'_>) -> bool {
 impl Model for Script {
     fn info(&self) -> ModelInfo {
         self.info.clone()
+    }
+
+    fn relay(self: Arc<Self>) -> Option<Relay> {
+        Some(Relay(Source::Script(self)))
     }
 
     async fn complete(

@@ -43,7 +43,7 @@ impl Meter {
                     self.usage = Some(total.usage);
                 }
             }
-            Record::ModelAnswered { spend, .. } => {
+            Record::ModelAnswered { spend, .. } | Record::ProgramAnswered { spend, .. } => {
                 self.charge(spend);
                 self.steps += 1;
             }
@@ -75,6 +75,16 @@ impl Meter {
     /// When the time budget runs out, if the run goes on without a pause.
     pub(crate) fn deadline(&self, budget: &Budget) -> Option<Millis> {
         Some(self.read_at.saturating_add(budget.time_ms?.saturating_sub(self.time_ms)))
+    }
+
+    /// Whether another call could begin even if each that is in flight consumed its `ceiling`.
+    pub(crate) fn has_room_beside(&self, budget: &Budget, ceilings: impl Iterator<Item = Usage>) -> bool {
+        let mut worst = Self { ..*self };
+        for usage in ceilings {
+            worst.charge(&Spend { usage, estimate: None, duration_ms: 0 });
+            worst.steps += 1;
+        }
+        worst.exhausted(budget, self.read_at).is_none()
     }
 
     /// The budget that is spent, if any is.

@@ -6,6 +6,7 @@ mod catalog;
 mod context;
 mod loop_requests;
 mod meter;
+mod program;
 mod run_state;
 mod stall;
 mod used_tools;
@@ -177,6 +178,10 @@ impl Ledger {
             {
                 context.push(ordinal, catalog);
                 self.loop_requests.has_minted = true;
+            }
+            // A program gets what is unread with its prompt, and has no later chance to.
+            Record::MessageAdded { source: Source::Program } => {
+                unread.drain(..).chain([ordinal]).for_each(|ordinal| context.push(ordinal, catalog));
             }
             Record::MessageAdded { source: Source::Host } => {
                 unread.push(ordinal);

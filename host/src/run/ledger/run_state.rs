@@ -13,6 +13,7 @@ use super::{
     catalog::{ContentLocation, tokens_of},
     context::{DENSITY_MAX, preamble_tokens},
     meter::Meter,
+    program::ProgramState,
 };
 
 const REPLY_TOKENS_USUAL_MAX: u64 = 16_384;
@@ -29,6 +30,7 @@ pub(crate) struct RunState {
     /// The model's latest reply, with what it consumed and what cut it off.
     pub(crate) last_reply: Option<(Ordinal, Usage, Option<CutOff>)>,
     pub(crate) meter: Meter,
+    pub(crate) program: ProgramState,
     /// The latest question about each call that has asked for approval, oldest first.
     pub(crate) questions: Vec<Question>,
     /// The prompt and the steering input. Every summary quotes them.
@@ -78,6 +80,7 @@ impl RunState {
             reply_by_loop: false,
             last_reply: None,
             meter: Meter::new(entry.at),
+            program: ProgramState::default(),
             questions: Vec::new(),
             task: Vec::new(),
             input_room: 0,
@@ -96,6 +99,7 @@ impl RunState {
     pub(crate) fn apply(&mut self, entry: &Entry) {
         self.location.seq = entry.seq;
         self.meter.observe(entry, self.batch.waits_for_a_person());
+        self.program.observe(&entry.record);
         if let Some(Content::Message(message)) = &entry.content {
             self.add_message(&entry.record, message);
         }
@@ -194,6 +198,7 @@ impl RunState {
                 self.last_reply = Some((ordinal, spend.usage, cut));
                 self.input_room = total.as_ref().map_or(self.input_room, |total| total.input_room);
             }
+            Record::MessageAdded { source: Source::Program } => self.batch = Batch::new(ordinal, message),
             Record::ToolCompleted { call, .. } => {
                 self.batch.settle(call, ordinal);
                 if let Some(question) = self.question_of_batch(call) {

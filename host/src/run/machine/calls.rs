@@ -45,6 +45,11 @@ pub(super) struct Calls {
 }
 
 impl Calls {
+    /// Names the first call as a worker would, and says whether that is new.
+    pub(super) fn name_first(&mut self) -> bool {
+        std::mem::replace(&mut self.named, 1) == 0
+    }
+
     pub(super) fn any_running(&self) -> bool {
         !self.running.is_empty()
     }

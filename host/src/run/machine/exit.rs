@@ -70,7 +70,10 @@ impl Machine {
     }
 
     fn is_busy(&self) -> bool {
-        self.attempt.is_some() || self.calls.any_running() || self.file_check == FileCheck::InFlight
+        self.attempt.is_some()
+            || self.calls.any_running()
+            || self.exchanges.any_in_flight()
+            || self.file_check == FileCheck::InFlight
     }
 
     pub(super) fn drain(&mut self) {
@@ -134,7 +137,7 @@ impl Machine {
                 }
             }
         }
-        if self.stop().is_none() {
+        if self.stop().is_none() && !self.runs_a_program() {
             self.launch_worker();
         }
     }

@@ -8,6 +8,7 @@ mod compact;
 mod content;
 mod contributions;
 mod draft;
+mod exchanges;
 mod exit;
 mod features;
 mod files;
@@ -17,6 +18,7 @@ mod images;
 mod mask;
 mod model;
 mod omissions;
+mod program;
 mod references;
 mod reply;
 mod sandbox;
@@ -40,6 +42,7 @@ use self::{
 pub(crate) use self::{
     calls::Permit,
     compact::summary_text,
+    exchanges::{ProgramAction, ProgramInput, ProgramRequest},
     exit::Conclusion,
     model::{CallKind, ModelCall},
     session::refusal,
@@ -74,6 +77,8 @@ pub(crate) enum Input {
     /// The model call was not made, since its provider is paused.
     ModelDeferred(Deferred),
     Tool(CallId, ToolOutput),
+    /// From the address at which an agent program reaches the model.
+    Program(ProgramInput),
     Access(Access),
     Warning(String),
     /// Nobody is there to answer any more.
@@ -107,6 +112,7 @@ pub(crate) enum Action {
     EndWorker,
     CallModel(ModelCall),
     DropModel,
+    Program(ProgramAction),
     Execute(Permit),
     /// Hash the file at the path of each of these calls.
     ObserveFiles(Vec<(CallId, String)>),
@@ -135,6 +141,8 @@ pub(crate) enum Durability {
 #[derive(Default)]
 pub(crate) struct MachineConfig {
     pub(crate) tools: Toolbox,
+    /// The command of the agent program that takes the worker's place, if one does.
+    pub(crate) program: Vec<String>,
     pub(crate) prices: Option<Prices>,
     /// The cap on a reply, if requests set one.
     pub(crate) output_tokens: Option<u64>,
@@ -153,6 +161,7 @@ pub(crate) struct MachineConfig {
 /// entry, the driver commits that and the run has stopped.
 ///
 /// The machine launches the worker, and the worker leads from there: each model call begins with a frame of its.
+/// With an agent program there is no worker, and [`program`] leads.
 pub(crate) struct Machine {
     run: RunId,
     secret: RunSecret,
@@ -168,6 +177,9 @@ pub(crate) struct Machine {
     warned_of_cut_prompt: bool,
     substitutes: omissions::Substitutes,
     calls: Calls,
+    exchanges: exchanges::Exchanges,
+    /// What an agent program printed, from its call's result until that is recorded as the reply.
+    program_stdout: Option<String>,
     file_check: FileCheck,
     sandbox_check: SandboxCheck,
     /// Why the run must stop, if the host has decided that.
@@ -194,6 +206,8 @@ impl Machine {
             warned_of_cut_prompt: false,
             substitutes: omissions::Substitutes::new(),
             calls: Calls::default(),
+            exchanges: Default::default(),
+            program_stdout: None,
             file_check: FileCheck::Idle,
             sandbox_check: SandboxCheck::Due,
             hand_back_by: None,
@@ -229,7 +243,11 @@ impl Machine {
             Input::WorkerEnded { how, stderr } => self.on_worker_ended(&how, stderr),
             Input::Model(result) => self.on_model_result(result),
             Input::ModelDeferred(deferred) => self.on_model_deferred(deferred),
-            Input::Tool(call, output) => self.on_tool_result(call, output),
+            Input::Tool(call, mut output) => {
+                self.program_stdout = output.stdout.take();
+                self.on_tool_result(call, output);
+            }
+            Input::Program(input) => self.on_program_input(input),
             Input::Access(access) => {
                 self.record(Record::NetworkDecided { access }, None);
                 self.act(Action::Persist(Durability::Written));
@@ -249,6 +267,7 @@ impl Machine {
             }
         }
         self.advance_calls();
+        self.advance_program();
         self.advance_exit();
         std::mem::take(&mut self.actions)
     }

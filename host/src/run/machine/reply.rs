@@ -16,7 +16,7 @@ use super::{
     model::{Attempt, ContextChange},
 };
 use crate::{
-    model::{ModelReply, ProposedCall},
+    model::{ModelReply, Prices, ProposedCall},
     run::ledger::{BYTES_PER_TOKEN, Context, json_bytes},
     tool::Registered,
 };
@@ -38,21 +38,7 @@ impl Machine {
             Some(model) => self.config.other_models.get(model).and_then(|model| model.prices),
             None => self.config.prices,
         };
-        let priced = |mut usage: Usage| {
-            let listed = || prices?.cost(&usage, 0);
-            usage.cost_usd = usage.cost_usd.or_else(listed).filter(|cost| cost.is_finite() && *cost >= 0.0);
-            usage
-        };
-        let usage = priced(reply.usage);
-        let estimate = (usage.input_tokens.is_none() || usage.output_tokens.is_none()).then(|| {
-            let arguments: usize = reply.calls.iter().map(|call| call.arguments.len()).sum();
-            let output = (reply.text.len() + reply.reasoning.len() + arguments) as u64 / BYTES_PER_TOKEN;
-            priced(Usage::tokens(
-                usage.input_tokens.unwrap_or(attempt.tokens),
-                usage.output_tokens.unwrap_or(output),
-            ))
-        });
-        Spend { usage, estimate, duration_ms }
+        spend_of(reply, prices, attempt.tokens, duration_ms)
     }
 
     /// Makes a message of `reply`, with call ids from `seed`. One that is over a limit fails the run.
@@ -128,7 +114,7 @@ impl Machine {
         CallId::from_random(u64::from_be_bytes(self.secret.derive("call id", parts)))
     }
 
-    fn message_of(&self, reply: ModelReply, seed: &[u8]) -> Message {
+    pub(super) fn message_of(&self, reply: ModelReply, seed: &[u8]) -> Message {
         let calls = reply.calls.iter().zip(0u32..).map(|(proposed, index)| {
             let id = self.mint_call_id(&[seed, &index.to_be_bytes()]);
             let tool: String = proposed.tool.chars().take(TOOL_NAME_CHARS_MAX).collect();
@@ -146,6 +132,32 @@ impl Machine {
         assistant.provider_data = reply.provider_data;
         Message::Assistant(assistant)
     }
+}
+
+/// What a request that was `estimated` at so many tokens consumed.
+pub(super) fn spend_of(
+    reply: &ModelReply,
+    prices: Option<Prices>,
+    estimated: u64,
+    duration_ms: u64,
+) -> Spend {
+    let usage = priced(reply.usage, prices);
+    let estimate = (usage.input_tokens.is_none() || usage.output_tokens.is_none()).then(|| {
+        let arguments: usize = reply.calls.iter().map(|call| call.arguments.len()).sum();
+        let output = (reply.text.len() + reply.reasoning.len() + arguments) as u64 / BYTES_PER_TOKEN;
+        priced(
+            Usage::tokens(usage.input_tokens.unwrap_or(estimated), usage.output_tokens.unwrap_or(output)),
+            prices,
+        )
+    });
+    Spend { usage, estimate, duration_ms }
+}
+
+/// `usage` with a cost, if it has none and there are `prices`.
+pub(super) fn priced(mut usage: Usage, prices: Option<Prices>) -> Usage {
+    let listed = || prices?.cost(&usage, 0);
+    usage.cost_usd = usage.cost_usd.or_else(listed).filter(|cost| cost.is_finite() && *cost >= 0.0);
+    usage
 }
 
 /// Parses a call's arguments, and gives them the types that `tool` takes. The error is written for the model.

@@ -213,6 +213,7 @@ impl Player<'_> {
                     status: result.status,
                     text: result.output.clone(),
                     images: result.images.clone(),
+                    stdout: None,
                 };
                 inputs.push_back(Input::Tool(call, output));
             }
@@ -234,6 +235,7 @@ impl Player<'_> {
             | Action::SaveCheckpoint(_)
             | Action::Persist(_)
             | Action::DropModel
+            | Action::Program(_)
             | Action::Interrupt => {}
         }
         Ok(None)

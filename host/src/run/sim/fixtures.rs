@@ -77,6 +77,7 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
         driver: rng.one_in(2).then(|| "podman".into()),
         image: None,
         soft_limits: Vec::new(),
+        caveats: Vec::new(),
         workspace: "/work".into(),
         model: "script/sim".into(),
         scripted: true,

@@ -259,6 +259,7 @@ impl SimHost {
                 world.judge.check_request(&call, self.window);
                 assert!(self.model.replace(call).is_none(), "two model calls run at once");
             }
+            Action::Program(action) => panic!("a run with a worker gave {action:?}"),
             Action::DropModel => self.model = None,
             Action::Execute(permit) => {
                 assert!(!self.is_draining, "a call starts while the host drains");

@@ -8,6 +8,7 @@ mod fixtures;
 mod granted_loop;
 mod host;
 mod judge;
+mod program;
 mod worker;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

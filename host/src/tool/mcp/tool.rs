@@ -132,7 +132,7 @@ fn output(result: &Value, context: &CallContext) -> ToolOutput {
         text.push(&escapes.push(joined.as_bytes()));
         text.push(&escapes.finish());
     }
-    ToolOutput { status, text: text.finish(), images }
+    ToolOutput { status, text: text.finish(), images, stdout: None }
 }
 
 /// The bytes decide the type, because a provider refuses a mislabelled image in every later request.

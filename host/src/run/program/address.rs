@@ -1,0 +1,87 @@
+//! Takes a program's HTTP requests, and hands those that are acceptable to the run's driver.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::{Method, Request, Response, StatusCode, body::Incoming};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use turnhost_contracts::limits::CONTEXT_BYTES_MAX;
+
+use crate::{
+    model::{Relay, RelayRequest, Route, error_response},
+    network::{Chunks, ModelAddress},
+    secret::Mask,
+};
+
+/// The requests that the host holds for one program. Further ones wait, unread.
+const REQUESTS_MAX: usize = 16;
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A request that waits for the machine to let it through.
+pub(super) struct Pending {
+    pub(super) request: RelayRequest,
+    pub(super) respond: oneshot::Sender<Response<Chunks>>,
+    pub(super) permit: OwnedSemaphorePermit,
+}
+
+/// A request, or why it was refused.
+pub(super) type Arrival = Result<Pending, String>;
+
+struct Address {
+    relay: Relay,
+    mask: Mask,
+    permits: Arc<Semaphore>,
+    arrivals: mpsc::Sender<Arrival>,
+}
+
+pub(super) fn open(relay: Relay, mask: Mask) -> (ModelAddress, mpsc::Receiver<Arrival>) {
+    let (arrivals, receiver) = mpsc::channel(REQUESTS_MAX);
+    let address =
+        Arc::new(Address { relay, mask, permits: Arc::new(Semaphore::new(REQUESTS_MAX)), arrivals });
+    (Box::new(move |path, request| address.clone().answer(path, request).boxed()), receiver)
+}
+
+impl Address {
+    async fn answer(self: Arc<Self>, path: String, request: Request<Incoming>) -> Response<Chunks> {
+        let Some(route) = Route::of(&path).filter(|_| request.method() == Method::POST) else {
+            let message =
+                "this address serves only POST to /v1/chat/completions, /v1/responses and /v1/messages";
+            return error_response(StatusCode::NOT_FOUND, message);
+        };
+        let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let request = match self.read(route, request).await {
+            Ok(request) => request,
+            Err((status, reason)) => {
+                let response = error_response(status, &reason);
+                _ = self.arrivals.send(Err(reason)).await;
+                return response;
+            }
+        };
+        let (respond, response) = oneshot::channel();
+        _ = self.arrivals.send(Ok(Pending { request, respond, permit })).await;
+        response.await.unwrap_or_else(|_| error_response(StatusCode::GONE, "the run's program has ended"))
+    }
+
+    async fn read(
+        &self,
+        route: Route,
+        request: Request<Incoming>,
+    ) -> Result<RelayRequest, (StatusCode, String)> {
+        let (head, body) = request.into_parts();
+        let body = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, CONTEXT_BYTES_MAX).collect())
+            .await
+        {
+            Ok(Ok(body)) => body.to_bytes(),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                let reason =
+                    format!("the request is over its limit of {} MiB; send less", CONTEXT_BYTES_MAX >> 20);
+                return Err((StatusCode::PAYLOAD_TOO_LARGE, reason));
+            }
+            _ => return Err((StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive".to_owned())),
+        };
+        self.relay
+            .check(route, &head.headers, &body, &self.mask)
+            .map_err(|reason| (StatusCode::BAD_REQUEST, reason))
+    }
+}

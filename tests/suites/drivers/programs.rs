@@ -1,0 +1,27 @@
+//! An agent program runs wherever a driver puts its sandbox.
+
+use super::*;
+use crate::support::provider::{Api, Provider, Reply};
+
+/// It needs only busybox.
+const PROGRAM: &str = r#"
+body='{"stream": true, "messages": [{"role": "user", "content": "'$1'"}]}'
+busybox wget -Y off -q -O answer --post-data "$body" "$OPENAI_BASE_URL/chat/completions"
+grep -c '^data: ' answer"#;
+
+#[test]
+#[ignore = "needs rootless Podman"]
+fn a_program_reaches_its_model_from_a_container_over_ssh_and_through_a_driver_of_ones_own() {
+    let provider = Provider::answering(|_| Reply::say("Hi").usage(100, 7));
+    let prepared = |world: World| world.provider(&provider, Api::Chat).shell_program(PROGRAM);
+    let (container, remote) = (Engine::new(prepared(World::new())), with_ssh(prepared(World::new())));
+    let own = prepared(with_copying_driver(""));
+    for (world, flags) in
+        [(&*container, ["--image", BUSYBOX]), (&remote, ["--driver", "box"]), (&own, ["--driver", "own"])]
+    {
+        let stopped = world.run(&flags).exits(0).stopped();
+        assert_eq!((text(&stopped["reply"]), &stopped["usage"]["input_tokens"]), ("5\n", &json!(100)));
+        assert_has(&world.read("answer"), "[DONE]");
+        assert_eq!(provider.last().user_texts(), ["Do the task."]);
+    }
+}

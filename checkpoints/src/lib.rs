@@ -16,6 +16,7 @@ mod mail;
 mod postgres;
 mod receipt;
 mod schedule;
+mod search;
 mod secret;
 mod sqlite;
 mod store;
@@ -30,6 +31,7 @@ pub use mail::{Mail, MailId, Posted};
 #[cfg(feature = "postgres")]
 pub use postgres::{PostgresAddress, PostgresStore};
 pub use receipt::{ReceiptWriter, Verified, verify_receipt};
+pub use search::{Dialect, RunSearch, Term};
 pub use secret::{RunSecret, random};
 pub use sqlite::SqliteStore;
 pub use store::{

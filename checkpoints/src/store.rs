@@ -3,9 +3,9 @@
 use std::{pin::Pin, time::Duration};
 
 use async_trait::async_trait;
-use turnhost_contracts::{Error, RunId, RunStatus, SandboxId, ThreadId, record::Millis};
+use turnhost_contracts::{Error, ParkReason, RunId, RunStatus, SandboxId, ThreadId, record::Millis};
 
-use crate::{Lease, Mail, MailId, Posted, Row, RunSecret, SealedCheckpoint};
+use crate::{Lease, Mail, MailId, Posted, Row, RunSearch, RunSecret, SealedCheckpoint};
 
 pub(crate) const PAGE_ROWS_MAX: usize = 1024;
 pub(crate) const PAGE_BYTES_MAX: usize = 1024 * 1024;
@@ -199,15 +199,8 @@ pub enum RunFilter {
     Key(String),
     /// All of a thread.
     Thread(ThreadId),
-    /// A page of all runs.
-    Page {
-        /// Only those with this status.
-        status: Option<RunStatus>,
-        /// Only those that started before this one.
-        before: Option<RunId>,
-        /// At most this many.
-        limit: u32,
-    },
+    /// A page of those that meet some conditions.
+    Page(RunSearch),
 }
 
 /// One atomic write to a run.
@@ -240,6 +233,8 @@ impl Commit {
 pub struct Transition {
     /// The new status.
     pub status: RunStatus,
+    /// Why, if the run parks.
+    pub reason: Option<ParkReason>,
     /// When.
     pub at: Millis,
     /// For a resume: the sequence number of its record, and the lane that the run needs from now on.
@@ -253,7 +248,7 @@ pub struct Transition {
 impl Transition {
     /// A change to `status` and nothing more.
     pub fn new(status: RunStatus, at: Millis) -> Self {
-        Self { status, at, opened: None, wake_at: None, awaits: 0 }
+        Self { status, reason: None, at, opened: None, wake_at: None, awaits: 0 }
     }
 }
 

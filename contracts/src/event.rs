@@ -1,6 +1,6 @@
 //! Events: the public view of the journal. Each stored event is one record with its content.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -232,6 +232,9 @@ pub struct RunInfo {
     pub hosts: Vec<String>,
     /// The names of the credentials that the run was granted.
     pub credentials: Vec<String>,
+    /// The caller's labels. A fork also has `forked_from` and `forked_at`.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }
 
 fn local_driver() -> String {
@@ -265,6 +268,7 @@ impl From<&Setup> for RunInfo {
             env: setup.env.clone(),
             hosts: setup.hosts.clone(),
             credentials: setup.credentials.clone(),
+            labels: setup.labels.clone(),
         }
     }
 }

@@ -67,6 +67,7 @@ fn with_workspaces(world: &World) -> Vec<Value> {
 fn repeats_its_completed_run(world: &World, prefix: &str) {
     let runs = with_workspaces(world);
     assert_has(&world.cli(&["doctor"]).exits(0).stdout, "3 runs");
+    finds_its_runs(world, &runs);
     let run = runs.iter().find(|run| run["status"] == "completed").unwrap();
     let (id, key) = (text(&run["run"]), world.cli(&["key"]).stdout);
     let (events, golden) =
@@ -81,6 +82,18 @@ fn repeats_its_completed_run(world: &World, prefix: &str) {
         turnhost::verify_receipt(receipt.as_bytes(), &key).unwrap();
     }
     world.cli(&["run", "--thread", text(&run["thread"]), "Again"]).exits(0);
+}
+
+/// The upgrade has indexed them.
+fn finds_its_runs(world: &World, runs: &[Value]) {
+    let found = |flags: &[&str]| world.cli(&[&["runs", "--json"], flags].concat()).exits(0).events();
+    for run in runs {
+        assert_eq!(found(&["--thread", text(&run["thread"]), "-q", text(&run["title"])]), [run.clone()]);
+    }
+    assert_eq!(
+        [["--reason", "approval"], ["--reason", "budget"], ["-q", "absent"]].map(|flags| found(&flags).len()),
+        [2, 0, 0]
+    );
 }
 
 fn resumes_from_its_checkpoint(world: &World, worker: &str) {

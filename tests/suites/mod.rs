@@ -19,6 +19,7 @@ mod golden;
 mod grants;
 mod habits;
 mod kills;
+mod labels;
 mod lanes;
 mod library;
 mod limits;

@@ -10,8 +10,9 @@ WITH given AS (
         commits = runs.commits + 1,
         head    = coalesce(given.head, runs.head),
         unread  = unread - cardinality(given.read),
-        -- A transition: $7 status, $8 at, $9 opened, $10 lane.
+        -- A transition: $7 status, $8 at, $9 opened, $10 lane, $22 reason.
         status  = coalesce($7::text, status),
+        reason  = CASE WHEN $7 IS NULL THEN reason ELSE $22::text END,
         updated = coalesce($8::bigint, updated),
         opened  = coalesce($9::bigint, opened),
         lane    = coalesce($10::text, lane),

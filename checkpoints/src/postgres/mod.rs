@@ -15,6 +15,7 @@ mod runs;
 mod sandboxes;
 mod sql;
 mod target;
+mod terms;
 mod tls;
 
 use std::{
@@ -40,6 +41,7 @@ use crate::{
     journal::to_json,
     lease::{self, Claimed},
     random,
+    search::IndexEntry,
     store::PING_TIMEOUT,
 };
 
@@ -111,7 +113,8 @@ impl Store for PostgresStore {
         let pending =
             if new.row.status == RunStatus::Queued { None } else { Some(self.begin_claim().await?) };
         let claim = pending.as_ref().map(|pending| pending.claim);
-        let refusal = self.database.run(|db| runs::create(db, &new, claim)).await?;
+        let terms = IndexEntry::of(&new).terms();
+        let refusal = self.database.run(|db| runs::create(db, &new, &terms, claim)).await?;
         let claimed = refusal.is_none().then_some(Claimed::new_run(new.row.id));
         let lease = pending.and_then(|pending| pending.leases(claimed).pop());
         Ok(refusal.or(lease.map(Created::Yes)).unwrap_or(Created::Queued))

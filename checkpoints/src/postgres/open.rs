@@ -9,6 +9,7 @@ use super::{
     fault::{Fault, Result},
     sql::{execute, first, get, unsigned},
     target::Target,
+    terms,
 };
 use crate::{PublicKey, too_new};
 
@@ -98,9 +99,15 @@ async fn migrate_alone(db: &Object, target: &Target, key: &str) -> Result<Identi
     db.batch_execute(&format!(
         "BEGIN; {create}
          CREATE TABLE IF NOT EXISTS identity (version bigint NOT NULL, public_key text NOT NULL);
-         {}
-         DELETE FROM identity; INSERT INTO identity VALUES ({STORE_VERSION}, '{key}'); COMMIT;",
+         {}",
         MIGRATIONS[version as usize..].concat()
+    ))
+    .await?;
+    if version == 1 {
+        terms::backfill(db).await?;
+    }
+    db.batch_execute(&format!(
+        "DELETE FROM identity; INSERT INTO identity VALUES ({STORE_VERSION}, '{key}'); COMMIT"
     ))
     .await?;
     Ok(Identity { version: STORE_VERSION, public_key: key.to_owned() })

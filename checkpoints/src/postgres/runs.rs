@@ -3,8 +3,8 @@
 use std::sync::{LazyLock, atomic::Ordering};
 
 use deadpool_postgres::{GenericClient, Object};
-use tokio_postgres::error::SqlState;
-use turnhost_contracts::{RunId, RunStatus, ThreadId, record::Millis};
+use tokio_postgres::{error::SqlState, types::ToSql};
+use turnhost_contracts::{ParkReason, RunId, RunStatus, ThreadId, record::Millis};
 
 use super::{
     fault::{Fault, Result},
@@ -13,8 +13,8 @@ use super::{
     sql::{NUMBER, Values, bytes, execute, first, get, parse, query, signed, unsigned},
 };
 use crate::{
-    Commit, Committed, Created, Hash, IdKind, Idempotency, Lease, NewRun, Row, RunFilter, RunRow, RunSecret,
-    SealedCheckpoint, schedule,
+    Commit, Committed, Created, Dialect, Hash, IdKind, Idempotency, Lease, NewRun, Row, RunFilter, RunRow,
+    RunSecret, SealedCheckpoint, schedule,
     store::{PAGE_BYTES_MAX, PAGE_ROWS_MAX},
 };
 
@@ -56,16 +56,11 @@ pub(super) async fn list(db: &Object, filter: &RunFilter) -> Result<Vec<RunRow>>
         RunFilter::Thread(thread) => {
             select(db, "thread = $1 ORDER BY turn DESC", &[&thread.to_string()]).await
         }
-        RunFilter::Page { status, before, limit } => {
-            let before = before.map(|run| run.to_string());
-            let limit = i64::from(*limit);
-            let page = format!(
-                "number < CASE WHEN $1::text IS NULL THEN {} ELSE {NUMBER} END ORDER BY number DESC LIMIT $2",
-                i64::MAX
-            );
-            // A statement for each status, since one plan cannot suit both a rare status and a common one.
-            let status = status.map(|status| format!("status = '{}' AND ", status.as_str()));
-            select(db, &(status.unwrap_or_default() + &page), &[&before, &limit]).await
+        RunFilter::Page(search) => {
+            let (before, limit) = (search.before.map(|run| run.to_string()), i64::from(search.limit));
+            let mut values: Vec<&(dyn ToSql + Sync)> = vec![&before, &limit];
+            values.extend(search.terms.iter().map(|term| &term.0 as &(dyn ToSql + Sync)));
+            select(db, &search.condition(Dialect::Postgres), &values).await
         }
     }
 }
@@ -84,15 +79,25 @@ pub(super) async fn find(db: &Object, kind: IdKind, prefix: &str) -> Result<Vec<
 }
 
 /// Stores a run with epoch 0, or returns what prevents that.
-pub(super) async fn create(mut db: Object, new: &NewRun, claim: Option<Claim>) -> Result<Option<Created>> {
-    match insert(&mut db, new, claim).await {
+pub(super) async fn create(
+    mut db: Object,
+    new: &NewRun,
+    terms: &[i64],
+    claim: Option<Claim>,
+) -> Result<Option<Created>> {
+    match insert(&mut db, new, terms, claim).await {
         // A rival has committed since the checks, and this time they see it.
-        Err(fault) if fault.is(&SqlState::UNIQUE_VIOLATION) => insert(&mut db, new, claim).await,
+        Err(fault) if fault.is(&SqlState::UNIQUE_VIOLATION) => insert(&mut db, new, terms, claim).await,
         result => result,
     }
 }
 
-async fn insert(db: &mut Object, new: &NewRun, claim: Option<Claim>) -> Result<Option<Created>> {
+async fn insert(
+    db: &mut Object,
+    new: &NewRun,
+    terms: &[i64],
+    claim: Option<Claim>,
+) -> Result<Option<Created>> {
     let run = &new.row;
     let db = db.transaction().await?;
     let (key, fingerprint) =
@@ -133,6 +138,8 @@ async fn insert(db: &mut Object, new: &NewRun, claim: Option<Claim>) -> Result<O
                ), appended AS (
                    INSERT INTO journal SELECT number, new.*
                    FROM added, unnest($17::bigint[], $18::text[], $19::bytea[], $20::text[]) AS new
+               ), indexed AS (
+                   INSERT INTO terms SELECT unnest($21::bigint[]), number FROM added
                )
                SELECT number, epoch, CASE WHEN $5 = 'queued' THEN pg_notify(current_schema(), 'work') END FROM added";
     let (holder, ticket) = claim.map(|claim| (claim.holder, claim.ticket)).unzip();
@@ -144,7 +151,7 @@ async fn insert(db: &mut Object, new: &NewRun, claim: Option<Claim>) -> Result<O
     let added = first(&db, add, &[
         &id, &thread, &turn, &sandbox, &status, &head, &opened, &new.lane, &secret, &key, &fingerprint,
         &created, &updated, &run.private, &holder, &ticket,
-        &rows.seqs, &rows.bodies, &rows.hashes, &rows.contents,
+        &rows.seqs, &rows.bodies, &rows.hashes, &rows.contents, &terms,
     ]).await?.ok_or(Fault::Malformed)?;
     queue::reschedule(&db, &[(&added, schedule::on_enqueue())]).await?;
     db.commit().await?;
@@ -179,6 +186,7 @@ pub(super) async fn commit(db: &Object, lease: &Lease, commit: &Commit) -> Resul
     let rows = Columns::of(&commit.rows);
     let change = commit.transition.as_ref();
     let (status, at) = change.map(|change| (change.status.as_str(), signed(change.at))).unzip();
+    let reason = change.and_then(|change| change.reason).map(ParkReason::as_str);
     let reschedule = change.map(|change| schedule::on_transition(change, tries)).unwrap_or_default();
     let (keeps_due, delay, tries, awaits) = queue::schedule_columns(reschedule);
     let (opened, lane) =
@@ -192,6 +200,7 @@ pub(super) async fn commit(db: &Object, lease: &Lease, commit: &Commit) -> Resul
         &keeps_due, &delay, &tries, &awaits,
         &rows.seqs, &rows.bodies, &rows.hashes, &rows.contents,
         &position, &sealed, &commit.supersedes.map(signed),
+        &reason,
     ]).await?;
     if is_made {
         return Ok(Some(Committed::Yes));

@@ -10,6 +10,7 @@ mod reserve;
 mod runs;
 mod sandboxes;
 mod sql;
+mod terms;
 mod thread;
 
 use std::{
@@ -42,6 +43,7 @@ use crate::{
     RunRow, SandboxRow, SealedCheckpoint, Store, damaged,
     journal::to_json,
     lease::{self, Claimed},
+    search::IndexEntry,
     store::PING_TIMEOUT,
 };
 
@@ -165,7 +167,10 @@ impl Store for SqliteStore {
             (None, Some(leases)) => Created::Yes(leases.lease(Claimed::new_run(run))),
             (None, None) => Created::Queued,
         };
-        self.database.run_then(SyncedWrite(Fail), move |db| runs::create(db, &new, holder), outcome).await
+        let terms = IndexEntry::of(&new).terms();
+        self.database
+            .run_then(SyncedWrite(Fail), move |db| runs::create(db, &new, &terms, holder), outcome)
+            .await
     }
 
     async fn claim(&self, run: RunId) -> Result<Option<Lease>, Error> {

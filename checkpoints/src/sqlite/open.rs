@@ -8,6 +8,7 @@ use turnhost_contracts::Error;
 use super::{
     error::{BUSY_TIMEOUT, explain, may_be_full_disk, unavailable},
     reserve::Reserve,
+    terms,
 };
 use crate::{damaged, file::create_once, too_new};
 
@@ -94,6 +95,9 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> rusqlite::Result
     tracing::debug!(from = found, to = latest, "migrating the store");
     for migration in &migrations[found as usize..] {
         transaction.execute_batch(migration)?;
+    }
+    if found == 1 {
+        terms::backfill(&transaction)?;
     }
     transaction.pragma_update(None, "user_version", latest)?;
     transaction.commit().map(|()| latest)

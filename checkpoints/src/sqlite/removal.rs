@@ -3,13 +3,13 @@
 use rusqlite::{Connection, Result, params};
 use turnhost_contracts::{ThreadId, record::Millis};
 
-use super::{runs, sql::number};
+use super::{runs, sql::number, terms};
 use crate::RunFilter;
 
 /// The rows to delete, or the pages to free, in one transaction.
 const BATCH: u32 = 32;
 
-/// Removes all of `thread` but its journals, if its runs have finished before `before`. Gives their numbers.
+/// Removes all of `thread` but its journals and terms, if its runs have finished before `before`. Gives their numbers.
 pub(super) fn remove_runs(db: &Connection, thread: ThreadId, before: Millis) -> Result<Vec<i64>> {
     let runs = runs::list(db, &RunFilter::Thread(thread))?;
     let mut removed = Vec::new();
@@ -41,8 +41,11 @@ pub(super) fn orphaned_journals(db: &Connection) -> Result<Vec<i64>> {
     .collect()
 }
 
-/// Says whether there may be more.
+/// Says whether there may be more. The run's terms go first, since what an interruption leaves is found by its journal.
 pub(super) fn delete_some_records(db: &Connection, number: i64) -> Result<bool> {
+    if terms::delete_some(db, number, BATCH)? == BATCH as usize {
+        return Ok(true);
+    }
     let [first, last] = runs::key_range(number);
     db.prepare_cached(
         "DELETE FROM journal WHERE place IN (SELECT place FROM journal WHERE place BETWEEN ? AND ? LIMIT ?)",

@@ -1,14 +1,18 @@
 //! The statements on runs, their journals and their checkpoints.
 
-use rusqlite::{Connection, OptionalExtension, Params, Result, params, types::FromSqlError};
-use turnhost_contracts::{RunId, RunStatus};
+use rusqlite::{
+    Connection, OptionalExtension, Params, Result, params, params_from_iter,
+    types::{FromSqlError, Value},
+};
+use turnhost_contracts::{ParkReason, RunId, RunStatus};
 
 use super::{
     inbox, queue, sandboxes,
     sql::{number, parse, unsigned},
+    terms,
 };
 use crate::{
-    Commit, Committed, Created, Hash, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret,
+    Commit, Committed, Created, Dialect, Hash, Idempotency, NewRun, Row, RunFilter, RunRow, RunSecret,
     SealedCheckpoint,
     lease::Claimed,
     schedule,
@@ -58,22 +62,21 @@ pub(super) fn list(db: &Connection, filter: &RunFilter) -> Result<Vec<RunRow>> {
         RunFilter::Id(run) => select(db, "id = ?", [run.to_string()]),
         RunFilter::Key(key) => select(db, "key = ?", [key]),
         RunFilter::Thread(thread) => select(db, "thread = ? ORDER BY turn DESC", [thread.to_string()]),
-        RunFilter::Page { status, before, limit } => {
-            let before = before.map_or(Ok(Some(i64::MAX)), |run| number(db, run))?;
-            match status {
-                None => select(db, "number < ? ORDER BY number DESC LIMIT ?", params![before, limit]),
-                Some(status) => select(
-                    db,
-                    "status = ? AND number < ? ORDER BY number DESC LIMIT ?",
-                    params![status.as_str(), before, limit],
-                ),
-            }
+        RunFilter::Page(search) => {
+            let page = [search.before.map(|run| run.to_string()).into(), Value::from(search.limit)];
+            let values = page.into_iter().chain(search.terms.iter().map(|term| term.0.into()));
+            select(db, &search.condition(Dialect::Sqlite), params_from_iter(values))
         }
     }
 }
 
 /// Stores a run with epoch 0 that `holder` holds, or returns what prevents that.
-pub(super) fn create(db: &Connection, new: &NewRun, holder: Option<i64>) -> Result<Option<Created>> {
+pub(super) fn create(
+    db: &Connection,
+    new: &NewRun,
+    terms: &[i64],
+    holder: Option<i64>,
+) -> Result<Option<Created>> {
     let run = &new.row;
     let (key, fingerprint) = run.idempotency.as_ref().map(|named| (&named.key, &named.fingerprint)).unzip();
     if let Some(earlier) = select(db, "key = ?", [key])?.pop() {
@@ -122,6 +125,7 @@ pub(super) fn create(db: &Connection, new: &NewRun, holder: Option<i64>) -> Resu
     ])?;
     let number = db.last_insert_rowid();
     queue::reschedule(db, number, schedule::on_enqueue())?;
+    terms::add(db, number, terms)?;
     append(db, number, &new.rows).map(|()| None)
 }
 
@@ -155,10 +159,10 @@ pub(super) fn commit(db: &Connection, claimed: Claimed, commit: &Commit) -> Resu
         let (opened, lane) = change.opened.as_ref().map(|(seq, lane)| (*seq as i64, lane)).unzip();
         db.prepare_cached(
             "UPDATE runs SET status = ?1, updated = ?2, opened = coalesce(?3, opened), lane = coalesce(?4, lane),
-                             holder = iif(?1 = 'running', holder, NULL), options = NULL, refusal = NULL
+                             holder = iif(?1 = 'running', holder, NULL), options = NULL, refusal = NULL, reason = ?6
              WHERE number = ?5",
         )?
-        .execute(params![change.status.as_str(), at, opened, lane, number])?;
+        .execute(params![change.status.as_str(), at, opened, lane, number, change.reason.map(ParkReason::as_str)])?;
         db.prepare_cached(
             "UPDATE sandboxes SET used = ? WHERE id = (SELECT sandbox FROM runs WHERE number = ?)",
         )?

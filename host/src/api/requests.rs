@@ -25,7 +25,7 @@ pub struct NewRun {
     images: Vec<String>,
     /// Go on in this thread.
     thread: Option<String>,
-    /// Keep the lane, rules, limits and variables of that thread's last turn, as far as a request could ask for them.
+    /// Keep the lane, rules, limits, variables and labels of that thread's last turn, as far as a request could ask for them.
     #[serde(default)]
     inherit: bool,
     /// Begin a new thread with these messages, such as `{"role": "user", "text": "Hello"}`.
@@ -55,6 +55,9 @@ pub struct NewRun {
     /// Credentials that the run needs. It is refused unless the profile grants them.
     #[serde(default)]
     credentials: Vec<String>,
+    /// Up to 32 labels, which find the run and reach its tools. A key has at most 64 bytes and no `=`, and a value 256.
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
     /// Another model of the server's provider, or `script/demo`.
     model: Option<String>,
     /// An isolated, built-in lane that sees no more than the server's own, such as `rust:process`.
@@ -133,6 +136,7 @@ impl NewRun {
         turn = turn.set_if(self.system, Turn::system);
         limits.variables(&self.env)?;
         turn = self.env.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));
+        turn = self.labels.into_iter().fold(turn, |turn, (key, value)| turn.label(key, value));
         turn = self.ask.into_iter().fold(turn, Turn::ask);
         turn = self.deny.into_iter().fold(turn, Turn::deny);
         for name in self.credentials {

@@ -2,12 +2,13 @@
 
 use axum::{
     Json,
-    extract::{Path, Query},
+    extract::{Path, Query, RawQuery},
     http::{HeaderMap, StatusCode, header},
     response::IntoResponse,
 };
 use serde::{Deserialize, Serialize};
-use turnhost::{ExportFormat, RunQuery, RunStatus, RunSummary};
+use turnhost::{ExportFormat, ParkReason, RunQuery, RunStatus, RunSummary};
+use url::form_urlencoded;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
     body::JsonBody,
     problem::Problem,
     requests::NewRun,
-    schema::{self, statuses},
+    schema::{self, park_reasons, statuses},
 };
 use crate::set_if::SetIf;
 
@@ -59,13 +60,35 @@ pub async fn start_run(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RunListQuery {
+    /// Only runs whose prompt has all of these words, in any order and letter case.
+    q: Option<String>,
     /// Only runs with this status.
     #[param(schema_with = statuses)]
     status: Option<RunStatus>,
+    /// Only runs that are parked for this reason.
+    #[param(schema_with = park_reasons)]
+    reason: Option<ParkReason>,
+    /// Only the runs of this thread.
+    thread: Option<String>,
+    /// Only runs with this label, written as `KEY=VALUE`. It repeats.
+    #[serde(default)]
+    label: Vec<String>,
     /// The `next` of the previous page.
     before: Option<String>,
     #[param(minimum = 1, maximum = 200, default = 50)]
     limit: Option<u32>,
+}
+
+impl RunListQuery {
+    /// [`Query`] takes no parameter that repeats, so the labels are set aside first.
+    fn parse(query: &str) -> Result<Self, Problem> {
+        let (labels, others): (Vec<_>, Vec<_>) =
+            form_urlencoded::parse(query.as_bytes()).partition(|(name, _)| name == "label");
+        let others = form_urlencoded::Serializer::new(String::new()).extend_pairs(others).finish();
+        let uri = format!("/?{others}").parse().map_err(|_| Problem::invalid("the query is too long"))?;
+        let Query(params) = Query::try_from_uri(&uri).map_err(|error| Problem::invalid(error.body_text()))?;
+        Ok(Self { label: labels.into_iter().map(|(_, label)| label.into_owned()).collect(), ..params })
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -82,22 +105,40 @@ pub struct RunPage {
     get, path = "/v1/runs", tag = "runs", params(RunListQuery),
     responses(
         (status = 200, description = "A page of runs", body = RunPage),
-        (status = 404, description = "`before` names no run"),
+        (status = 404, description = "`before` names no run, or `thread` no thread"),
     ),
 )]
-pub async fn list_runs(api: ApiState, Query(params): Query<RunListQuery>) -> Result<Json<RunPage>, Problem> {
-    if params.status == Some(RunStatus::Unrecognized) {
-        let known: Vec<_> = RunStatus::ALL.iter().map(|status| status.as_str()).collect();
-        return Err(Problem::invalid(format!("`status` must be one of {}", known.join(", "))));
-    }
+pub async fn list_runs(api: ApiState, RawQuery(query): RawQuery) -> Result<Json<RunPage>, Problem> {
+    let params = RunListQuery::parse(&query.unwrap_or_default())?;
     let limit = page_size(params.limit)?;
-    let mut query = RunQuery::default().limit(limit).set_if(params.status, RunQuery::status);
+    let mut query = RunQuery::default()
+        .limit(limit)
+        .set_if(params.q, RunQuery::words)
+        .set_if(one_of("status", params.status, RunStatus::ALL)?, RunQuery::status)
+        .set_if(one_of("reason", params.reason, ParkReason::ALL)?, RunQuery::reason);
+    for label in &params.label {
+        let no_value = || Problem::invalid(format!("`label` is {label:.64?}; write it as KEY=VALUE"));
+        let (key, value) = label.split_once('=').ok_or_else(no_value)?;
+        query = query.label(key, value);
+    }
+    if let Some(thread) = &params.thread {
+        query = query.thread(api.host.find_thread(thread).await?);
+    }
     if let Some(run) = &params.before {
         query = query.before(api.host.find_run(run).await?);
     }
     let runs = api.host.runs(query).await?;
     let next = runs.last().filter(|_| runs.len() == limit as usize).map(|last| last.run.to_string());
     Ok(Json(RunPage { runs, next }))
+}
+
+/// The library's enums take a name that they do not know, since it may come from a newer host.
+fn one_of<T: PartialEq + ToString>(name: &str, value: Option<T>, known: &[T]) -> Result<Option<T>, Problem> {
+    if value.as_ref().is_none_or(|value| known.contains(value)) {
+        return Ok(value);
+    }
+    let names: Vec<_> = known.iter().map(T::to_string).collect();
+    Err(Problem::invalid(format!("`{name}` must be one of {}", names.join(", "))))
 }
 
 pub fn page_size(limit: Option<u32>) -> Result<u32, Problem> {

@@ -2,6 +2,8 @@
 //! and `--json` cannot differ. A test checks these descriptions against them.
 #![expect(dead_code, reason = "only the shapes of these types are used")]
 
+use std::collections::BTreeMap;
+
 use turnhost::{ApprovalKind, Decision, Isolation, ParkReason, RunStatus, SandboxLevel, Visibility};
 use utoipa::ToSchema;
 
@@ -23,6 +25,7 @@ macro_rules! names {
 pub(super) use names;
 
 names!(pub statuses, RunStatus, "Where a run stands.");
+names!(pub park_reasons, ParkReason, "Why a run is parked.");
 names!(reasons, ParkReason, "Why the run is parked.", or Null);
 names!(isolations, Isolation, "Where the worker runs.");
 names!(visibilities, Visibility, "What the worker may learn.");
@@ -100,6 +103,8 @@ pub struct Run {
     hosts: Vec<String>,
     /// The names of its credentials.
     credentials: Vec<String>,
+    /// Its caller's labels. A fork also has `forked_from` and `forked_at`.
+    labels: BTreeMap<String, String>,
     /// When it started, in milliseconds since the Unix epoch.
     created_ms: u64,
     /// When its status last changed.

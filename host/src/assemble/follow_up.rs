@@ -7,7 +7,10 @@ use turnhost_contracts::{
     record::{Budget, Setup},
 };
 
-use super::request::{Grants, Inherit, PrivateData, Turn};
+use super::{
+    labels,
+    request::{Grants, Inherit, PrivateData, Turn},
+};
 use crate::{
     config::Settings,
     launch::{Lane, is_path},
@@ -45,7 +48,7 @@ pub(super) fn choose_lane(settings: &Settings, turn: &Turn, last: Option<&Setup>
     }
 }
 
-/// Puts the last turn's rules, limits, variables, hosts and credentials beneath those of `turn`.
+/// Puts the last turn's rules, limits, variables, hosts, credentials and labels beneath those of `turn`.
 pub(super) fn inherit(settings: &Settings, turn: &mut Turn, last: &Setup, private: PrivateData) {
     // The first release did not store a turn's own grants apart from those of the settings.
     let mut grants = private.grants.unwrap_or_else(|| Grants {
@@ -69,6 +72,7 @@ pub(super) fn inherit(settings: &Settings, turn: &mut Turn, last: &Setup, privat
     turn.env.splice(..0, grants.env.pairs());
     turn.hosts.splice(..0, grants.hosts);
     turn.credentials.splice(..0, grants.credentials);
+    labels::inherit(turn, last);
     let limits = &mut turn.limits;
     limits.steps = limits.steps.or(Some(budget.steps));
     limits.tokens = limits.tokens.or(budget.tokens);

@@ -9,6 +9,7 @@ use turnhost_contracts::{
 };
 
 use super::{
+    labels,
     request::{Admission, PrivateData, ThreadSeed, Turn},
     start::start_with_seed,
     validate::check_rule,
@@ -47,6 +48,7 @@ pub(crate) async fn fork(
     // A rule for a tool that this host does not have guards nothing.
     turn.rules.splice(..0, setup.run_rules.iter().filter(|rule| check_rule(services, rule).is_ok()).cloned());
     turn.env.splice(..0, PrivateData::from_row(&row)?.env.pairs());
+    labels::inherit(&mut turn, setup);
     if turn.model.is_none() && services.settings.model.is_none() {
         turn.model = Some(setup.model.clone());
     }
@@ -59,7 +61,7 @@ pub(crate) async fn fork(
         parent: Some(setup.clone()),
         preamble: Some(ledger.run.preamble.clone()),
         sandbox: if names_a_sandbox { None } else { Some(share_workspace(services, &row, &turn).await?) },
-        labels: vec![("forked_from".to_owned(), run.to_string()), ("forked_at".to_owned(), step.to_string())],
+        labels: labels::of_fork(run, step),
     };
     start_with_seed(services, seed, turn, Admission::Direct).await
 }

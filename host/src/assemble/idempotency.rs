@@ -75,6 +75,7 @@ fn fingerprint(turn: &Turn, seed: &ThreadSeed, folder: Option<&Path>, model: Opt
         "model": model, "worker": turn.worker, "folder": folder.map(Path::to_string_lossy), "sandbox": turn.sandbox,
         "driver": turn.choice.driver, "image": turn.choice.image,
         "env": turn.env, "rules": turn.rules, "hosts": turn.hosts, "credentials": turn.credentials,
+        "own_labels": Vec::from_iter(&turn.labels),
         "steps": turn.limits.steps, "tokens": turn.limits.tokens, "cost": turn.limits.cost_usd, "time": turn.limits.time,
     });
     if let Some(fields) = request.as_object_mut() {

@@ -11,6 +11,7 @@ mod follow_up;
 mod fork;
 mod idempotency;
 mod instructions;
+mod labels;
 mod preamble;
 mod program;
 mod request;

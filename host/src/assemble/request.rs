@@ -1,6 +1,6 @@
 //! What a caller can ask for when it starts or resumes a run.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -36,6 +36,7 @@ pub struct Turn {
     pub(super) rules: Vec<Rule>,
     pub(super) hosts: Vec<String>,
     pub(super) credentials: Vec<String>,
+    pub(super) labels: BTreeMap<String, String>,
     pub(super) limits: Limits,
     pub(super) key: Option<String>,
     pub(super) attended: bool,
@@ -217,8 +218,8 @@ impl Turn {
         Self { thread: Some(thread), ..self }
     }
 
-    /// Keeps the lane, rules, limits, variables, hosts and credentials of the [thread](Self::thread)'s last turn.
-    /// What this turn sets is added to those.
+    /// Keeps the lane, rules, limits, variables, hosts, credentials and labels of the [thread](Self::thread)'s last
+    /// turn. What this turn sets is added to those.
     pub fn inherit(self) -> Self {
         Self { inherit: Inherit::Everything, ..self }
     }
@@ -302,6 +303,13 @@ impl Turn {
     /// Grants a credential that the settings declare.
     pub fn credential(mut self, name: impl Into<String>) -> Self {
         self.credentials.push(name.into());
+        self
+    }
+
+    /// Labels the run. Labels [find it](crate::RunQuery::label) and reach [its tools](crate::CallContext::labels), and
+    /// the model is not told of them. A run takes 32, each with a key of 64 bytes and a value of 256 at most.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(key.into(), value.into());
         self
     }
 

@@ -19,6 +19,7 @@ use crate::{
     },
     sandbox::{Environment, Sandbox},
     services::{LiveRun, SandboxRecord, Services},
+    tool::Caller,
 };
 
 /// Everything that a run needs from its host, apart from its journal.
@@ -136,6 +137,10 @@ impl RunResources {
             services.sandboxes().spec(&sandbox, ledger.run.setup.sandbox_level, env, gateway.clone());
         spec.metadata.push(("TURNHOST_RUN_ID", row.id.to_string()));
         spec.metadata.push(("TURNHOST_THREAD_ID", row.thread.to_string()));
+        let labels = Arc::new(ledger.run.setup.labels.clone());
+        if !labels.is_empty() {
+            spec.metadata.push(("TURNHOST_LABELS", serde_json::json!(labels).to_string()));
+        }
         spec.deadline = journal.lease().deadline.clone();
         let (sender, warnings) = mpsc::unbounded_channel();
         spec.warnings = Some(sender);
@@ -154,8 +159,7 @@ impl RunResources {
                 journal.events().clone(),
             ),
             tools: ToolSlots::new(
-                row.id,
-                row.thread,
+                Caller { run: row.id, thread: row.thread, labels },
                 move || Sandbox::new(spec.clone()),
                 warnings,
                 mask.clone(),

@@ -11,7 +11,7 @@ use turnhost_contracts::{
 };
 
 use super::{
-    follow_up, idempotency,
+    follow_up, idempotency, labels,
     preamble::preamble,
     program,
     request::{Admission, Grants, Inherit, PrivateData, ThreadSeed, Turn},
@@ -63,6 +63,7 @@ pub(super) async fn start_with_seed(
         }
         history = Some(ledger);
     }
+    labels::check(&turn.labels, services.mask())?;
     let grants = Grants {
         env: services.sandboxes().check_env(turn.env.clone())?,
         hosts: union(&turn.hosts, &[]),
@@ -294,7 +295,7 @@ fn new_setup(
         env: env.names(),
         hosts: union(&settings.hosts, &turn.hosts),
         credentials: union(&settings.grants, &turn.credentials),
-        labels: Default::default(),
+        labels: turn.labels.clone(),
     })
 }
 

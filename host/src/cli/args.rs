@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-use turnhost::{ExportFormat, Isolation, RunStatus};
+use turnhost::{ExportFormat, Isolation, ParkReason, RunStatus};
 
 use super::bench::BenchCommand;
 
@@ -67,14 +67,7 @@ pub enum Command {
         text: String,
     },
     /// List runs, newest first
-    Runs {
-        /// Only runs with this status
-        #[arg(long, value_parser = status)]
-        status: Option<RunStatus>,
-        /// At most this many [default: 50, or all with --json]
-        #[arg(long, value_name = "N")]
-        limit: Option<u32>,
-    },
+    Runs(RunsArgs),
     /// Describe a run
     Show {
         /// The run's id, or a unique prefix
@@ -225,7 +218,7 @@ pub struct RunArgs {
     /// The task, or - to read it from stdin
     pub prompt: Option<String>,
     /// Take the next turn of the newest thread in this folder or --workspace, or of --thread, and keep its last
-    /// turn's lane, rules, budget, variables, hosts and credentials
+    /// turn's lane, rules, budget, variables, hosts, credentials and labels
     #[arg(long = "continue", conflicts_with = "history")]
     pub continues: bool,
     /// Go on in this thread. Without --continue, the last turn's rules and limits do not apply
@@ -252,9 +245,34 @@ pub struct RunArgs {
     pub grants: GrantArgs,
     #[command(flatten)]
     pub budget: BudgetArgs,
+    /// Label the run, for `runs --label` and for its tools
+    #[arg(long, value_name = "K=V", value_parser = label)]
+    pub label: Vec<(String, String)>,
     /// Repeating the command with this key gives the same run
     #[arg(long, value_name = "IDEMPOTENCY_KEY")]
     pub key: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RunsArgs {
+    /// Only runs whose prompt has all of these words, in any order and letter case
+    #[arg(short, long, visible_alias = "q", value_name = "WORDS")]
+    pub query: Option<String>,
+    /// Only runs with this status
+    #[arg(long, value_parser = status)]
+    pub status: Option<RunStatus>,
+    /// Only runs that are parked for this reason, such as approval
+    #[arg(long, value_parser = reason)]
+    pub reason: Option<ParkReason>,
+    /// Only the runs of this thread
+    #[arg(long, value_name = "ID")]
+    pub thread: Option<String>,
+    /// Only runs with this label
+    #[arg(long, value_name = "K=V", value_parser = label)]
+    pub label: Vec<(String, String)>,
+    /// At most this many [default: 50, or all with --json]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
 }
 
 // What a turn's tools are given, and may do.
@@ -426,6 +444,15 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 fn status(text: &str) -> Result<RunStatus, String> {
     RunStatus::from_name(text).ok_or_else(|| list_choices(RunStatus::ALL))
+}
+
+fn reason(text: &str) -> Result<ParkReason, String> {
+    ParkReason::from_name(text).ok_or_else(|| list_choices(ParkReason::ALL))
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 fn isolation(text: &str) -> Result<Isolation, String> {

@@ -132,6 +132,7 @@ pub async fn turn_with_prompt(
         .set_if(args.settings.place.driver, Turn::driver)
         .set_if(args.settings.place.image, Turn::sandbox_image)
         .set_if(args.key, Turn::key);
+    turn = args.label.into_iter().fold(turn, |turn, (key, value)| turn.label(key, value));
     if let Some(path) = &args.history {
         turn = turn.history(input::history(path)?);
     }

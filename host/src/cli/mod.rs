@@ -140,7 +140,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
         Command::Deny { run, calls, reason } => control::deny(host, &run, &calls, reason, console).await,
         Command::Cancel { run } => control::cancel(host, &run, console).await,
         Command::Steer { run, text } => control::steer(host, &run, text, console).await,
-        Command::Runs { status, limit } => report::runs(host, status, limit, console).await,
+        Command::Runs(args) => report::runs(host, args, console).await,
         Command::Show { run } => report::show(host, &run, console).await,
         Command::Events { run, after, follow } => report::events(host, &run, after, follow, console).await,
         Command::Export { run, format } => record::export(host, &run, format, console).await,

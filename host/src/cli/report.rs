@@ -9,6 +9,7 @@ use turnhost::{
 use super::{
     FAILED,
     approval::describe,
+    args::RunsArgs,
     output::{Console, excerpt, table},
     progress::{self, call_line, notice_line, setup_text, status_text, usage},
     remedies::{event_with_flags, run_with_flags, worded},
@@ -17,14 +18,17 @@ use crate::set_if::SetIf;
 
 const PAGE_RUNS: u32 = 50;
 
-pub async fn runs(
-    host: &Host,
-    status: Option<RunStatus>,
-    limit: Option<u32>,
-    console: &Console,
-) -> Result<(), Error> {
+pub async fn runs(host: &Host, args: RunsArgs, console: &Console) -> Result<(), Error> {
+    let limit = args.limit;
     let mut left = limit.unwrap_or(if console.json { u32::MAX } else { PAGE_RUNS });
-    let mut query = RunQuery::default().set_if(status, RunQuery::status);
+    let mut query = RunQuery::default()
+        .set_if(args.query, RunQuery::words)
+        .set_if(args.status, RunQuery::status)
+        .set_if(args.reason, RunQuery::reason);
+    query = args.label.into_iter().fold(query, |query, (key, value)| query.label(key, value));
+    if let Some(prefix) = &args.thread {
+        query = query.thread(host.find_thread(prefix).await?);
+    }
     let mut rows = vec![
         ["RUN", "THREAD", "STATUS", "STARTED", "LANE", "MODEL", "COST", "TASK"].map(String::from).to_vec(),
     ];
@@ -82,6 +86,10 @@ pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error
         ("run", run.to_string()),
         ("thread", info.thread.to_string()),
         ("task", excerpt(summary.title.as_deref().unwrap_or_default(), 100)),
+        (
+            "labels",
+            info.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", "),
+        ),
         ("status", status_of(&summary)),
         ("started", time(summary.created_ms)),
         ("profile", info.profile.clone()),

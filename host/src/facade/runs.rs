@@ -34,7 +34,8 @@ impl Host {
     /// Starts a new thread from what the model had seen once `step` of `run` had its results. Step 0 is the
     /// prompt alone. The thread has its own copy of that history.
     ///
-    /// `turn` may have an empty prompt, and may name another model or worker. The run's rules and variables carry over.
+    /// `turn` may have an empty prompt, and may name another model or worker. The run's rules, variables and labels
+    /// carry over.
     /// **Files are not rewound**: unless `turn` names another, the fork works in the run's workspace as it is now.
     pub async fn fork(&self, run: RunId, step: u32, turn: Turn) -> Result<Run, Error> {
         check_fork(&turn)?;

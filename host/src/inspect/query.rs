@@ -1,10 +1,14 @@
 //! Lists runs, and finds ids by their first characters.
 
-use std::{collections::HashSet, path::Path, str::FromStr};
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::Path,
+    str::FromStr,
+};
 
 use futures_util::{FutureExt, StreamExt, stream};
-use turnhost_checkpoints::{IdKind, RunFilter, RunRow};
-use turnhost_contracts::{Error, ErrorCode, Remedy, RunId, RunStatus, ThreadId};
+use turnhost_checkpoints::{IdKind, RunFilter, RunRow, RunSearch, Term};
+use turnhost_contracts::{Error, ErrorCode, ParkReason, Remedy, RunId, RunStatus, ThreadId};
 
 use super::summary::{RunSummary, show, summarise};
 use crate::services::{Services, invalid};
@@ -12,20 +16,35 @@ use crate::services::{Services, invalid};
 /// Their queries then reach the store together, and not one round trip at a time. It is half of PostgreSQL's pool.
 const SUMMARIES_AT_ONCE_MAX: usize = 8;
 
-/// Selects a page of runs, newest first. By default it is the latest 50.
+/// Each is one more step for every run that a search looks at.
+const QUERY_TERMS_MAX: usize = 64;
+
+/// Selects a page of the runs that meet every condition, newest first. By default it is the latest 50.
 #[must_use]
 #[derive(Clone, Debug)]
 pub struct RunQuery {
     status: Option<RunStatus>,
+    reason: Option<ParkReason>,
     before: Option<RunId>,
     limit: u32,
     thread: Option<ThreadId>,
     key: Option<String>,
+    labels: Vec<(String, String)>,
+    words: String,
 }
 
 impl Default for RunQuery {
     fn default() -> Self {
-        Self { status: None, before: None, limit: 50, thread: None, key: None }
+        Self {
+            status: None,
+            reason: None,
+            before: None,
+            limit: 50,
+            thread: None,
+            key: None,
+            labels: Vec::new(),
+            words: String::new(),
+        }
     }
 }
 
@@ -33,6 +52,11 @@ impl RunQuery {
     /// Only runs with this status.
     pub fn status(self, status: RunStatus) -> Self {
         Self { status: Some(status), ..self }
+    }
+
+    /// Only runs that are parked for this reason.
+    pub fn reason(self, reason: ParkReason) -> Self {
+        Self { reason: Some(reason), ..self }
     }
 
     /// Only the runs of this thread.
@@ -45,6 +69,18 @@ impl RunQuery {
         Self { key: Some(key.into()), ..self }
     }
 
+    /// Only runs with this label, and with each that was named before.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.push((key.into(), value.into()));
+        self
+    }
+
+    /// Only runs whose prompt has each word of `text`, in any order and letter case. A word is a whole run of
+    /// letters and digits. A run is found by the first 1,024 different words of its prompt.
+    pub fn words(self, text: impl Into<String>) -> Self {
+        Self { words: text.into(), ..self }
+    }
+
     /// Only runs that started before this one, which is usually the last of the previous page.
     pub fn before(self, run: RunId) -> Self {
         Self { before: Some(run), ..self }
@@ -54,13 +90,33 @@ impl RunQuery {
     pub fn limit(self, limit: u32) -> Self {
         Self { limit, ..self }
     }
+
+    fn into_search(self) -> Result<RunSearch, Error> {
+        let Self { status, reason, before, limit, thread, key, labels, words } = self;
+        let mut terms = BTreeSet::new();
+        for term in Term::words(&words).chain(labels.iter().map(|(key, value)| Term::label(key, value))) {
+            terms.insert(term);
+            if terms.len() > QUERY_TERMS_MAX {
+                return Err(invalid(format!(
+                    "a search takes up to {QUERY_TERMS_MAX} words and labels; give fewer"
+                )));
+            }
+        }
+        if !words.trim().is_empty() && Term::words(&words).next().is_none() {
+            return Err(invalid("the search has no letter or digit; give a word of the prompt"));
+        }
+        terms.extend(thread.map(|thread| Term::thread(&thread.to_string())));
+        terms.extend(key.as_deref().map(Term::key));
+        Ok(RunSearch { status, reason, terms, before, limit })
+    }
 }
 
-pub(crate) async fn list(services: &Services, mut query: RunQuery) -> Result<Vec<RunSummary>, Error> {
+pub(crate) async fn list(services: &Services, query: RunQuery) -> Result<Vec<RunSummary>, Error> {
+    let mut query = query.into_search()?;
     let mut summaries = Vec::new();
     // Each that is left out is made up for, since a short page says that there are no more.
     while query.limit > 0 {
-        let rows = select(services, query.clone()).await?;
+        let rows = services.store().await?.runs(RunFilter::Page(query.clone())).await?;
         query.limit = 0;
         query.before = rows.last().map(|last| last.id);
         let describe = |row: RunRow| match row.status {
@@ -80,25 +136,6 @@ pub(crate) async fn list(services: &Services, mut query: RunQuery) -> Result<Vec
         }
     }
     Ok(summaries)
-}
-
-async fn select(services: &Services, query: RunQuery) -> Result<Vec<RunRow>, Error> {
-    let store = services.store().await?;
-    let RunQuery { status, before, limit, thread, key } = query;
-    let Some(narrow) = key.map(RunFilter::Key).or(thread.map(RunFilter::Thread)) else {
-        return store.runs(RunFilter::Page { status, before, limit }).await;
-    };
-    let rows = store.runs(narrow).await?;
-    let start = match before.map(|run| rows.iter().position(|row| row.id == run)) {
-        None => 0,
-        Some(Some(index)) => index + 1,
-        Some(None) => {
-            return Err(invalid("`before` is not among the runs of that thread or key; give one that is"));
-        }
-    };
-    let matches =
-        |row: &RunRow| status.is_none_or(|it| it == row.status) && thread.is_none_or(|it| it == row.thread);
-    Ok(rows.into_iter().skip(start).filter(matches).take(limit as usize).collect())
 }
 
 /// The one id of this `kind` that starts with `prefix`.

@@ -125,8 +125,12 @@ impl JournalWriter {
         let mut chain = self.chain.clone();
         let asks = matches!(outcome.reason, Some(ParkReason::Approval | ParkReason::UnknownOutcome));
         let awaits = if asks { outcome.pending.len() as u32 } else { 0 };
-        let transition =
-            Transition { wake_at: *retry_at, awaits, ..Transition::new(outcome.status, entry.at) };
+        let transition = Transition {
+            reason: outcome.reason,
+            wake_at: *retry_at,
+            awaits,
+            ..Transition::new(outcome.status, entry.at)
+        };
         let commit = Commit {
             rows: vec![chain.append(entry)],
             transition: Some(transition),

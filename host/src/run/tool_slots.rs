@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use turnhost_contracts::{CallId, Error, ErrorCode, Event, RunId, ThreadId, limits::RESULT_SHOWN_BYTES_MAX};
+use turnhost_contracts::{CallId, Error, ErrorCode, Event, limits::RESULT_SHOWN_BYTES_MAX};
 
 use super::{
     EventBus,
@@ -24,7 +24,7 @@ use crate::{
     process::shortage,
     sandbox::Sandbox,
     secret::Mask,
-    tool::{CallContext, Capture, ToolOutput, builtin},
+    tool::{CallContext, Caller, Capture, ToolOutput, builtin},
 };
 
 /// How long an interrupted tool has to end what it started. Stopping the sandbox ends the rest.
@@ -34,8 +34,7 @@ const LOOK_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// Holds the tool calls that a run has in flight, and the sandbox that they share.
 pub(crate) struct ToolSlots {
-    run: RunId,
-    thread: ThreadId,
+    caller: Caller,
     open_sandbox: Box<dyn Fn() -> Sandbox + Send + Sync>,
     sandbox: Option<Arc<Sandbox>>,
     /// The attempt to reach the sandbox that is in flight.
@@ -57,8 +56,7 @@ pub(crate) struct ToolSlots {
 impl ToolSlots {
     /// `warnings` come from the sandbox. `images` says whether the run's model takes them.
     pub(crate) fn new(
-        run: RunId,
-        thread: ThreadId,
+        caller: Caller,
         open_sandbox: impl Fn() -> Sandbox + Send + Sync + 'static,
         warnings: mpsc::UnboundedReceiver<String>,
         mask: Mask,
@@ -66,8 +64,7 @@ impl ToolSlots {
         events: Arc<EventBus>,
     ) -> Self {
         Self {
-            run,
-            thread,
+            caller,
             open_sandbox: Box::new(open_sandbox),
             sandbox: None,
             reaching: JoinSet::new(),
@@ -86,11 +83,10 @@ impl ToolSlots {
     pub(super) fn execute(&mut self, permit: Permit) {
         let (call, registered) = permit.into_parts();
         // A reader's events end with the bus, which a call that lingers must not keep.
-        let (run, id, events) = (self.run, call.call, Arc::downgrade(&self.events));
+        let (run, id, events) = (self.caller.run, call.call, Arc::downgrade(&self.events));
         let context = CallContext {
             id,
-            run: self.run,
-            thread: self.thread,
+            caller: self.caller.clone(),
             sandbox: self.sandbox(),
             cancel: self.interrupt.clone(),
             mask: self.mask.clone(),

@@ -13,7 +13,7 @@ use std::{
 };
 
 use tokio::sync::{Mutex, OnceCell};
-use turnhost_checkpoints::{IdKind, RunFilter, RunRow, SigningKey, SqliteStore, Store};
+use turnhost_checkpoints::{IdKind, RunFilter, RunRow, RunSearch, SigningKey, SqliteStore, Store};
 use turnhost_contracts::{Error, ErrorCode, Remedy, RunId, SandboxLevel};
 
 use self::live_runs::LiveRuns;
@@ -248,7 +248,8 @@ impl Services {
 
     /// The next page of all runs, newest first. It moves the cursor `before` past that page.
     pub(crate) async fn scan_runs(&self, before: &mut Option<RunId>) -> Result<Option<Vec<RunRow>>, Error> {
-        let filter = RunFilter::Page { status: None, before: *before, limit: SCAN_PAGE_RUNS };
+        let filter =
+            RunFilter::Page(RunSearch { before: *before, limit: SCAN_PAGE_RUNS, ..RunSearch::default() });
         let page = self.store().await?.runs(filter).await?;
         *before = page.last().map(|last| last.id);
         Ok(before.map(|_| page))

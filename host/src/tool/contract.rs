@@ -1,6 +1,6 @@
 //! What the run asks of a tool, and what it gets back.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -105,11 +105,29 @@ impl ToolDefinition {
     }
 }
 
+/// The run that makes a call.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) run: RunId,
+    pub(crate) thread: ThreadId,
+    pub(crate) labels: Arc<BTreeMap<String, String>>,
+}
+
+impl Caller {
+    /// One with new ids, which belongs to no host.
+    pub(crate) fn for_test() -> Self {
+        Self {
+            run: RunId::from_random(random()),
+            thread: ThreadId::from_random(random()),
+            labels: Arc::default(),
+        }
+    }
+}
+
 /// The call that a tool is running.
 pub struct CallContext {
     pub(crate) id: CallId,
-    pub(crate) run: RunId,
-    pub(crate) thread: ThreadId,
+    pub(crate) caller: Caller,
     pub(crate) sandbox: Arc<Sandbox>,
     /// Fires when the call must stop. The tool then ends what it started and returns promptly.
     pub(crate) cancel: CancellationToken,
@@ -129,12 +147,17 @@ impl CallContext {
 
     /// The run that made the call.
     pub fn run(&self) -> RunId {
-        self.run
+        self.caller.run
     }
 
     /// That run's thread.
     pub fn thread(&self) -> ThreadId {
-        self.thread
+        self.caller.thread
+    }
+
+    /// That run's [labels](crate::Turn::label). They come from its caller, and the model cannot change them.
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.caller.labels
     }
 
     /// That run's sandbox.
@@ -159,8 +182,7 @@ impl CallContext {
     pub fn for_test(workspace: &Path) -> Result<Self, Error> {
         Ok(Self {
             id: CallId::from_random(u64::from_ne_bytes(random())),
-            run: RunId::from_random(random()),
-            thread: ThreadId::from_random(random()),
+            caller: Caller::for_test(),
             sandbox: Arc::new(Sandbox::unconfined(workspace)?),
             cancel: CancellationToken::new(),
             mask: Mask::default(),

@@ -14,7 +14,7 @@ mod terminal;
 mod toolbox;
 
 pub(crate) use capture::Capture;
-pub(crate) use contract::{AnyTool, Typed};
+pub(crate) use contract::{AnyTool, Caller, Typed};
 pub use contract::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
 pub use handle::{CommandOutput, SandboxHandle};
 pub(crate) use toolbox::{Registered, Toolbox, is_tool_name};

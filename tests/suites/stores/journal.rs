@@ -108,7 +108,10 @@ pub async fn runs_are_listed_and_found(location: Location) {
         (Some(Running), None, 9, vec![]),
         (None, Some(RunId::from_random(random())), 9, vec![]),
     ] {
-        let page = store.runs(RunFilter::Page { status, before, limit }).await.unwrap();
+        let page = store
+            .runs(RunFilter::Page(RunSearch { status, before, limit, ..RunSearch::default() }))
+            .await
+            .unwrap();
         assert!(page.iter().map(|run| run.id).eq(expected.iter().map(|index| ids[*index])), "{expected:?}");
     }
     let run = row(&*store, ids[0]).await;

@@ -2,13 +2,14 @@
 
 mod journal;
 mod queue;
+mod search;
 
 use std::{sync::Arc, time::Duration};
 
 use turnhost::{RunId, RunStatus, SandboxId, ThreadId};
 use turnhost_checkpoints::{
     Commit, Committed, Created, Hash, Lease, NewRun, PostgresAddress, PostgresStore, Row, RunFilter, RunRow,
-    RunSecret, SandboxRow, SigningKey, SqliteStore, Store, Transition, random,
+    RunSearch, RunSecret, SandboxRow, SigningKey, SqliteStore, Store, Transition, random,
 };
 
 use crate::support::postgres::Postgres;
@@ -42,6 +43,9 @@ on_every_store! {
     journal::no_mail_is_accepted_and_then_missed_by_a_stop,
     journal::only_a_finished_old_thread_is_removed,
     journal::a_sandbox_has_one_holder_and_stops_only_when_free,
+    search::every_mix_of_conditions_gives_the_runs_that_meet_them_all_page_by_page,
+    search::a_word_is_found_in_any_case_and_script_but_not_by_a_part,
+    search::a_search_walks_only_indexes_and_costs_the_same_in_a_store_twenty_times_as_large,
     queue::one_host_drives_and_an_ended_lease_writes_nothing,
     queue::the_runs_of_a_host_that_has_gone_are_due_at_once,
     queue::hosts_share_the_queue_and_no_run_is_taken_twice,
@@ -71,6 +75,28 @@ impl Location {
                 Arc::new(PostgresStore::open(&address, profile, &key, lease).await.unwrap())
             }
         }
+    }
+
+    /// Runs statements behind the store's back. PostgreSQL gives their output.
+    fn execute(&self, statements: &str) -> String {
+        match self {
+            Self::Folder(folder) => {
+                rusqlite::Connection::open(folder.path().join("store.db"))
+                    .unwrap()
+                    .execute_batch(statements)
+                    .unwrap();
+                String::new()
+            }
+            Self::Schema(server, profile) => {
+                server.sql("postgres", &format!("SET search_path = \"turnhost_{profile}\"; {statements}"))
+            }
+        }
+    }
+
+    fn count(&self, query: &str) -> i64 {
+        let Self::Folder(folder) = self else { return self.execute(query).parse().unwrap() };
+        let db = rusqlite::Connection::open(folder.path().join("store.db")).unwrap();
+        db.query_one(query, [], |row| row.get(0)).unwrap()
     }
 }
 

@@ -6,7 +6,19 @@
 -- Deferred calls.
 
 
--- Finding runs.
+-- Finding runs. The upgrade fills `reason` and `terms` from the journals.
+-- `reason` is why the run last parked, and counts only while it is parked.
+ALTER TABLE runs ADD COLUMN reason text;
+CREATE INDEX runs_by_reason ON runs (status, reason, number) WHERE reason IS NOT NULL;
+
+-- A term is the start of a digest of a thread, an idempotency key, a label or a word of the prompt.
+CREATE TABLE terms (
+    term bigint NOT NULL,
+    run  bigint NOT NULL REFERENCES runs ON DELETE CASCADE,
+    PRIMARY KEY (term, run)
+);
+-- It serves removals. A hash has no order, so the planner cannot choose to search by walking it.
+CREATE INDEX terms_by_run ON terms USING hash (run);
 
 
 -- Webhooks.

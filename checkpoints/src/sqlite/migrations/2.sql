@@ -6,7 +6,18 @@
 -- Deferred calls.
 
 
--- Finding runs.
+-- Finding runs. The upgrade fills `reason` and `terms` from the journals.
+-- `reason` is why the run last parked, and counts only while it is parked.
+ALTER TABLE runs ADD COLUMN reason TEXT;
+CREATE INDEX runs_by_reason ON runs (status, reason) WHERE reason IS NOT NULL;
+
+-- A term is the start of a digest of a thread, an idempotency key, a label or a word of the prompt.
+CREATE TABLE terms (
+    term INTEGER NOT NULL,
+    run  INTEGER NOT NULL,
+    PRIMARY KEY (term, run)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX terms_by_run ON terms (run);
 
 
 -- Webhooks.

@@ -17,12 +17,12 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
-use turnhost_contracts::{CallId, ErrorCode, RunId, SandboxLevel, ToolStatus};
+use turnhost_contracts::{CallId, ErrorCode, SandboxLevel, ToolStatus};
 
 use super::*;
 use crate::{
     secret::{Mask, Secret, Variables},
-    tool::{CallContext, ToolOutput, builtin},
+    tool::{CallContext, Caller, ToolOutput, builtin},
 };
 
 pub(crate) const SECRET: &str = "sk-test-0123456789";
@@ -58,8 +58,7 @@ impl Scene {
         adjust(&mut spec, top.path());
         let context = CallContext {
             id: CallId::from_random(1),
-            run: RunId::from_random([1; 16]),
-            thread: turnhost_contracts::ThreadId::from_random([1; 16]),
+            caller: Caller::for_test(),
             sandbox: Arc::new(Sandbox::new(spec)),
             cancel: CancellationToken::new(),
             mask: Mask::new(&[Secret::new(SECRET)]),

@@ -15,7 +15,7 @@ def text(value: Any) -> dict[str, Any]:
     return {"content": [{"type": "text", "text": json.dumps(value)}]}
 
 
-def call(name: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
+def call(name: str, arguments: dict[str, Any], meta: Any) -> dict[str, Any] | None:
     match name:
         case "hang":
             return None
@@ -24,7 +24,8 @@ def call(name: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
         case "die":
             sys.exit(f"dying with {os.environ['PASSED']}")
         case "where":
-            return {"result": text({"cwd": os.getcwd(), "env": dict(os.environ), "args": sys.argv[1:]})}
+            place = {"cwd": os.getcwd(), "env": dict(os.environ), "args": sys.argv[1:]}
+            return {"result": text({**place, "meta": meta})}
         case "cancelled":
             return {"result": text(len(cancelled))}
         case "spawn":
@@ -49,7 +50,7 @@ def answer(method: str, params: dict[str, Any]) -> dict[str, Any] | None:
             tools = [{"name": name, **claims} for name in PAGES[page]]
             return {"result": {"tools": tools, "nextCursor": None if page else "1", **cache}}
         case "tools/call":
-            return call(params["name"], params["arguments"])
+            return call(params["name"], params["arguments"], params.get("_meta"))
     return {"error": {"code": -32601, "message": "no such method"}}
 
 

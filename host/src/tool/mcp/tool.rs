@@ -68,7 +68,13 @@ impl AnyTool for McpTool {
     }
 
     async fn call(&self, arguments: Value, context: &CallContext) -> ToolOutput {
-        let request = json!({ "name": self.remote_name, "arguments": arguments, "_meta": { "turnhost/call": context.id() } });
+        let meta = json!({
+            "turnhost/call": context.id(),
+            "turnhost/run": context.run(),
+            "turnhost/thread": context.thread(),
+            "turnhost/labels": context.labels(),
+        });
+        let request = json!({ "name": self.remote_name, "arguments": arguments, "_meta": meta });
         let Ok(request) = serde_json::from_value::<CallToolRequestParams>(request) else {
             return ToolOutput::new(ToolStatus::Invalid, "The arguments must be an object.");
         };

@@ -85,9 +85,9 @@ fn gc_finishes_a_removal_that_was_cut_short() {
 fn a_truncated_foreign_or_newer_store_is_refused_and_left_untouched() {
     let (world, run) = approved();
     let whole = fs::read(world.store()).unwrap();
-    sql(&world, "PRAGMA user_version = 2");
+    sql(&world, "PRAGMA user_version = 999");
     let cases = [
-        (fs::read(world.store()).unwrap(), "format version 2"),
+        (fs::read(world.store()).unwrap(), "format version 999"),
         (whole[..whole.len() / 2].to_vec(), "damaged"),
         (whole[..50].to_vec(), "damaged"),
         (Vec::new(), "empty"),

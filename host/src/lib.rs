@@ -67,7 +67,7 @@ pub use inspect::{DecidedCall, Events, Run, RunQuery, RunSummary};
 pub use model::{Delta, ListedModel, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub use run::{Difference, Replayed};
 pub use scheduler::Scheduler;
-pub use services::{Collected, SandboxInfo};
+pub use services::{Collected, Download, EntryKind, FolderEntry, SandboxFile, SandboxInfo};
 pub use tool::{CallContext, CommandOutput, Effect, SandboxHandle, Tool, ToolDefinition, ToolOutput};
 pub use turnhost_checkpoints::Verified;
 pub use turnhost_contracts::{

@@ -169,7 +169,7 @@ impl Mask {
 
     /// A masker for bytes that arrive in chunks.
     pub(crate) fn stream(&self) -> MaskStream {
-        MaskStream { matcher: self.0.clone(), held: Vec::new() }
+        MaskStream { matcher: self.0.clone(), held: Vec::new(), has_masked: false }
     }
 }
 
@@ -177,6 +177,7 @@ impl Mask {
 pub(crate) struct MaskStream {
     matcher: Option<Arc<Matcher>>,
     held: Vec<u8>,
+    has_masked: bool,
 }
 
 impl MaskStream {
@@ -199,6 +200,11 @@ impl MaskStream {
         self.release(self.held.len())
     }
 
+    /// Whether what was returned so far had a secret in it.
+    pub(crate) fn has_masked(&self) -> bool {
+        self.has_masked
+    }
+
     /// Releases every byte, and every secret, that starts before `safe_end`.
     fn release(&mut self, safe_end: usize) -> Vec<u8> {
         let mut masked = Vec::with_capacity(safe_end);
@@ -208,6 +214,7 @@ impl MaskStream {
             masked.extend_from_slice(&self.held[done..found.start()]);
             masked.extend_from_slice(REPLACEMENT.as_bytes());
             done = found.end();
+            self.has_masked = true;
         }
         let end = done.max(safe_end);
         masked.extend_from_slice(&self.held[done..end]);

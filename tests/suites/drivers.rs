@@ -3,6 +3,7 @@
 mod conformance;
 mod containers;
 mod copies;
+mod files;
 mod hostile;
 mod kills;
 mod programs;

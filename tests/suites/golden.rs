@@ -88,7 +88,10 @@ fn repeats_its_completed_run(world: &World, prefix: &str) {
 fn finds_its_runs(world: &World, runs: &[Value]) {
     let found = |flags: &[&str]| world.cli(&[&["runs", "--json"], flags].concat()).exits(0).events();
     for run in runs {
-        assert_eq!(found(&["--thread", text(&run["thread"]), "-q", text(&run["title"])]), [run.clone()]);
+        assert_eq!(
+            found(&["--thread", text(&run["thread"]), "-q", text(&run["title"])]),
+            std::slice::from_ref(run)
+        );
     }
     assert_eq!(
         [["--reason", "approval"], ["--reason", "budget"], ["-q", "absent"]].map(|flags| found(&flags).len()),

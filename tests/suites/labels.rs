@@ -23,7 +23,8 @@ fn runs_are_found_alike_by_the_command_and_over_http(world: World) {
     ] {
         server.settle(server.post("/v1/runs", body).header("location"));
     }
-    let cases: [(&[(&str, &str)], &[&str]); 8] = [
+    type Filters<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(Filters, &[&str]); 8] = [
         (&[("q", "REFUND order")], &["Refund order 44", "Refund order 42"]),
         (&[("q", " "), ("thread", &thread[..8])], &["And order 43", "Refund order 42"]),
         (&[("label", "team=a=b")], &["Refund order 42"]),

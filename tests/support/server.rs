@@ -88,6 +88,10 @@ impl Client {
         self.send(&format!("POST {path}"), &[], body.to_string().as_bytes())
     }
 
+    pub fn put(&self, path: &str, body: &[u8]) -> Answered {
+        self.send(&format!("PUT {path}"), &[], body)
+    }
+
     /// Starts a run with these further fields, and gives its path.
     #[track_caller]
     pub fn start(&self, fields: Value) -> String {
@@ -124,11 +128,16 @@ impl Answered {
     }
 
     #[track_caller]
-    pub fn text(mut self, status: u16) -> String {
-        let mut text = String::new();
-        self.body.read_to_string(&mut text).unwrap();
-        assert_eq!(self.status, status, "{text:.2000}");
-        text
+    pub fn bytes(mut self, status: u16) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.body.read_to_end(&mut bytes).unwrap();
+        assert_eq!(self.status, status, "{:.2000}", String::from_utf8_lossy(&bytes));
+        bytes
+    }
+
+    #[track_caller]
+    pub fn text(self, status: u16) -> String {
+        String::from_utf8(self.bytes(status)).unwrap()
     }
 
     #[track_caller]

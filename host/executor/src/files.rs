@@ -109,8 +109,7 @@ impl Files {
                 }
                 let mut bytes = Vec::with_capacity(size.saturating_sub(offset).min(length.into()) as usize);
                 file.take(length.into()).read_to_end(&mut bytes)?;
-                let modified = (stat.st_mtime as _, stat.st_mtime_nsec as _);
-                Ok((FileReply::Read(Excerpt { size, modified }), bytes))
+                Ok((FileReply::Read(Excerpt::of(&stat)), bytes))
             }
             FileRequest::Write { path } => {
                 self.locate(Path::new(&path), Access::Write)?.replace(content)?;
@@ -270,23 +269,49 @@ impl Location {
         let draft = format!(".turnhost-{:016x}", getrandom::u64().map_err(io::Error::other)?);
         let mut file = File::from(rustix::fs::openat(&folder, &draft, NEW_FILE, Mode::RUSR | Mode::WUSR)?);
         let replaced = file.write_all(content).and_then(|()| {
-            // Only root may give a file away, and only root needs to.
-            _ = fchown(&file, Some(old.st_uid), Some(old.st_gid));
-            rustix::fs::fchmod(&file, Mode::from_raw_mode(old.st_mode & 0o777))?;
+            take_over_rights(&file, &old)?;
             Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?)
         });
         Ok(replaced.inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))?)
     }
 
+    /// Puts the finished file `draft` here in one step. A file that it replaces passes on its mode and owner.
+    pub(crate) fn replace_with(&self, draft: &Self) -> Result<(), FileError> {
+        let (folder, name) = self.parent(false)?;
+        let (file, _) = draft.open()?;
+        match rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(old) if regular(old)?.st_mode & 0o222 == 0 => return Err(FileError::ReadOnly),
+            Ok(old) => take_over_rights(&file, &old)?,
+            Err(Errno::NOENT) => rustix::fs::fchmod(&file, Mode::from_raw_mode(0o644))?,
+            Err(errno) => return Err(errno.into()),
+        }
+        let (draft_folder, draft_name) = draft.parent(false)?;
+        Ok(rustix::fs::renameat(&draft_folder, draft_name, &folder, name)?)
+    }
+
     pub(crate) fn parent(&self, create: bool) -> Result<(Arc<OwnedFd>, &OsStr), FileError> {
-        let mut names = self.inner.iter();
-        let file_name = names.next_back().ok_or(FileError::Folder)?;
+        let name = self.name().ok_or(FileError::Folder)?;
+        Ok((self.parent_folder(create)?, name))
+    }
+
+    /// The root has none.
+    pub(crate) fn name(&self) -> Option<&OsStr> {
+        self.inner.iter().next_back()
+    }
+
+    pub(crate) fn parent_folder(&self, create: bool) -> Result<Arc<OwnedFd>, Errno> {
         let mut folder = self.root.clone();
-        for name in names {
+        for name in self.inner.parent().into_iter().flatten() {
             folder = Arc::new(open_folder(&folder, name, create)?);
         }
-        Ok((folder, file_name))
+        Ok(folder)
     }
+}
+
+fn take_over_rights(file: &File, old: &Stat) -> Result<(), Errno> {
+    // Only root may give a file away, and only root needs to.
+    _ = fchown(file, Some(old.st_uid), Some(old.st_gid));
+    rustix::fs::fchmod(file, Mode::from_raw_mode(old.st_mode & 0o777))
 }
 
 /// Opens a file if one write to one block would replace all of it. That needs no draft, and so spares the

@@ -8,6 +8,7 @@
 #![doc(hidden)]
 
 mod client;
+mod describe;
 mod files;
 mod fold;
 mod frame;
@@ -23,6 +24,7 @@ pub mod tree;
 
 pub use self::{
     client::Client,
+    describe::Found,
     files::{Files, Reach},
     fold::{fold, fold_char},
     frame::Frame,

@@ -181,11 +181,17 @@ pub enum FileReply {
 }
 
 /// The file that some bytes were read from.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub struct Excerpt {
     pub size: u64,
     /// Seconds and nanoseconds since the Unix epoch.
     pub modified: (i64, i64),
+}
+
+impl Excerpt {
+    pub(crate) fn of(stat: &rustix::fs::Stat) -> Self {
+        Self { size: stat.st_size as u64, modified: (stat.st_mtime as _, stat.st_mtime_nsec as _) }
+    }
 }
 
 /// Why a file cannot be used, in words for the model.

@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Access, FileError,
+    describe::{describe, describe_all},
     files::{Location, Root},
     hash_cache::{Hash, HashCache},
     protocol::CONTENT_BYTES_MAX,
@@ -103,12 +104,18 @@ pub enum TreeRequest {
     /// Gives the encoded [`Tree`] of all, or `only` of the entry of this name. With a `cache`, which is a file that
     /// only scans of this folder use, unchanged files are not read.
     Scan { only: Option<TreePath>, cache: Option<PathBuf> },
+    /// Gives the [`Found`](crate::Found) at a path, or at the root, in JSON.
+    Describe { path: Option<TreePath> },
+    /// Gives the name and the [`Found`](crate::Found) of each entry of a folder, in JSON.
+    List { path: Option<TreePath> },
     /// Gives up to [`CHUNK_BYTES`] of a file.
     Get { path: TreePath, offset: u64 },
     /// Adds the content to the draft of a file, which starts afresh at offset 0.
     Draft { path: TreePath, offset: u64 },
     /// Removes a draft that will not be finished.
     Discard { path: TreePath },
+    /// Puts the draft of `draft` in the place of the file at `path`, whatever that holds.
+    Replace { path: TreePath, draft: TreePath },
     /// Turns `old` into `new`, which for a file is its draft. A folder is removed only if it is empty.
     Change { path: TreePath, old: Option<Entry>, new: Option<Entry> },
 }
@@ -116,16 +123,18 @@ pub enum TreeRequest {
 impl TreeRequest {
     pub(crate) fn access(&self) -> Access {
         match self {
-            Self::Scan { .. } | Self::Get { .. } => Access::Read,
-            Self::Draft { .. } | Self::Discard { .. } | Self::Change { .. } => Access::Write,
+            Self::Scan { .. } | Self::Describe { .. } | Self::List { .. } | Self::Get { .. } => Access::Read,
+            Self::Draft { .. } | Self::Discard { .. } | Self::Replace { .. } | Self::Change { .. } => {
+                Access::Write
+            }
         }
     }
 
     pub(crate) fn answer_bytes_max(&self) -> usize {
         match self {
-            Self::Scan { .. } => CONTENT_BYTES_MAX,
-            Self::Get { .. } => CHUNK_BYTES,
-            Self::Draft { .. } | Self::Discard { .. } | Self::Change { .. } => 0,
+            Self::Scan { .. } | Self::List { .. } => CONTENT_BYTES_MAX,
+            Self::Describe { .. } | Self::Get { .. } => CHUNK_BYTES,
+            Self::Draft { .. } | Self::Discard { .. } | Self::Replace { .. } | Self::Change { .. } => 0,
         }
     }
 }
@@ -181,6 +190,7 @@ pub(crate) fn perform(
     content: &[u8],
     cancel: &CancellationToken,
 ) -> Result<Vec<u8>, FileError> {
+    let at = |path: Option<TreePath>| root.exactly(&path.map(|path| path.0).unwrap_or_default());
     let mut bytes = Vec::new();
     match request {
         TreeRequest::Scan { only, cache } => {
@@ -189,6 +199,12 @@ pub(crate) fn perform(
             if let Some(file) = cache {
                 hashes.save(&file);
             }
+        }
+        TreeRequest::Describe { path } => {
+            serde_json::to_writer(&mut bytes, &describe(&at(path))?).map_err(io::Error::from)?;
+        }
+        TreeRequest::List { path } => {
+            serde_json::to_writer(&mut bytes, &describe_all(&at(path))?).map_err(io::Error::from)?;
         }
         TreeRequest::Get { path, offset } => {
             let (mut file, _) = root.exactly(&path.0).open()?;
@@ -207,6 +223,9 @@ pub(crate) fn perform(
             file.write_all_at(content, offset)?;
         }
         TreeRequest::Discard { path } => discard(&root.exactly(&draft_of(&path))),
+        TreeRequest::Replace { path, draft } => {
+            root.exactly(&path.0).replace_with(&root.exactly(&draft_of(&draft)))?
+        }
         TreeRequest::Change { path, old, new } => {
             let draft = root.exactly(&draft_of(&path));
             let changed = change(&root.exactly(&path.0), &draft, old, new);
@@ -228,7 +247,7 @@ fn draft_of(path: &TreePath) -> PathBuf {
     path.0.with_file_name(format!("{DRAFT_PREFIX}{}", hex::encode(&hash[..8])))
 }
 
-fn is_draft(name: &OsStr) -> bool {
+pub(crate) fn is_draft(name: &OsStr) -> bool {
     name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{
-    body::{Body, HttpBody},
+    body::{Body, BodyDataStream, HttpBody},
     extract::{FromRequest, Request},
     http::header,
 };
@@ -14,7 +14,7 @@ use turnhost::{Error, ErrorCode};
 use super::{problem::Problem, request_limits::OPERATOR_ONLY_FIELDS};
 
 const BODY_BYTES_MAX: usize = 16 * 1024 * 1024;
-const BODY_WAIT_MAX: Duration = Duration::from_secs(60);
+pub const BODY_WAIT_MAX: Duration = Duration::from_secs(60);
 /// Most clients read no response until they have sent everything, so some of what is refused is read and dropped.
 const DISCARD_WAIT_MAX: Duration = Duration::from_secs(2);
 
@@ -48,11 +48,16 @@ async fn read(body: Body, expects_continue: bool) -> Result<Vec<u8>, Problem> {
     }
     drop(bytes);
     if is_sending {
-        _ = tokio::time::timeout(DISCARD_WAIT_MAX, async { while let Some(Ok(_)) = chunks.next().await {} })
-            .await;
+        discard(chunks).await;
     }
     let message = format!("the body is over its limit of 16 MiB ({BODY_BYTES_MAX} bytes); make it smaller");
     Err(Error::new(ErrorCode::LimitExceeded, message).into())
+}
+
+/// Reads the rest of a body that is refused, for a moment.
+pub async fn discard(mut chunks: BodyDataStream) {
+    _ = tokio::time::timeout(DISCARD_WAIT_MAX, async { while let Some(Ok(_)) = chunks.next().await {} })
+        .await;
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {

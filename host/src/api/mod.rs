@@ -6,6 +6,7 @@ mod console;
 mod control;
 mod events;
 mod exec;
+mod files;
 mod guard;
 mod openapi;
 mod problem;
@@ -36,6 +37,8 @@ struct Api {
     telemetry: Arc<Telemetry>,
     /// One permit for each command that may run at once.
     commands: Semaphore,
+    /// One for each file that may be moved at once.
+    transfers: Arc<Semaphore>,
     /// Cancelled once the host takes on no more runs.
     draining: CancellationToken,
     /// Cancelled once it has handed them all back.
@@ -84,6 +87,7 @@ impl Server {
             guard,
             telemetry,
             commands: Semaphore::new(exec::COMMANDS_MAX),
+            transfers: Arc::new(Semaphore::new(files::TRANSFERS_MAX)),
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),
         };

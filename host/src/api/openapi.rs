@@ -20,7 +20,10 @@ const GUARDED_PROBLEMS: [(&str, &str); 5] = [
     ("503", "The store is unavailable at present"),
 ];
 
-pub fn document(guarded: openapi::OpenApi, open: openapi::OpenApi) -> String {
+pub fn document(mut guarded: openapi::OpenApi, open: openapi::OpenApi) -> String {
+    // OpenAPI has no notation for the router's wildcard.
+    let paths = std::mem::take(&mut guarded.paths.paths).into_iter();
+    guarded.paths.paths = paths.map(|(path, item)| (path.replace("{*", "{"), item)).collect();
     let open_paths: Vec<_> = open.paths.paths.keys().cloned().collect();
     let mut document = json!(Base::openapi().merge_from(guarded).merge_from(open));
     document["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
@@ -42,7 +45,10 @@ fn complete(operation: &mut Value, path: &str, is_guarded: bool) {
         problems.push(("413", "The body, or a part of it, is over its limit"));
     }
     for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
-        let description = format!("The {name}'s id, or a unique prefix");
+        let description = match name {
+            "path" => "A path relative to the workspace. Its slashes may be written as they are".to_owned(),
+            _ => format!("The {name}'s id, or a unique prefix"),
+        };
         let parameter = json!({
             "name": name, "in": "path", "required": true, "description": description, "schema": { "type": "string" },
         });

@@ -9,6 +9,7 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     middleware::{Next, from_fn, from_fn_with_state, map_response},
     response::{IntoResponse, Response},
+    routing::get,
 };
 use serde::Serialize;
 use turnhost::{Error, ErrorCode};
@@ -16,7 +17,7 @@ use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Api, ApiState, console, control, events, exec, guard, openapi,
+    Api, ApiState, console, control, events, exec, files, guard, openapi,
     problem::{self, Problem},
     runs, sandboxes,
 };
@@ -36,6 +37,10 @@ pub(super) fn all(api: &Arc<Api>) -> Router {
         .routes(routes!(sandboxes::create_sandbox, sandboxes::list_sandboxes))
         .routes(routes!(sandboxes::show_sandbox, sandboxes::stop_sandbox))
         .routes(routes!(exec::run_command))
+        .routes(routes!(files::read_file, files::write_file))
+        // A wildcard matches no empty path.
+        .route("/v1/sandboxes/{sandbox}/files/", get(files::read_file).put(files::write_file))
+        .route("/v1/sandboxes/{sandbox}/files", get(files::read_file).put(files::write_file))
         .routes(routes!(read_document))
         .routes(routes!(read_metrics))
         .split_for_parts();

@@ -202,3 +202,29 @@ pub struct Sandbox {
     /// When it was last used.
     used_ms: u64,
 }
+
+/// One entry of a folder.
+#[derive(ToSchema)]
+pub struct FolderEntry {
+    /// With U+FFFD for bytes that are not UTF-8.
+    name: String,
+    kind: EntryKind,
+    /// Its size, if it is a file.
+    #[schema(required)]
+    bytes: Option<u64>,
+}
+
+/// What an entry is. `other` is a socket, a FIFO or a device.
+#[derive(ToSchema)]
+#[schema(rename_all = "snake_case")]
+pub enum EntryKind {
+    File,
+    Folder,
+    Link,
+    Other,
+}
+
+/// Any bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+pub struct Binary(Vec<u8>);

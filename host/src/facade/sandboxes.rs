@@ -13,7 +13,7 @@ use super::Host;
 use crate::{
     inspect,
     sandbox::{Direction, DriverChoice, Environment},
-    services::{self, Collected, SandboxInfo, invalid},
+    services::{self, Collected, SandboxFile, SandboxInfo, invalid},
 };
 
 /// A sandbox to make. What it leaves open, the settings choose.
@@ -103,6 +103,29 @@ impl Host {
         destination: &Path,
     ) -> Result<(), Error> {
         services::transfer(&self.0, sandbox, Direction::Out, destination, source).await
+    }
+
+    /// Opens a file of a sandbox's workspace, or lists a folder, even while a run holds the sandbox.
+    ///
+    /// `path` is relative to the workspace. It is `forbidden` if it leads out of that, if a rule of the settings on
+    /// `read` asks about it or denies it, or if the file holds one of the host's secrets.
+    pub async fn read_file(&self, sandbox: SandboxId, path: &str) -> Result<SandboxFile, Error> {
+        services::download(&self.0, sandbox, path).await
+    }
+
+    /// Writes a file of a sandbox's workspace, with its folders, and gives its size. A run that holds the sandbox must
+    /// be parked. After an error, or if the future is dropped, no file is half written.
+    ///
+    /// `path` is bounded as for [`Host::read_file`], by the rules on `write`, and never lies beneath a `.git`. With
+    /// `bytes`, content of another size is refused, and a file that is too large is refused before any of it is read.
+    pub async fn write_file(
+        &self,
+        sandbox: SandboxId,
+        path: &str,
+        content: impl AsyncRead + Send + Unpin,
+        bytes: Option<u64>,
+    ) -> Result<u64, Error> {
+        services::upload(&self.0, sandbox, path, content, bytes).await
     }
 
     /// Describes one sandbox.

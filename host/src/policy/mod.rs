@@ -2,9 +2,10 @@
 
 mod pattern;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
-use turnhost_contracts::{Error, ErrorCode, Permission, Rule, ToolCall, record::Setup};
+use serde_json::json;
+use turnhost_contracts::{CallId, Error, ErrorCode, Permission, Rule, ToolCall, record::Setup};
 
 use crate::tool::{Effect, Toolbox, builtin};
 
@@ -22,6 +23,25 @@ impl Policy {
         let workspace =
             pattern::Workspace { path: setup.workspace.clone(), may_be_copied: setup.driver.is_some() };
         Self { layers, asks_outside: setup.asks_outside, workspace }
+    }
+
+    /// The rules of the settings alone, for what a caller does to a workspace outside any run.
+    pub(crate) fn of_operator(layers: &[Vec<Rule>], workspace: &Path) -> Self {
+        let workspace = pattern::Workspace { path: workspace.into(), may_be_copied: false };
+        Self { layers: layers.to_vec(), asks_outside: false, workspace }
+    }
+
+    /// Whether `tool` may use the file at `path` unasked, whatever its content. A stream cannot be matched, so a rule
+    /// that guards some content counts as a match.
+    pub(crate) fn allows_file(&self, tool: &str, path: &Path) -> bool {
+        let guards_content = |rule: &Rule| {
+            rule.action != Permission::Allow
+                && rule.argument.as_deref() == Some("content")
+                && pattern::matches_tool(rule, tool)
+        };
+        let call = ToolCall::new(CallId::from_random(0), tool, json!({ "path": path.to_string_lossy() }));
+        self.judge(&call, Effect::Sandbox, &BTreeSet::new()) == Permission::Allow
+            && !(tool == "write" && self.layers.iter().flatten().any(guards_content))
     }
 
     /// A matching denial wins in any layer. Then come the tools that a person has `granted` for the
@@ -121,8 +141,6 @@ pub(crate) fn check_rule(rule: &Rule) -> Result<(), Error> {
 #[cfg(test)]
 mod tests {
     use Permission::{Allow, Ask, Deny};
-    use serde_json::json;
-    use turnhost_contracts::CallId;
 
     use super::*;
 

@@ -36,6 +36,7 @@ mod toolchain;
 mod transfer;
 mod warnings;
 mod workspace;
+mod workspace_file;
 
 use std::{
     path::Path,
@@ -66,6 +67,7 @@ pub(crate) use self::{
     transfer::Direction,
     warnings::warnings,
     workspace::{check_workspace, repository_root},
+    workspace_file::WorkspaceFile,
 };
 
 /// The last name in the path of a workspace's copy.
@@ -104,6 +106,15 @@ impl Sandbox {
     /// A session for looking at this canonical folder of the host's, and at nothing else.
     pub(crate) fn of_folder(folder: &Path) -> Self {
         Self::new(Spec::bare(SandboxLevel::None, folder.into(), folder.into()))
+    }
+
+    /// The same for the host's side of the workspace of `spec`, within its limits.
+    pub(crate) fn of_workspace(spec: Spec) -> Self {
+        let allowances = Allowances { readable: Vec::new(), writable: Vec::new(), ..spec.allowances };
+        Self::new(Spec {
+            allowances,
+            ..Spec::bare(SandboxLevel::None, spec.workspace.clone(), spec.workspace)
+        })
     }
 
     /// A session that belongs to no host, and runs commands in `workspace` with this process's rights and `PATH`.

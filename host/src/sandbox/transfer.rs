@@ -86,6 +86,6 @@ fn split(path: &str) -> io::Result<(&str, Option<TreePath>)> {
     Ok((folder, Some(tree_path(Path::new(name))?)))
 }
 
-fn tree_path(path: &Path) -> io::Result<TreePath> {
+pub(super) fn tree_path(path: &Path) -> io::Result<TreePath> {
     TreePath::try_from(path.as_os_str().as_encoded_bytes().to_vec()).map_err(io::Error::other)
 }

@@ -13,7 +13,7 @@ use super::Services;
 use crate::{
     network::Journal,
     run::now,
-    sandbox::{self, Direction, Environment, Sandbox, Spec},
+    sandbox::{self, Access, Direction, Environment, Sandbox, Spec},
 };
 
 /// Gives the command's exit code.
@@ -92,10 +92,12 @@ pub(crate) async fn transfer(
     let absolute = std::env::current_dir().unwrap_or_default().join(outside);
     super::sandbox_record::check_utf8(&absolute)?;
     let outside = &*absolute.to_string_lossy();
-    let record = sandboxes.load(id, None).await?;
-    let level = sandboxes.level(&record, None).await?;
-    services.store().await?.touch_sandbox(id, now(), false).await?;
-    let sandbox = Sandbox::new(sandboxes.spec(&record, level, Environment::default(), None));
+    let access = if direction == Direction::In { Access::Write } else { Access::Read };
+    let record = sandboxes.load_for_files(id, access).await?;
+    let spec = sandboxes.spec(&record, sandboxes.level(&record, None).await?, Environment::default(), None);
+    // A copy that has changes of its own may be in use by a run, which brings them back itself.
+    let only_looks = access == Access::Read && !sandboxes.is_on_host(&record);
+    let sandbox = Sandbox::new(Spec { only_looks, ..spec });
     let (source, destination) =
         if direction == Direction::In { (outside, inside) } else { (inside, outside) };
     let copied = sandbox.transfer(direction, source, destination).await;

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod exec;
+mod files;
 mod live_runs;
 mod sandbox_record;
 mod sandboxes;
@@ -17,10 +18,15 @@ use turnhost_checkpoints::{IdKind, RunFilter, RunRow, RunSearch, SigningKey, Sql
 use turnhost_contracts::{Error, ErrorCode, Remedy, RunId, SandboxLevel};
 
 use self::live_runs::LiveRuns;
-pub use self::{cleanup::Collected, sandbox_record::SandboxInfo};
+pub use self::{
+    cleanup::Collected,
+    files::{Download, EntryKind, FolderEntry, SandboxFile},
+    sandbox_record::SandboxInfo,
+};
 pub(crate) use self::{
     cleanup::{gc, remove_sandbox},
     exec::{exec, transfer},
+    files::{download, upload},
     live_runs::LiveRun,
     sandbox_record::{NewWorkspaceGuard, SandboxRecord},
     sandboxes::{Sandboxes, sandbox_busy},

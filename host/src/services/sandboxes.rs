@@ -8,7 +8,9 @@ use std::{
 
 use tokio::sync::mpsc;
 use turnhost_checkpoints::{Hash, IdKind, SandboxRow};
-use turnhost_contracts::{Error, ErrorCode, Remedy, RunId, SandboxId, SandboxLevel, record::Setup};
+use turnhost_contracts::{
+    Error, ErrorCode, Remedy, RunId, RunStatus, SandboxId, SandboxLevel, record::Setup,
+};
 
 use super::{SandboxInfo, SandboxRecord, Services, invalid, sandbox_record::check_utf8};
 use crate::{
@@ -107,6 +109,41 @@ impl Sandboxes<'_> {
         self.check_usable(id, self.row(id).await?, run)
     }
 
+    /// A stored sandbox whose files a user wants now. They can always be read, and written unless a run that is not
+    /// parked holds it. It counts as a use.
+    pub(crate) async fn load_for_files(self, id: SandboxId, access: Access) -> Result<SandboxRecord, Error> {
+        let store = self.0.store().await?;
+        // A full disk must not keep anyone from rescuing files.
+        let row = match store.touch_sandbox(id, now(), false).await {
+            Err(_) if access == Access::Read => self.row(id).await?,
+            row => row?,
+        };
+        let holder = row.as_ref().and_then(|row| row.holder);
+        if let Some(run) = holder.filter(|_| access == Access::Write)
+            && matches!(self.0.row(run).await?.status, RunStatus::Queued | RunStatus::Running)
+        {
+            let message =
+                format!("run {run} is at work in sandbox {id}; write to it once that has parked or finished");
+            return Err(Error::new(ErrorCode::SandboxBusy, message).remedy(Remedy::Follow { run }));
+        }
+        self.check_usable(id, row, holder)
+    }
+
+    /// A session for the workspace's files, which starts the sandbox's place only if they are there. The caller stops it.
+    pub(crate) fn open_files(self, record: &SandboxRecord, access: Access) -> Sandbox {
+        let level = record.place.as_ref().map_or(SandboxLevel::None, PlaceRecord::level);
+        let spec = self.spec(record, level, Environment::default(), None);
+        match self.is_on_host(record) {
+            true => Sandbox::of_workspace(spec),
+            false => Sandbox::new(Spec { only_looks: access == Access::Read, ..spec }),
+        }
+    }
+
+    /// Whether the host's folder has all of the workspace as it is now.
+    pub(super) fn is_on_host(self, record: &SandboxRecord) -> bool {
+        record.workdir().is_none() && !sandbox::has_uncopied_changes(&self.private_folder(record.id))
+    }
+
     /// A stored sandbox that is free to use, unless `choice` asks for another driver or image.
     pub(crate) async fn load_as_chosen(
         self,
@@ -176,9 +213,7 @@ impl Sandboxes<'_> {
         let record = SandboxRecord::from_row(&row)?;
         // What lies in the host's folder can be read without starting its place.
         let folder = Sandbox::of_folder(&record.workspace);
-        let is_current =
-            record.workdir().is_none() && !sandbox::has_uncopied_changes(&self.private_folder(record.id));
-        if is_current && folder.locate(path, Access::Read).await.is_ok() {
+        if self.is_on_host(&record) && folder.locate(path, Access::Read).await.is_ok() {
             return Ok(Some(folder));
         }
         let spec = self.spec(&record, setup.sandbox_level, Environment::default(), None);

@@ -1,6 +1,7 @@
 //! `turnhost serve`.
 
 mod events;
+mod files;
 mod guards;
 mod outside;
 mod request_limits;

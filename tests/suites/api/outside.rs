@@ -61,6 +61,7 @@ fn schemathesis_finds_no_server_error_and_no_answer_outside_the_document() {
         .map(|run| server.settle(&server.start(run)));
     let ids = json!({
         "run": runs.iter().map(|run| &run["run"]).collect::<Vec<_>>(),
+        "path": ["a", ".", "new/file"],
         "call": [runs[0]["pending"][0]["call"]],
         "sandbox": [runs[0]["sandbox"], runs[2]["sandbox"], server.post("/v1/sandboxes", json!({})).json(201)["sandbox"]],
     });
@@ -91,7 +92,7 @@ fn schemathesis_finds_no_server_error_and_no_answer_outside_the_document() {
     fuzzer.args(["--request-timeout", "120", "--suppress-health-check", "all", "--no-color"]);
     let report = Live::start(fuzzer).finish().exits(0).stdout;
     println!("{report}");
-    assert_has(&report, "Tested: 17");
+    assert_has(&report, "Tested: 19");
     server.stop();
 }
 

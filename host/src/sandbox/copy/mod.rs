@@ -28,7 +28,7 @@ use turnhost_executor::{
 
 pub(crate) use self::state::is_pending;
 pub(super) use self::{
-    plan::Allowance,
+    plan::{Allowance, file_bytes_max},
     repositories::is_beneath_dot_git,
     state::{clear_pending, forget, pending_marker},
     steps::{Change, Copy, Side},

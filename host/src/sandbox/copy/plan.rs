@@ -103,7 +103,7 @@ impl Allowance {
     }
 }
 
-pub(super) fn file_bytes_max(spec: &Spec) -> u64 {
+pub(in crate::sandbox) fn file_bytes_max(spec: &Spec) -> u64 {
     spec.allowances.max_file_mib.unwrap_or(FILE_MIB_DEFAULT).saturating_mul(1 << 20)
 }
 

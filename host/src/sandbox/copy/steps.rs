@@ -21,7 +21,11 @@ pub(in crate::sandbox) enum Side<'a> {
 }
 
 impl Side<'_> {
-    async fn ask(&self, step: TreeRequest, content: Vec<u8>) -> Result<Vec<u8>, FileError> {
+    pub(in crate::sandbox) async fn ask(
+        &self,
+        step: TreeRequest,
+        content: Vec<u8>,
+    ) -> Result<Vec<u8>, FileError> {
         let root = if let Self::Folder(_, root) = self { root } else { "." };
         let request = FileRequest::Tree { root: root.to_owned(), step };
         let (_, bytes) = match self {

@@ -4,6 +4,7 @@
 //! This crate serves the `turnhost` crate, and its API may change with any release. Its stored formats do
 //! not: `docs/storage.md` describes them.
 
+mod call_claim;
 mod checkpoint;
 mod deadline;
 mod file;
@@ -21,6 +22,7 @@ mod secret;
 mod sqlite;
 mod store;
 
+pub use call_claim::{CallClaim, CallClaimed};
 pub use checkpoint::{Checkpoint, SealedCheckpoint};
 pub use deadline::Deadline;
 pub use guard::{guard, unguard};

@@ -40,7 +40,7 @@ pub(crate) struct Reschedule {
     pub(crate) due: Due,
     /// How often a scheduler has claimed the run since it last stopped.
     pub(crate) tries: Option<u32>,
-    /// How many more decisions the run is parked for.
+    /// How many more decisions and results the run is parked for.
     pub(crate) awaits: Option<u32>,
 }
 
@@ -68,8 +68,8 @@ pub(crate) fn on_transition(change: &Transition, tries: u32) -> Reschedule {
     Reschedule { due, tries: has_stopped.then_some(0), awaits: Some(change.awaits) }
 }
 
-/// A decision has come for a run that is parked for `awaits` of them.
-pub(crate) fn on_decision(awaits: u32) -> Reschedule {
+/// A decision or a result has come for a run that is parked for `awaits` of them.
+pub(crate) fn on_answer(awaits: u32) -> Reschedule {
     let due = if awaits == 1 { Due::Now } else { Due::Unchanged };
     Reschedule { due, tries: None, awaits: Some(awaits.saturating_sub(1)) }
 }

@@ -5,7 +5,9 @@ use std::{pin::Pin, time::Duration};
 use async_trait::async_trait;
 use turnhost_contracts::{Error, ParkReason, RunId, RunStatus, SandboxId, ThreadId, record::Millis};
 
-use crate::{Lease, Mail, MailId, Posted, Row, RunSearch, RunSecret, SealedCheckpoint};
+use crate::{
+    CallClaim, CallClaimed, Lease, Mail, MailId, Posted, Row, RunSearch, RunSecret, SealedCheckpoint,
+};
 
 pub(crate) const PAGE_ROWS_MAX: usize = 1024;
 pub(crate) const PAGE_BYTES_MAX: usize = 1024 * 1024;
@@ -61,6 +63,13 @@ pub trait Store: Send + Sync + 'static {
 
     /// The unread mail of `run`, oldest first.
     async fn unread(&self, run: RunId) -> Result<Vec<(MailId, Mail)>, Error>;
+
+    /// Claims a deferred call of `run`, or renews the claim.
+    async fn claim_call(&self, run: RunId, claim: CallClaim) -> Result<CallClaimed, Error>;
+
+    /// Removes the claims on calls that have expired. Each call that is not safe to replay, and has no result, gets
+    /// [`Mail::expired_claim`] in the same write.
+    async fn expire_call_claims(&self) -> Result<(), Error>;
 
     /// The runs that this host holds and that have unread mail.
     async fn held_with_mail(&self) -> Result<Vec<RunId>, Error>;
@@ -241,7 +250,7 @@ pub struct Transition {
     pub opened: Option<(u64, String)>,
     /// When a parked run is worth resuming unprompted.
     pub wake_at: Option<Millis>,
-    /// How many decisions make a parked run due, if that is what it waits for.
+    /// How many decisions and results make a parked run due, if that is what it waits for.
     pub awaits: u32,
 }
 

@@ -76,6 +76,8 @@ named_enum! {
         OutputFailed = "output_failed",
         /// A fault in turnhost itself.
         Internal = "internal",
+        /// The run's answer did not fit its output schema, even after corrections.
+        InvalidOutput = "invalid_output",
     } else Unrecognized
 }
 

@@ -40,8 +40,8 @@ pub enum EventKind {
     /// A host took the run up again.
     #[serde(rename = "run.resumed")]
     RunResumed(Box<RunInfo>),
-    /// A message from this `source`: `prompt`, `history`, `worker`, `model` or `host`. It has `calls` if a loop
-    /// with grants brings those to be settled.
+    /// A message from this `source`: `prompt`, `history`, `worker`, `model`, `host` or `output_check`. It has `calls`
+    /// if a loop with grants brings those to be settled.
     #[serde(rename = "message.added")]
     #[non_exhaustive]
     MessageAdded {
@@ -102,6 +102,10 @@ pub enum EventKind {
     #[serde(rename = "tool.started")]
     #[non_exhaustive]
     ToolStarted { call: CallId, tool: String },
+    /// A call to a caller's tool waits for its result. It takes the place of `tool.started`.
+    #[serde(rename = "tool.deferred")]
+    #[non_exhaustive]
+    ToolDeferred { call: CallId, tool: String, arguments: Value },
     /// A call has its result.
     #[serde(rename = "tool.completed")]
     #[non_exhaustive]
@@ -282,8 +286,9 @@ impl Stop {
         outcome.usage = self.usage;
         outcome.steps = self.steps;
         outcome.error = self.error.map(|code| Error::new(code, ""));
-        if let Some(Content::Outcome { reply, pending, message, remedies }) = content {
+        if let Some(Content::Outcome { reply, output, pending, message, remedies }) = content {
             outcome.reply = reply.clone();
+            outcome.output = output.as_deref().cloned();
             outcome.pending = pending.clone();
             if let Some(error) = &mut outcome.error {
                 error.message = message.clone().unwrap_or_default();
@@ -330,6 +335,10 @@ impl EventKind {
             duration_ms: spend.duration_ms,
             model,
         };
+        let arguments = || match content {
+            Some(Content::Arguments(arguments)) => arguments.clone(),
+            _ => Value::Null,
+        };
         match record {
             Record::Started { setup } => Self::RunStarted(Box::new((&*setup).into())),
             Record::Resumed { setup, .. } => Self::RunResumed(Box::new((&*setup).into())),
@@ -367,11 +376,7 @@ impl EventKind {
             Record::WindowLimited { tokens, .. } => Self::ContextLimited { tokens },
             Record::Omitted { images, reasoning } => Self::ContextOmitted { images, reasoning },
             Record::ApprovalRequested { call, tool, kind } => {
-                let arguments = match content {
-                    Some(Content::Arguments(arguments)) => arguments.clone(),
-                    _ => Value::Null,
-                };
-                Self::ApprovalRequested { call, tool, arguments, kind }
+                Self::ApprovalRequested { call, tool, arguments: arguments(), kind }
             }
             Record::ApprovalDecided { call, decision, by, reason, always } => {
                 Self::ApprovalDecided { call, decision, by, reason, always }
@@ -380,6 +385,7 @@ impl EventKind {
                 Self::FilesObserved { calls: files.into_iter().map(|(call, _)| call).collect() }
             }
             Record::ToolStarted { call, tool } => Self::ToolStarted { call, tool },
+            Record::ToolDeferred { call, tool } => Self::ToolDeferred { call, tool, arguments: arguments() },
             Record::ToolCompleted { call, status } => {
                 let tool = match message {
                     Some(Message::Tool(result)) => result.tool.clone(),

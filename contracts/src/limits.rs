@@ -47,6 +47,8 @@ pub const WORKER_RESTARTS_MAX: u32 = 3;
 pub const RESULT_SHOWN_BYTES_MAX: usize = 32 * KIB;
 /// The part of a tool's output that is kept for the model to page through.
 pub const RESULT_KEPT_BYTES_MAX: usize = 16 * MIB;
+/// The result of a deferred call.
+pub const DEFERRED_RESULT_BYTES_MAX: usize = MIB;
 /// Variables in a sandbox's environment.
 pub const ENV_ENTRIES_MAX: usize = 128;
 /// A variable's name.

@@ -1,6 +1,6 @@
 //! Where a run stands, and what it waits for.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::{CallId, Error, Usage};
@@ -47,17 +47,21 @@ named_enum! {
         NoProgress = "no_progress",
         /// The sandbox's container, machine or other place cannot be reached.
         Sandbox = "sandbox",
+        /// A call to a caller's tool waits for its result.
+        ToolResult = "tool_result",
     } else Unrecognized
 }
 
 named_enum! {
-    /// What a person is asked about a call.
+    /// What is asked about a pending call.
     #[non_exhaustive]
     ApprovalKind {
         /// Whether it may run.
         Approval = "approval",
         /// Whether it may run again, although it may have had its effect already.
         UnknownOutcome = "unknown_outcome",
+        /// Its result, from the caller whose tool it is. There is nothing to decide.
+        Result = "result",
     } else Unrecognized
 }
 
@@ -72,7 +76,7 @@ named_enum! {
     }
 }
 
-/// A call that waits for a decision.
+/// A call that waits for a decision, or for its result from outside.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PendingCall {
@@ -106,7 +110,10 @@ pub struct Outcome {
     /// Whether the loop wrote `reply` in the model's place, as the grant `tools` lets it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reply_by_loop: bool,
-    /// The calls that wait for a decision, in the model's order.
+    /// That answer as JSON, if the run has an output schema. The host has checked it against that.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// The calls that wait for a decision or a result, in the model's order.
     pub pending: Vec<PendingCall>,
     /// What the whole run has consumed, across parks and crashes.
     pub usage: Usage,
@@ -125,10 +132,18 @@ impl Outcome {
             reason: None,
             reply: None,
             reply_by_loop: false,
+            output: None,
             pending: Vec::new(),
             usage,
             steps: 0,
             error: None,
         }
     }
+}
+
+/// Parses a field for which `null` is a value like any other.
+pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{
     ApprovalKind, CallId, Decision, ErrorCode, Grant, Isolation, Message, ParkReason, PendingCall, Remedy,
     Rule, RunStatus, SandboxId, SandboxLevel, ThreadId, ToolSpec, ToolStatus, Usage, Visibility,
-    strict::known,
+    outcome::present, strict::known,
 };
 
 /// A message's place among all messages of its thread, counted from 0 in the order they were stored.
@@ -105,6 +105,9 @@ pub enum Record {
     /// The intent to run a call.
     #[serde(rename = "tool.started")]
     ToolStarted { call: CallId, tool: String },
+    /// A call to a caller's tool waits for its result from outside. Its content is the arguments.
+    #[serde(rename = "tool.deferred")]
+    ToolDeferred { call: CallId, tool: String },
     /// A call has its result.
     #[serde(rename = "tool.completed")]
     ToolCompleted {
@@ -175,7 +178,10 @@ pub enum Content {
     Outcome {
         /// The model's answer.
         reply: Option<String>,
-        /// The calls that wait for a decision.
+        /// That answer as JSON, if the run has an output schema.
+        #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+        output: Option<Box<Value>>,
+        /// The calls that wait for a decision or a result.
         pending: Vec<PendingCall>,
         /// The error's message, which may quote a provider or a worker.
         message: Option<String>,
@@ -186,7 +192,7 @@ pub enum Content {
 }
 
 /// What precedes the messages in every request of a run. It never changes once one is made, so that caches hold.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Preamble {
     /// The system prompt.
     pub system: String,
@@ -196,6 +202,21 @@ pub struct Preamble {
     pub briefing: String,
     /// The tools that the model is offered.
     pub tools: Vec<ToolSpec>,
+    /// Those of the tools that are the caller's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deferred: Vec<DeferredTool>,
+    /// The JSON Schema that the run's answer must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Value>,
+}
+
+/// A tool whose calls are answered from outside the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeferredTool {
+    /// The tool's name.
+    pub name: String,
+    /// Whether a call may be claimed again once a claim has expired.
+    pub replay_safe: bool,
 }
 
 /// A model request that a loop put together, as a change to an earlier one.
@@ -269,6 +290,8 @@ named_enum! {
         Model = "model",
         /// The host wrote it, to be delivered with the next model call.
         Host = "host",
+        /// The host wrote it, to say why the answer does not fit the output schema. It is delivered in the same way.
+        OutputCheck = "output_check",
     }
 }
 

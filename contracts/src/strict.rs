@@ -38,7 +38,7 @@ mod tests {
         let mut event = stop("paused", "lunch", error);
         event["type"] = "run.stopped".into();
         event["run"] = ID.into();
-        event["pending"] = json!([{ "call": "abcdefghi", "tool": "t", "arguments": {}, "kind": "result" }]);
+        event["pending"] = json!([{ "call": "abcdefghi", "tool": "t", "arguments": {}, "kind": "riddle" }]);
         let EventKind::RunStopped { outcome, .. } = from_value::<Event>(event).unwrap().kind else {
             panic!()
         };

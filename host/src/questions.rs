@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use serde_json::Value;
-use turnhost::{Answer, CallId, Decision, EventKind, PendingCall};
+use turnhost::{Answer, ApprovalKind, CallId, Decision, EventKind, PendingCall};
 
 /// In the model's order. The person is asked about the first.
 #[derive(Default)]
@@ -11,7 +11,7 @@ pub struct Questions(VecDeque<PendingCall>);
 
 impl Questions {
     pub fn new(pending: Vec<PendingCall>) -> Self {
-        Self(pending.into())
+        Self(pending.into_iter().filter(|call| call.kind != ApprovalKind::Result).collect())
     }
 
     pub fn first(&self) -> Option<&PendingCall> {

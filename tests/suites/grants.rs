@@ -506,3 +506,16 @@ fn a_blind_worker_learns_schemas_and_usage_and_masks_a_result_that_the_model_rea
     let last = &world.answers("usage")[0]["last"];
     assert_eq!((&last["usage"]["input_tokens"], &last["stop"]), (&json!(900), &json!("calls")));
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn a_loops_own_answer_is_held_to_the_output_schema() {
+    let lines = [
+        "told = read(*ask('receive', key='input')['messages'])",
+        "conclude('[]' if told and 'not valid JSON' in told[0]['text'] else 'Done.')",
+    ];
+    let world = granted(World::new().script([say("Unused.")]), &["tools"], &lines);
+    fs::write(world.workspace().join("schema.json"), r#"{"type": "array"}"#).unwrap();
+    let stopped = world.run(&["--output-schema", "schema.json"]).exits(0).stopped();
+    assert_eq!((&stopped["output"], &stopped["reply_by_loop"]), (&json!([]), &json!(true)));
+}

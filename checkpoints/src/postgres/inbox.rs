@@ -1,6 +1,6 @@
 //! The statements on the inbox.
 
-use deadpool_postgres::Object;
+use deadpool_postgres::{Object, Transaction};
 use turnhost_contracts::{RunId, RunStatus};
 
 use super::{
@@ -14,30 +14,49 @@ fn mail(row: &tokio_postgres::Row) -> Result<Mail> {
     unguard(get(row, "body")?).ok_or(Fault::Malformed)
 }
 
+/// Locks the row of `run`, which orders a write against the commit that stops the run, and against other mail.
+pub(super) async fn lock_run(db: &Transaction<'_>, run: RunId) -> Result<Option<tokio_postgres::Row>> {
+    let lock = "SELECT number, epoch, status, awaits FROM runs WHERE id = $1 FOR NO KEY UPDATE";
+    first(db, lock, &[&run.to_string()]).await
+}
+
+pub(super) fn is_finished(run: &tokio_postgres::Row) -> Result<bool> {
+    Ok(RunStatus::from_name(get(run, "status")?).ok_or(Fault::Malformed)?.is_finished())
+}
+
 /// `nonce` tells a repeated attempt from more input with the same words.
 pub(super) async fn post(mut db: Object, run: RunId, new: &Mail, nonce: i64) -> Result<Posted> {
     let db = db.transaction().await?;
+    let Some(row) = lock_run(&db, run).await? else { return Ok(Posted::Finished) };
+    let posted = post_to_locked(&db, &row, new, nonce).await?;
+    db.commit().await?;
+    Ok(posted)
+}
+
+/// `row` is what [`lock_run`] gave.
+pub(super) async fn post_to_locked(
+    db: &Transaction<'_>,
+    row: &tokio_postgres::Row,
+    new: &Mail,
+    nonce: i64,
+) -> Result<Posted> {
     let key = new.key().unwrap_or_else(|| format!("input/{nonce}"));
-    // The lock orders this against the commit that stops the run, and against other mail.
-    let lock = "SELECT number, epoch, status, awaits FROM runs WHERE id = $1 FOR NO KEY UPDATE";
-    let Some(row) = first(&db, lock, &[&run.to_string()]).await? else { return Ok(Posted::Finished) };
-    let number: i64 = get(&row, "number")?;
+    let number: i64 = get(row, "number")?;
     if let Some(earlier) =
-        first(&db, "SELECT body FROM inbox WHERE run = $1 AND key = $2", &[&number, &key]).await?
+        first(db, "SELECT body FROM inbox WHERE run = $1 AND key = $2", &[&number, &key]).await?
     {
         return if new.key().is_some() { mail(&earlier).map(Posted::Preceded) } else { Ok(Posted::Accepted) };
     }
-    if RunStatus::from_name(get(&row, "status")?).ok_or(Fault::Malformed)?.is_finished() {
+    if is_finished(row)? {
         return Ok(Posted::Finished);
     }
     let add = "WITH added AS (INSERT INTO inbox (run, key, body) VALUES ($1, $2, $3))
                UPDATE runs SET unread = unread + 1 WHERE number = $1
                RETURNING pg_notify(current_schema(), CASE WHEN holder IS NULL THEN 'work' ELSE 'mail' END)";
-    execute(&db, add, &[&number, &key, &guard(new)]).await?;
-    if matches!(new, Mail::Decision { .. }) {
-        queue::reschedule(&db, &[(&row, schedule::on_decision(unsigned(&row, "awaits")?))]).await?;
+    execute(db, add, &[&number, &key, &guard(new)]).await?;
+    if new.is_answer() {
+        queue::reschedule(db, &[(row, schedule::on_answer(unsigned(row, "awaits")?))]).await?;
     }
-    db.commit().await?;
     Ok(Posted::Accepted)
 }
 

@@ -4,6 +4,7 @@
 //! anything. Every commit is synced, whatever it asks for.
 
 mod address;
+mod call_claims;
 mod database;
 mod fault;
 mod heartbeat;
@@ -36,8 +37,8 @@ use self::{
     target::Target,
 };
 use crate::{
-    Commit, Committed, Created, IdKind, Lease, Mail, MailId, NewRun, News, Posted, PublicKey, Request, Row,
-    RunFilter, RunRow, SandboxRow, SealedCheckpoint, Store,
+    CallClaim, CallClaimed, Commit, Committed, Created, IdKind, Lease, Mail, MailId, NewRun, News, Posted,
+    PublicKey, Request, Row, RunFilter, RunRow, SandboxRow, SealedCheckpoint, Store,
     journal::to_json,
     lease::{self, Claimed},
     random,
@@ -214,6 +215,17 @@ impl Store for PostgresStore {
 
     async fn unread(&self, run: RunId) -> Result<Vec<(MailId, Mail)>, Error> {
         self.database.run(|db| async move { inbox::unread(&db, run).await }).await
+    }
+
+    async fn claim_call(&self, run: RunId, claim: CallClaim) -> Result<CallClaimed, Error> {
+        self.database.run(|db| call_claims::claim(db, run, &claim)).await
+    }
+
+    async fn expire_call_claims(&self) -> Result<(), Error> {
+        for (run, call) in self.database.run(|db| async move { call_claims::expired(&db).await }).await? {
+            self.database.run(|db| call_claims::expire(db, run, call)).await?;
+        }
+        Ok(())
     }
 
     async fn held_with_mail(&self) -> Result<Vec<RunId>, Error> {

@@ -28,8 +28,8 @@ pub(super) fn post(db: &Connection, run: RunId, new: &Mail) -> Result<Posted> {
         guard(new)
     ])?;
     db.prepare_cached("UPDATE runs SET unread = unread + 1 WHERE number = ?")?.execute([number])?;
-    if matches!(new, Mail::Decision { .. }) {
-        queue::reschedule(db, number, schedule::on_decision(awaits))?;
+    if new.is_answer() {
+        queue::reschedule(db, number, schedule::on_answer(awaits))?;
     }
     Ok(Posted::Accepted)
 }
@@ -48,8 +48,13 @@ pub(super) fn mark_read(db: &Connection, number: i64, id: MailId) -> Result<()> 
 
 /// Whether someone has asked to cancel `run`, even if its driver has read that already.
 pub(super) fn has_cancel(db: &Connection, run: RunId) -> Result<bool> {
+    has_key(db, run, CANCEL_KEY)
+}
+
+/// Whether `run` has had mail with this key, read or not.
+pub(super) fn has_key(db: &Connection, run: RunId, key: &str) -> Result<bool> {
     db.prepare_cached("SELECT 1 FROM inbox JOIN runs ON number = run WHERE runs.id = ? AND inbox.key = ?")?
-        .exists([&run.to_string(), CANCEL_KEY])
+        .exists([&run.to_string(), key])
 }
 
 pub(super) fn held_with_mail(db: &Connection, holder: i64) -> Result<Vec<RunId>> {

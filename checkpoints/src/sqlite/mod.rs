@@ -1,5 +1,6 @@
 //! The store in one SQLite file, which any number of processes on one machine may share.
 
+mod call_claims;
 mod error;
 mod host_lock;
 mod inbox;
@@ -39,8 +40,8 @@ use self::{
     },
 };
 use crate::{
-    Commit, Committed, Created, IdKind, Lease, Mail, MailId, NewRun, News, Posted, Request, Row, RunFilter,
-    RunRow, SandboxRow, SealedCheckpoint, Store, damaged,
+    CallClaim, CallClaimed, Commit, Committed, Created, IdKind, Lease, Mail, MailId, NewRun, News, Posted,
+    Request, Row, RunFilter, RunRow, SandboxRow, SealedCheckpoint, Store, damaged,
     journal::to_json,
     lease::{self, Claimed},
     search::IndexEntry,
@@ -267,6 +268,17 @@ impl Store for SqliteStore {
         let job =
             move |db: &_| sql::number(db, run)?.map_or(Ok(Vec::new()), |number| inbox::unread(db, number));
         self.database.run(Read, job).await
+    }
+
+    async fn claim_call(&self, run: RunId, claim: CallClaim) -> Result<CallClaimed, Error> {
+        self.database.run(SyncedWrite(Fail), move |db| call_claims::claim(db, run, &claim)).await
+    }
+
+    async fn expire_call_claims(&self) -> Result<(), Error> {
+        if self.database.run(Read, call_claims::any_expired).await? {
+            self.database.run(SyncedWrite(Fail), call_claims::expire).await?;
+        }
+        Ok(())
     }
 
     async fn held_with_mail(&self) -> Result<Vec<RunId>, Error> {

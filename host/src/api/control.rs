@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
-use turnhost::{Answer, Decision, ParkReason, PendingCall, Resume, RunStatus, RunSummary};
+use turnhost::{
+    Answer, ApprovalKind, Decision, ParkReason, PendingCall, Resume, RunId, RunStatus, RunSummary,
+};
 use utoipa::ToSchema;
 
 use super::{
-    ApiState,
+    Api, ApiState,
     body::JsonBody,
     problem::Problem,
     requests::Resumption,
@@ -42,7 +44,8 @@ pub struct Approval {
 pub async fn list_approvals(api: ApiState, Path(run): Path<String>) -> Result<Json<Approvals>, Problem> {
     let run = api.host.find_run(&run).await?;
     let mut approvals = Vec::new();
-    for call in api.host.show(run).await?.outcome.pending {
+    let pending = api.host.show(run).await?.outcome.pending;
+    for call in pending.into_iter().filter(|call| call.kind != ApprovalKind::Result) {
         approvals.push(Approval { diff: api.host.diff(run, &call).await?, call });
     }
     Ok(Json(Approvals { approvals }))
@@ -81,18 +84,26 @@ pub async fn decide_call(
     let answer = Answer::new(body.decision).call(call).by(by);
     let run = api.host.find_run(&run).await?;
     api.host.decide(run, answer.set_if(body.reason, Answer::reason)).await?;
-    // Resumed before the response, so that a client which polls never finds it parked with nothing to decide.
-    // The scheduler finds decided runs by itself too, so a failure here only delays this one.
-    if is_decided(&api.host.show(run).await?) {
-        _ = api.scheduler.resume(run, Resume::default()).await;
-    }
-    Ok(Json(api.host.show(run).await?))
+    resume_if_answered(&api, run).await.map(Json)
 }
 
-/// Whether a run is parked for decisions that have all been made.
-pub fn is_decided(RunSummary { outcome, .. }: &RunSummary) -> bool {
+/// Resumes `run` if nothing is pending any more, and describes it.
+pub(super) async fn resume_if_answered(api: &Api, run: RunId) -> Result<RunSummary, Problem> {
+    // Resumed before the response, so that a client which polls never finds it parked with nothing to answer.
+    // The scheduler finds such runs by itself too, so a failure here only delays this one.
+    if is_answered(&api.host.show(run).await?) {
+        _ = api.scheduler.resume(run, Resume::default()).await;
+    }
+    Ok(api.host.show(run).await?)
+}
+
+/// Whether a run is parked for decisions and results that have all come.
+pub fn is_answered(RunSummary { outcome, .. }: &RunSummary) -> bool {
     outcome.status == RunStatus::Parked
-        && matches!(outcome.reason, Some(ParkReason::Approval | ParkReason::UnknownOutcome))
+        && matches!(
+            outcome.reason,
+            Some(ParkReason::Approval | ParkReason::UnknownOutcome | ParkReason::ToolResult)
+        )
         && outcome.pending.is_empty()
 }
 

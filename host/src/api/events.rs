@@ -16,7 +16,7 @@ use serde::Deserialize;
 use turnhost::{Error, Event, Events, RunId, RunStatus};
 use utoipa::IntoParams;
 
-use super::{Api, ApiState, control::is_decided, problem::Problem};
+use super::{Api, ApiState, control::is_answered, problem::Problem};
 use crate::set_if::SetIf;
 
 /// The first and the longest interval between polls of a run that waits for a host.
@@ -100,7 +100,7 @@ impl RunFollower {
             // Even a run that has stopped is read once more, for what it wrote since the last poll.
             let run = self.api.host.show(self.run).await?;
             has_stopped =
-                !matches!(run.outcome.status, RunStatus::Queued | RunStatus::Running) && !is_decided(&run);
+                !matches!(run.outcome.status, RunStatus::Queued | RunStatus::Running) && !is_answered(&run);
             if !has_stopped {
                 tokio::time::sleep(pause).await;
                 pause = POLL_MAX.min(pause * 2);

@@ -12,6 +12,7 @@ mod openapi;
 mod problem;
 mod request_limits;
 mod requests;
+mod results;
 mod routes;
 mod runs;
 mod sandboxes;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
-use turnhost::{Error, ErrorCode, Image, Resume, Turn};
+use turnhost::{Error, ErrorCode, Image, Resume, ToolDefinition, Turn};
 use utoipa::ToSchema;
 
 use super::{Api, problem::Problem, request_limits::Budget};
@@ -46,6 +46,12 @@ pub struct NewRun {
     /// Variables for the run's commands.
     #[serde(default)]
     env: BTreeMap<String, String>,
+    /// The caller's own tools. A call to one parks the run until it is given its result.
+    #[serde(default)]
+    tools: Vec<CallersTool>,
+    /// A JSON Schema that the answer must fit. The run then has `output`, or fails with `invalid_output`.
+    #[schema(value_type = Option<Object>)]
+    output_schema: Option<serde_json::Value>,
     /// Tools whose calls wait for approval.
     #[serde(default)]
     ask: Vec<String>,
@@ -73,6 +79,31 @@ pub struct NewRun {
     timeout: Option<Time>,
 }
 
+/// A tool that the caller runs.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Tool)]
+pub struct CallersTool {
+    /// Up to 64 letters, digits, `_` and `-`. It cannot be the name of one of the host's tools.
+    name: String,
+    /// What it does, for the model.
+    #[serde(default)]
+    description: String,
+    /// The JSON Schema of its arguments, which are an object.
+    #[schema(value_type = Object)]
+    schema: serde_json::Value,
+    /// Whether running a call twice does no harm.
+    #[serde(default)]
+    replay_safe: bool,
+}
+
+impl From<CallersTool> for ToolDefinition {
+    fn from(tool: CallersTool) -> Self {
+        let definition = Self::new(tool.name, tool.description, tool.schema);
+        if tool.replay_safe { definition.replay_safe() } else { definition }
+    }
+}
+
 /// How to go on. Each limit is on the whole run, and none can exceed the operator's ceiling.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -87,7 +118,7 @@ pub struct Resumption {
     timeout: Option<Time>,
 }
 
-/// A limit on running time: seconds, or text such as `10m`.
+/// A length of time: seconds, or text such as `10m`.
 #[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "expected seconds, or a time such as \"10m\"")]
 pub enum Time {
@@ -137,6 +168,8 @@ impl NewRun {
         limits.variables(&self.env)?;
         turn = self.env.into_iter().fold(turn, |turn, (name, value)| turn.env(name, value));
         turn = self.labels.into_iter().fold(turn, |turn, (key, value)| turn.label(key, value));
+        turn = self.tools.into_iter().map(Into::into).fold(turn, Turn::deferred_tool);
+        turn = turn.set_if(self.output_schema, Turn::output_schema);
         turn = self.ask.into_iter().fold(turn, Turn::ask);
         turn = self.deny.into_iter().fold(turn, Turn::deny);
         for name in self.credentials {

@@ -19,7 +19,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{
     Api, ApiState, console, control, events, exec, files, guard, openapi,
     problem::{self, Problem},
-    runs, sandboxes,
+    results, runs, sandboxes,
 };
 
 pub(super) fn all(api: &Arc<Api>) -> Router {
@@ -31,6 +31,8 @@ pub(super) fn all(api: &Arc<Api>) -> Router {
         .routes(routes!(events::stream_events))
         .routes(routes!(control::list_approvals))
         .routes(routes!(control::decide_call))
+        .routes(routes!(results::claim_call))
+        .routes(routes!(results::complete_call))
         .routes(routes!(control::steer_run))
         .routes(routes!(control::resume_run))
         .routes(routes!(control::cancel_run))

@@ -70,6 +70,8 @@ pub struct RunListQuery {
     reason: Option<ParkReason>,
     /// Only the runs of this thread.
     thread: Option<String>,
+    /// Only the run that was started with this `Idempotency-Key`.
+    key: Option<String>,
     /// Only runs with this label, written as `KEY=VALUE`. It repeats.
     #[serde(default)]
     label: Vec<String>,
@@ -114,6 +116,7 @@ pub async fn list_runs(api: ApiState, RawQuery(query): RawQuery) -> Result<Json<
     let mut query = RunQuery::default()
         .limit(limit)
         .set_if(params.q, RunQuery::words)
+        .set_if(params.key, RunQuery::key)
         .set_if(one_of("status", params.status, RunStatus::ALL)?, RunQuery::status)
         .set_if(one_of("reason", params.reason, ParkReason::ALL)?, RunQuery::reason);
     for label in &params.label {

@@ -33,7 +33,7 @@ names!(levels, SandboxLevel, "How strongly tools are confined.");
 names!(
     kinds,
     ApprovalKind,
-    "Whether the call may run, or may run again although it may have had its effect."
+    "What is asked: whether the call may run, whether it may run again although it may have had its effect, or its result."
 );
 
 /// What a run works with, and where it stands.
@@ -50,7 +50,10 @@ pub struct Run {
     /// The model's answer, once the run has completed.
     #[schema(required)]
     reply: Option<String>,
-    /// The calls that wait for a decision, in the model's order.
+    /// That answer as checked JSON, if the run has an output schema.
+    #[schema(value_type = Value, required = false)]
+    output: Option<serde_json::Value>,
+    /// The calls that wait for a decision or a result, in the model's order.
     pending: Vec<PendingCall>,
     /// The decisions that it has yet to take up. Each then becomes an `approval.decided` event.
     decided: Vec<DecidedCall>,
@@ -111,7 +114,7 @@ pub struct Run {
     updated_ms: u64,
 }
 
-/// A call that waits for a decision.
+/// A call that waits for a decision, or for its result from the caller.
 #[derive(ToSchema)]
 pub struct PendingCall {
     call: String,

@@ -2,10 +2,11 @@
 
 use std::{env::consts, fs, sync::LazyLock, time::SystemTime};
 
+use serde_json::Value;
 use turnhost_contracts::{SandboxLevel, ToolSpec, record::Setup};
 
 use super::{resources::RunResources, tools::is_of_server};
-use crate::tool::builtin;
+use crate::{run::output_instructions, tool::builtin};
 
 const PAUSES: &str = "The run may pause between calls, for an approval or a limit, and go on much later.";
 
@@ -23,7 +24,13 @@ pub(super) fn date(offered: &[ToolSpec]) -> Option<String> {
 }
 
 /// A line each on the system, the network and pauses, and then what the MCP servers of `offered` say of their use.
-pub(super) fn briefing(setup: &Setup, resources: &RunResources, offered: &[ToolSpec]) -> String {
+/// The form of the answer comes last.
+pub(super) fn briefing(
+    setup: &Setup,
+    resources: &RunResources,
+    offered: &[ToolSpec],
+    output_schema: Option<&Value>,
+) -> String {
     let tools = &resources.tools;
     let grants = tools.gateway.as_ref().map(|gateway| gateway.briefing());
     let mut lines = match offered.iter().any(|tool| tool.name == "shell") {
@@ -40,6 +47,7 @@ pub(super) fn briefing(setup: &Setup, resources: &RunResources, offered: &[ToolS
             lines.push(format!("\nThe MCP server {server} says of its tools, {server}__*:\n{text}"));
         }
     }
+    lines.extend(output_schema.map(|schema| format!("\n{}", output_instructions(schema))));
     lines.join("\n").trim().to_owned()
 }
 

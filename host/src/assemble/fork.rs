@@ -9,7 +9,7 @@ use turnhost_contracts::{
 };
 
 use super::{
-    labels,
+    definitions, labels,
     request::{Admission, PrivateData, ThreadSeed, Turn},
     start::start_with_seed,
     validate::check_rule,
@@ -44,9 +44,17 @@ pub(crate) async fn fork(
         (if is_task { Source::Prompt } else { Source::History }, (*message).clone())
     });
 
-    let setup = &ledger.run.setup;
+    let (setup, preamble) = (&ledger.run.setup, &ledger.run.preamble);
+    if turn.tools.is_empty() {
+        turn.tools = definitions::tools_of(preamble);
+    }
+    turn.output_schema = turn.output_schema.or_else(|| preamble.output_schema.clone());
+    let tools = definitions::check(services, &mut turn)?;
     // A rule for a tool that this host does not have guards nothing.
-    turn.rules.splice(..0, setup.run_rules.iter().filter(|rule| check_rule(services, rule).is_ok()).cloned());
+    turn.rules.splice(
+        ..0,
+        setup.run_rules.iter().filter(|rule| check_rule(services, &tools, rule).is_ok()).cloned(),
+    );
     turn.env.splice(..0, PrivateData::from_row(&row)?.env.pairs());
     labels::inherit(&mut turn, setup);
     if turn.model.is_none() && services.settings.model.is_none() {
@@ -59,7 +67,7 @@ pub(crate) async fn fork(
     let seed = ThreadSeed {
         messages: messages.collect(),
         parent: Some(setup.clone()),
-        preamble: Some(ledger.run.preamble.clone()),
+        preamble: Some(preamble.clone()),
         sandbox: if names_a_sandbox { None } else { Some(share_workspace(services, &row, &turn).await?) },
         labels: labels::of_fork(run, step),
     };

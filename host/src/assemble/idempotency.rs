@@ -69,7 +69,9 @@ pub(super) async fn repeat(
 
 /// Fingerprints are stored. What is unset is left out, so that a later option changes none of them.
 fn fingerprint(turn: &Turn, seed: &ThreadSeed, folder: Option<&Path>, model: Option<&str>) -> String {
+    let tools: Vec<_> = turn.tools.iter().map(|tool| (&tool.spec, tool.may_repeat())).collect();
     let mut request = json!({
+        "tools": tools, "output_schema": turn.output_schema,
         "messages": seed.messages, "labels": seed.labels, "thread": turn.thread, "system": turn.system,
         "inherit": (turn.inherit != Inherit::Nothing).then_some(true),
         "model": model, "worker": turn.worker, "folder": folder.map(Path::to_string_lossy), "sandbox": turn.sandbox,

@@ -7,6 +7,7 @@
 //! 4. `RunResources::drive` gives the run a task of its own.
 
 mod briefing;
+mod definitions;
 mod follow_up;
 mod fork;
 mod idempotency;

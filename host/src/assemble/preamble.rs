@@ -9,6 +9,7 @@ use turnhost_contracts::{
 
 use super::{
     briefing::{briefing, date},
+    definitions,
     instructions::instructions,
     program,
     request::Turn,
@@ -50,8 +51,10 @@ pub(super) async fn preamble(
     let preamble = Preamble {
         system: mask.text(system.unwrap_or(SYSTEM_PROMPT)).into_owned(),
         instructions: mask.text(&instructions).into_owned(),
-        briefing: mask.text(&briefing(setup, resources, &offered)).into_owned(),
+        briefing: mask.text(&briefing(setup, resources, &offered, turn.output_schema.as_ref())).into_owned(),
         tools: offered,
+        deferred: definitions::stored_tools(turn),
+        output_schema: turn.output_schema.clone(),
     };
     Ok((preamble, warnings))
 }
@@ -59,7 +62,8 @@ pub(super) async fn preamble(
 /// The preamble of a run that was queued, now that its MCP servers have started.
 pub(super) fn with_servers(queued: &Preamble, resources: &RunResources, setup: &Setup) -> Preamble {
     let tools = resources.tools.offered(setup);
-    let briefing = resources.services.mask().text(&briefing(setup, resources, &tools)).into_owned();
+    let briefing = briefing(setup, resources, &tools, queued.output_schema.as_ref());
+    let briefing = resources.services.mask().text(&briefing).into_owned();
     Preamble { briefing, tools, ..queued.clone() }
 }
 

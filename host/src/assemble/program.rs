@@ -78,6 +78,15 @@ impl RunProgram {
             return Err(invalid("an agent program has a system prompt of its own; leave `system` out")
                 .option("system"));
         }
+        if !turn.tools.is_empty() {
+            return Err(
+                invalid("an agent program uses only its own tools; leave `tools` out").option("tools")
+            );
+        }
+        if turn.output_schema.is_some() {
+            let message = "an agent program cannot be asked to correct its answer; leave `output_schema` out";
+            return Err(invalid(message).option("output_schema"));
+        }
         let task =
             || messages.iter().filter(|(source, _)| *source == Source::Prompt).map(|(_, message)| message);
         if task().any(|message| !message.images().is_empty()) {
@@ -105,12 +114,7 @@ impl RunProgram {
 
 /// A program writes its own requests, so the host has nothing to put before them.
 pub(super) fn preamble(tools: &RunTools) -> Preamble {
-    Preamble {
-        system: String::new(),
-        instructions: String::new(),
-        briefing: String::new(),
-        tools: tools.toolbox.specs().cloned().collect(),
-    }
+    Preamble { tools: tools.toolbox.specs().cloned().collect(), ..Preamble::default() }
 }
 
 /// Says which of the run's rules and servers are about tools that a program does not use.

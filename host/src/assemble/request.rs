@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use turnhost_checkpoints::{RunRow, unguard};
 use turnhost_contracts::{
@@ -15,6 +16,7 @@ use crate::{
     launch::Lane,
     sandbox::{DriverChoice, Environment},
     services::{SandboxRecord, invalid},
+    tool::ToolDefinition,
 };
 
 /// A turn to start. A plain string converts into one.
@@ -34,6 +36,8 @@ pub struct Turn {
     pub(super) choice: DriverChoice,
     pub(super) env: Vec<(String, String)>,
     pub(super) rules: Vec<Rule>,
+    pub(super) tools: Vec<ToolDefinition>,
+    pub(super) output_schema: Option<Value>,
     pub(super) hosts: Vec<String>,
     pub(super) credentials: Vec<String>,
     pub(super) labels: BTreeMap<String, String>,
@@ -238,6 +242,20 @@ impl Turn {
     /// Replaces the system prompt, for this turn and the thread's later ones.
     pub fn system(self, text: impl Into<String>) -> Self {
         Self { system: Some(text.into()), ..self }
+    }
+
+    /// Offers the model a tool that the caller runs, for this turn. A call to it asks for approval only if a rule
+    /// says so. The run then parks, with the call [pending](crate::Outcome::pending), until
+    /// [`Host::complete_call`](crate::Host::complete_call) gives its result.
+    pub fn deferred_tool(mut self, tool: ToolDefinition) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Has this turn end in JSON that fits a JSON Schema, as the outcome's [`output`](crate::Outcome::output). The
+    /// model is told what is wrong three times, and then the run fails with `invalid_output`.
+    pub fn output_schema(self, schema: Value) -> Self {
+        Self { output_schema: Some(schema), ..self }
     }
 
     /// Uses this `PROVIDER/MODEL`.

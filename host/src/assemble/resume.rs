@@ -12,6 +12,7 @@ use turnhost_contracts::{
 use turnhost_wire::WorkerFrame;
 
 use super::{
+    definitions,
     preamble::with_servers,
     program,
     request::{PrivateData, Resume},
@@ -82,6 +83,11 @@ pub(crate) async fn resume_claimed(
     if !fresh {
         setup.grants.retain(|grant| ledger.run.setup.grants.contains(grant));
         setup.other_models.retain(|model| ledger.run.setup.other_models.contains(model));
+    }
+    definitions::add_tools(&mut resources.tools.toolbox, &definitions::tools_of(&ledger.run.preamble))?;
+    if ledger.run.batch.has_deferred() {
+        // No scheduler may be running to see to that.
+        resources.store.expire_call_claims().await?;
     }
     resources.start_servers().await?;
     check_tools_exist(row.id, &ledger.run.preamble, &pending_servers, &setup, &resources)?;

@@ -11,7 +11,7 @@ use turnhost_contracts::{
 };
 
 use super::{
-    follow_up, idempotency, labels,
+    definitions, follow_up, idempotency, labels,
     preamble::preamble,
     program,
     request::{Admission, Grants, Inherit, PrivateData, ThreadSeed, Turn},
@@ -48,13 +48,14 @@ pub(super) async fn start_with_seed(
 ) -> Result<Run, Error> {
     let settings = &services.settings;
     check_messages(services.mask(), &turn, &mut seed.messages)?;
+    let tools = definitions::check(services, &mut turn)?;
     let idempotency = idempotency::of_request(settings, &turn, &seed)?;
     if let Some(request) = &idempotency
         && let Some(earlier) = services.store().await?.runs(RunFilter::Key(request.key.clone())).await?.pop()
     {
         return idempotency::repeat(services, &earlier, request, &admission, turn.attended).await;
     }
-    turn.rules.iter().try_for_each(|rule| check_rule(services, rule))?;
+    turn.rules.iter().try_for_each(|rule| check_rule(services, &tools, rule))?;
     let mut history = None;
     if let Some(thread) = turn.thread {
         let (last, ledger) = recover_finished_thread(services, thread).await?;
@@ -85,6 +86,7 @@ pub(super) async fn start_with_seed(
 
     let mut resources = RunResources::gather(services, &mut setup, model, sandbox, env, None).await?;
     resources.program.iter().try_for_each(|program| program.check_turn(&turn, &seed.messages))?;
+    definitions::add_tools(&mut resources.tools.toolbox, &turn.tools)?;
     let new_workspace = resources.sandbox.create_workspace()?;
     setup.workspace = resources.sandbox.working_folder().to_owned();
     // Only a run that is driven starts anything.

@@ -111,13 +111,13 @@ fn matches_its_media_type(image: &Image) -> bool {
     parsed.as_ref() == Some(image)
 }
 
-/// Checks a rule that a caller gave for one run.
-pub(super) fn check_rule(services: &Services, rule: &Rule) -> Result<(), Error> {
+/// Checks a rule that a caller gave for one run, which has these `tools` beside those of MCP servers.
+pub(super) fn check_rule(services: &Services, tools: &Toolbox, rule: &Rule) -> Result<(), Error> {
     let may_name_a_server_tool = rule.tool.contains("__")
         && (!services.settings.mcp.is_empty() || services.settings.check_mcp_file().is_err());
     let unknown = if may_name_a_server_tool { UnknownTools::Allowed } else { UnknownTools::Refused };
     policy::check_rule(rule)?;
-    check_rule_target(rule, &services.tools, unknown)
+    check_rule_target(rule, tools, unknown)
 }
 
 /// A misspelt name in a rule would silently leave a tool unguarded.

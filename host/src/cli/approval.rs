@@ -98,6 +98,9 @@ pub async fn describe(host: &Host, run: RunId, call: &PendingCall) -> String {
         ApprovalKind::UnknownOutcome => {
             format!("{tool} ({id}) began before a crash, and may have had its effect. Run it again?")
         }
+        ApprovalKind::Result => {
+            format!("{tool} ({id}) waits for its result from the program that has this tool:")
+        }
         _ => format!("{tool} ({id}) needs approval:"),
     };
     let diff = host.diff(run, call).await.ok().flatten().filter(|diff| !diff.trim().is_empty());

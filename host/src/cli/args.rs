@@ -233,6 +233,9 @@ pub struct RunArgs {
     /// Replace the system prompt
     #[arg(long, value_name = "TEXT")]
     pub system: Option<String>,
+    /// End in JSON that fits the JSON Schema in this file, or else fail
+    #[arg(long, value_name = "FILE")]
+    pub output_schema: Option<PathBuf>,
     #[command(flatten)]
     pub settings: SettingArgs,
     /// Work in this folder
@@ -333,6 +336,9 @@ pub struct ServeArgs {
     /// Answer to this name too, as behind a proxy [default: only localhost and IP addresses]
     #[arg(long, value_name = "NAME")]
     pub hostname: Vec<String>,
+    /// Also stop when stdin ends, as when the program that started this server dies
+    #[arg(long)]
+    pub until_stdin_ends: bool,
     #[command(flatten)]
     settings: SettingArgs,
 }

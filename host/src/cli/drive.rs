@@ -16,7 +16,7 @@ use super::{
     output::Console,
     progress::ProgressView,
     remedies::event_with_flags,
-    report::{next_steps, profile_flag},
+    report::{answer, next_steps, profile_flag},
     signals::stop_at_signal_until,
     stdin_warning::StdinWarning,
 };
@@ -133,6 +133,9 @@ pub async fn turn_with_prompt(
         .set_if(args.settings.place.image, Turn::sandbox_image)
         .set_if(args.key, Turn::key);
     turn = args.label.into_iter().fold(turn, |turn, (key, value)| turn.label(key, value));
+    if let Some(path) = &args.output_schema {
+        turn = turn.output_schema(input::schema(path)?);
+    }
     if let Some(path) = &args.history {
         turn = turn.history(input::history(path)?);
     }
@@ -292,8 +295,8 @@ pub async fn drive(
         }
         delivered = delivered.and(console.object(&last));
     } else if !console.json {
-        if let Some(reply) = &outcome.reply {
-            delivered = delivered.and(print_reply(reply, &progress, console));
+        if let Some(reply) = answer(&outcome) {
+            delivered = delivered.and(print_reply(&reply, &progress, console));
         }
         progress.finish(&outcome);
         match chat {

@@ -98,6 +98,16 @@ pub fn history(path: &Path) -> Result<Vec<Message>, Error> {
     values.map_err(not_json).and_then(parse::history).map_err(|problem| invalid(format!("{name}: {problem}")))
 }
 
+/// The JSON in a file that is meant to be a JSON Schema.
+pub fn schema(path: &Path) -> Result<Value, Error> {
+    let name = path.display().to_string();
+    let too_large = "is over the limit of 64 KiB for a schema; make it smaller";
+    let text = valid_text(&read(open(path)?, &name, READ_BYTES_MAX, too_large)?, &name)?;
+    serde_json::from_str(&text).map_err(|error| {
+        invalid(format!(r#"{name} is not JSON: {error}. A JSON Schema looks like {{"type": "object"}}"#))
+    })
+}
+
 /// The bytes of a file, or of stdin for `-`.
 pub fn receipt(path: &Path) -> Result<Vec<u8>, Error> {
     let too_large = "is over the limit of 2 GiB for a receipt; export it without content";

@@ -260,6 +260,9 @@ pub fn notice_line(kind: &EventKind) -> Option<String> {
         EventKind::ModelRetry { attempt, reason, wait_ms, .. } => {
             format!("attempt {attempt} failed, retrying in {wait_ms} ms: {}", excerpt(reason, 300))
         }
+        EventKind::MessageAdded { source, text, .. } if source == "output_check" => {
+            format!("told the model: {}", excerpt(text.lines().nth(1).unwrap_or_default(), 300))
+        }
         EventKind::InputReceived { text, .. } => format!("input: {}", excerpt(text, 100)),
         EventKind::ContextCompacted { messages, .. } => {
             format!("summarised {messages} messages to fit the window")

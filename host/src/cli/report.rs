@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use turnhost::{
-    Error, Event, EventKind, Host, Outcome, ParkReason, RunId, RunQuery, RunStatus, RunSummary, ToolCall,
+    ApprovalKind, Error, Event, EventKind, Host, Outcome, ParkReason, RunId, RunQuery, RunStatus, RunSummary,
+    ToolCall,
 };
 
 use super::{
@@ -110,8 +111,13 @@ pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| vec![name.to_owned(), value])
         .collect();
-    let rest = outcome.reply.iter().cloned().chain(next_steps(host, *run, outcome).await);
+    let rest = answer(outcome).into_iter().chain(next_steps(host, *run, outcome).await);
     console.line(&[table(&rows), String::new()].into_iter().chain(rest).collect::<Vec<_>>().join("\n"))
+}
+
+/// A completed run's checked output if it has a schema, and otherwise its reply.
+pub fn answer(outcome: &Outcome) -> Option<String> {
+    outcome.output.as_ref().map(ToString::to_string).or_else(|| outcome.reply.clone())
 }
 
 /// What a run waits for or why it failed, and the commands that go on from there.
@@ -134,7 +140,7 @@ pub async fn next_steps(host: &Host, run: RunId, outcome: &Outcome) -> Vec<Strin
     for call in &outcome.pending {
         lines.push(describe(host, run, call).await);
     }
-    if !outcome.pending.is_empty() {
+    if outcome.pending.iter().any(|call| call.kind != ApprovalKind::Result) {
         lines.extend([
             "Decide, naming calls if not all:".to_owned(),
             command("approve", ""),
@@ -191,7 +197,8 @@ fn event_line(event: &Event) -> String {
         }
         EventKind::ModelRequested { key, messages, .. } => format!("{key}: {messages} messages"),
         EventKind::ModelCompleted { text, calls, .. } => reply_line(text, calls),
-        EventKind::ApprovalRequested { call, tool, arguments, .. } => {
+        EventKind::ApprovalRequested { call, tool, arguments, .. }
+        | EventKind::ToolDeferred { call, tool, arguments, .. } => {
             format!("{call} {}", call_line(tool, arguments))
         }
         EventKind::ApprovalDecided { call, decision, by, .. } => format!("{call} {decision}, by {by}"),

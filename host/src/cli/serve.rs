@@ -1,8 +1,9 @@
 //! `serve`.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode, Host, HostBuilder};
 
 use super::{args::ServeArgs, output::Console, signals::stop_at_signal};
@@ -23,6 +24,9 @@ pub fn serve(
     let served = runtime.block_on(async {
         // Caught before any run is claimed, so that a signal hands every run back.
         let signalled = stop_at_signal()?;
+        if args.until_stdin_ends {
+            cancel_at_end_of_stdin(signalled.clone());
+        }
         let server = tokio::select! {
             biased;
             server = Server::start(host, &token, args.listen, &args.hostname, args.max_runs.get()) => server?,
@@ -43,7 +47,10 @@ pub fn serve(
         let stop = async {
             if announced.is_ok() {
                 signalled.cancelled().await;
-                console.note("handing back each run at its next safe point; signal again to stop at once");
+                if !args.until_stdin_ends {
+                    console
+                        .note("handing back each run at its next safe point; signal again to stop at once");
+                }
             }
         };
         server.serve_until(stop).await;
@@ -51,6 +58,14 @@ pub fn serve(
     });
     runtime.shutdown_timeout(Duration::from_secs(1));
     served
+}
+
+/// The read cannot be cancelled, so it gets a thread that nothing waits for.
+fn cancel_at_end_of_stdin(stop: CancellationToken) {
+    std::thread::spawn(move || {
+        _ = io::copy(&mut io::stdin(), &mut io::sink());
+        stop.cancel();
+    });
 }
 
 /// Each live run and each event stream holds a few descriptors, and the usual soft limit is 1,024.

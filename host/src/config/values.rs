@@ -15,6 +15,8 @@ const PREFIX: &str = "TURNHOST_";
 
 /// What a host sets inside its sandboxes. A turnhost that is started in one ignores them.
 const METADATA: [&str; 3] = ["RUN_ID", "THREAD_ID", "SANDBOX_ID"];
+/// What the clients read. A host ignores them, so that one shell can have both.
+const FOR_CLIENTS: [&str; 2] = ["URL", "BINARY"];
 const CREDENTIAL_METADATA: &str = "CREDENTIAL_";
 
 macro_rules! keys {
@@ -117,6 +119,7 @@ impl Values {
             match Key::ALL.iter().find(|(_, known)| known.to_uppercase() == name) {
                 Some((key, _)) => values.add(*key, text, Rank::Variable, variable.to_owned()),
                 None if METADATA.contains(&name) || name.starts_with(CREDENTIAL_METADATA) => {}
+                None if FOR_CLIENTS.contains(&name) => {}
                 None if is_service_link(variable, variables) => {}
                 None => {
                     let known: Vec<_> =

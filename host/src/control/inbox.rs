@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use turnhost_checkpoints::{Mail, Posted};
+use turnhost_checkpoints::{Mail, Posted, RunRow};
 use turnhost_contracts::{
     Error, ErrorCode, Message, Remedy, RunId,
     limits::{MESSAGE_BYTES_MAX, PROMPT_BYTES_MAX, check_bytes},
@@ -99,12 +99,15 @@ pub(crate) async fn cancel(services: &Services, run: RunId) -> Result<(), Error>
 pub(super) async fn post(services: &Services, run: RunId, mail: Mail) -> Result<Posted, Error> {
     let posted = services.store().await?.post(run, mail).await?;
     if posted == Posted::Finished {
-        let thread = services.row(run).await?.thread;
-        let message = format!("run {run} is over; start another turn in its thread, {thread}");
-        return Err(Error::new(ErrorCode::RunFinished, message).remedy(Remedy::NextTurn { thread }));
+        return Err(run_is_over(&services.row(run).await?));
     }
     services.live_runs.notify_of_mail(run);
     Ok(posted)
+}
+
+pub(super) fn run_is_over(&RunRow { id, thread, .. }: &RunRow) -> Error {
+    let message = format!("run {id} is over; start another turn in its thread, {thread}");
+    Error::new(ErrorCode::RunFinished, message).remedy(Remedy::NextTurn { thread })
 }
 
 /// The user that this process runs as.

@@ -166,6 +166,7 @@ fn is_noteworthy(record: &Record) -> bool {
         | Record::ModelDiscarded { .. }
         | Record::ApprovalRequested { .. }
         | Record::ApprovalDecided { .. }
+        | Record::ToolDeferred { .. }
         | Record::NetworkDecided { .. }
         | Record::ProgramRequested { .. }
         | Record::ProgramRefused { .. }

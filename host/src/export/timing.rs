@@ -6,7 +6,7 @@ use serde::Serialize;
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{RunStatus, record::Record};
 
-/// Running time, which leaves out time spent parked, crashed or waiting for a person.
+/// Running time, which leaves out time spent parked, crashed or waiting for a person or a deferred call.
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub(super) struct Timing {
     /// Waiting for the provider, with its retries.
@@ -21,7 +21,7 @@ impl Timing {
     pub(super) fn of(entries: &[Entry]) -> Self {
         let mut timing = Self::default();
         let mut running = HashSet::new();
-        let mut awaiting_approval = HashSet::new();
+        let mut awaiting_answer = HashSet::new();
         let mut previous_at = entries.first().map_or(0, |entry| entry.at);
         let mut retry_wait_ms = 0;
         // Time outside tools and approvals. The next record about the model says how much of it was the provider's.
@@ -32,7 +32,7 @@ impl Timing {
             match entry.record {
                 Record::Resumed { .. } => running.clear(),
                 _ if !running.is_empty() => timing.tool_ms += gap_ms,
-                _ if awaiting_approval.is_empty() => unassigned_ms += gap_ms,
+                _ if awaiting_answer.is_empty() => unassigned_ms += gap_ms,
                 _ => {}
             }
             let provider_ms = match &entry.record {
@@ -59,13 +59,13 @@ impl Timing {
                     running.insert(*call);
                     0
                 }
-                Record::ApprovalRequested { call, .. } => {
-                    awaiting_approval.insert(*call);
+                Record::ApprovalRequested { call, .. } | Record::ToolDeferred { call, .. } => {
+                    awaiting_answer.insert(*call);
                     0
                 }
                 Record::ApprovalDecided { call, .. } | Record::ToolCompleted { call, .. } => {
                     running.remove(call);
-                    awaiting_approval.remove(call);
+                    awaiting_answer.remove(call);
                     0
                 }
                 _ => continue,

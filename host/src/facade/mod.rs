@@ -4,6 +4,7 @@
 //! or connection.
 
 mod builder;
+mod deferred;
 mod doctor;
 mod drivers;
 mod runs;

@@ -35,7 +35,7 @@ impl Host {
     /// prompt alone. The thread has its own copy of that history.
     ///
     /// `turn` may have an empty prompt, and may name another model or worker. The run's rules, variables and labels
-    /// carry over.
+    /// carry over, and so do its deferred tools and its output schema unless `turn` has its own.
     /// **Files are not rewound**: unless `turn` names another, the fork works in the run's workspace as it is now.
     pub async fn fork(&self, run: RunId, step: u32, turn: Turn) -> Result<Run, Error> {
         check_fork(&turn)?;
@@ -55,7 +55,7 @@ impl Host {
     }
 
     /// Begins to drive the store's waiting runs, at most `max_runs` at a time and the oldest first: those that
-    /// are queued or interrupted, those whose pending calls have all been decided, and those whose wait for
+    /// are queued or interrupted, those whose pending calls have all been answered, and those whose wait for
     /// a provider is over. It takes only runs whose worker this host has. With the setting `gc_after` it
     /// also runs [`Host::gc`].
     ///

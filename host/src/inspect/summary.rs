@@ -20,7 +20,7 @@ pub struct RunSummary {
     /// What it works with, as of its latest start or resume.
     #[serde(flatten)]
     pub info: RunInfo,
-    /// Where it stands. Calls that have been decided are no longer pending.
+    /// Where it stands. Calls that have been answered are no longer pending.
     #[serde(flatten)]
     pub outcome: Outcome,
     /// The decisions that it has yet to take up. Each then becomes an `approval.decided` event.
@@ -90,7 +90,7 @@ pub(super) async fn summarise(services: &Services, row: RunRow, is_held: bool) -
             let mut outcome = Outcome::new(row.status);
             outcome.usage = run.meter.usage();
             outcome.steps = run.meter.steps;
-            outcome.pending = run.batch.questions().map(|(pending, _)| pending).collect();
+            outcome.pending = run.batch.pending().collect();
             outcome.error =
                 run.provider_failure.map(|cause| Error::new(ErrorCode::ProviderUnavailable, cause));
             outcome
@@ -108,8 +108,10 @@ pub(super) async fn summarise(services: &Services, row: RunRow, is_held: bool) -
     let mut decided = Vec::new();
     if !outcome.pending.is_empty() {
         for (_, mail) in store.unread(row.id).await? {
-            if let Mail::Decision { call, decision, by, reason, .. } = mail {
+            if let Mail::Decision { call, .. } | Mail::Result { call, .. } = mail {
                 outcome.pending.retain(|pending| pending.call != call);
+            }
+            if let Mail::Decision { call, decision, by, reason, .. } = mail {
                 decided.push(DecidedCall { call, decision, by, reason });
             }
         }

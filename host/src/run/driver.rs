@@ -12,6 +12,7 @@ use tokio::{
 };
 
 use tokio_util::sync::CancellationToken;
+use turnhost_checkpoints::Mail;
 use turnhost_contracts::{
     Error, ErrorCode, Outcome, RunId, RunStatus, ThreadId,
     record::{Access, Millis},
@@ -135,8 +136,8 @@ impl RunDriver {
 
     async fn until_stopped(&mut self) -> Result<Option<Conclusion>, Error> {
         loop {
-            let mail = self.journal.unread().await?;
-            self.feed_machine(Input::Mail(mail)).await?;
+            let mail = read_mail(&mut self.journal, &mut self.io.tools).await?;
+            self.feed_machine(mail).await?;
             while self.machine.conclusion(self.clock.now()).is_none() {
                 if self.machine.can_be_handed_back() {
                     return self.hand_back().await.map(|()| None);
@@ -196,7 +197,7 @@ impl RunDriver {
             biased;
             () = drain => Some(Input::Drain),
             result = journal.committed(), if journal.is_committing() => result.map(|()| None)?,
-            () = io.signals.mail.notified() => Some(Input::Mail(journal.unread().await?)),
+            () = io.signals.mail.notified() => Some(read_mail(journal, &mut io.tools).await?),
             () = io.signals.unattended.notified() => Some(Input::Unattended),
             () = &mut self.timer => {
                 self.timer_at = Millis::MAX;
@@ -301,6 +302,16 @@ impl RunDriver {
                 link.send(&HostFrame::Reply { id, answer: Answer::Refused(refusal(RefusalCode::TooLarge)) });
         }
     }
+}
+
+async fn read_mail(journal: &mut JournalWriter, tools: &mut ToolSlots) -> Result<Input, Error> {
+    let mut unread = journal.unread().await?;
+    for (_, mail) in &mut unread {
+        if let Mail::Result { output, .. } = mail {
+            tools.cap(output);
+        }
+    }
+    Ok(Input::Mail(unread))
 }
 
 pub(super) async fn end_worker(link: Option<Link>) -> Input {

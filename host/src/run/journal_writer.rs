@@ -123,7 +123,10 @@ impl JournalWriter {
         let Conclusion { entry, outcome, retry_at } = last;
         self.persist(false).await?;
         let mut chain = self.chain.clone();
-        let asks = matches!(outcome.reason, Some(ParkReason::Approval | ParkReason::UnknownOutcome));
+        let asks = matches!(
+            outcome.reason,
+            Some(ParkReason::Approval | ParkReason::UnknownOutcome | ParkReason::ToolResult)
+        );
         let awaits = if asks { outcome.pending.len() as u32 } else { 0 };
         let transition = Transition {
             reason: outcome.reason,

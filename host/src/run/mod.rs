@@ -27,7 +27,7 @@ pub(crate) use self::{
     event_bus::{EventBus, Published},
     journal_writer::JournalWriter,
     ledger::{Ledger, Question, RunState, json_bytes, reply_tokens, tokens_of},
-    machine::{Machine, MachineConfig, late_start},
+    machine::{Machine, MachineConfig, late_start, output_instructions},
     model_slot::ModelSlot,
     program::ProgramSlot,
     recover::{load_contents, read_latest_step, read_run, recover},

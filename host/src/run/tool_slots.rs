@@ -100,16 +100,22 @@ impl ToolSlots {
         let span = tracing::info_span!("tool_call", call = %id, tool = %call.tool);
         let work = async move {
             let overdue = context.cancel.cancelled().then(|()| tokio::time::sleep(INTERRUPT_GRACE));
-            let output = tokio::select! {
+            let mut output = tokio::select! {
                 biased;
                 // Caught here, so that whatever the panic carries is dropped in this task and not in the driver's.
                 output = AssertUnwindSafe(registered.tool.call(call.arguments, &context)).catch_unwind() => output.unwrap_or_else(|_| crashed()),
                 () = overdue => ToolOutput::interrupted(),
             };
-            mask_and_cap(output, &context)
+            mask_and_cap(&mut output.text, &context.sandbox, &context.mask);
+            output
         };
         let task = self.running.spawn(work.instrument(span));
         self.calls.insert(task.id(), id);
+    }
+
+    /// Treats the result of a deferred call as that of any other: what is too long to show is kept for `read`.
+    pub(super) fn cap(&mut self, output: &mut String) {
+        mask_and_cap(output, &self.sandbox(), &self.mask);
     }
 
     /// [`ToolSlots::next_input`] gives the result.
@@ -215,12 +221,11 @@ fn crashed() -> ToolOutput {
 }
 
 /// Masks and caps the output of any tool, whether or not the tool has seen to that.
-fn mask_and_cap(mut output: ToolOutput, context: &CallContext) -> ToolOutput {
-    context.mask.apply(&mut output.text);
-    if output.text.len() > RESULT_SHOWN_BYTES_MAX {
-        let mut capture = Capture::new(context);
-        capture.push(output.text.as_bytes());
-        output.text = capture.finish();
+fn mask_and_cap(output: &mut String, sandbox: &Sandbox, mask: &Mask) {
+    mask.apply(output);
+    if output.len() > RESULT_SHOWN_BYTES_MAX {
+        let mut capture = Capture::in_sandbox(sandbox, mask);
+        capture.push(output.as_bytes());
+        *output = capture.finish();
     }
-    output
 }

@@ -31,6 +31,7 @@ pub(super) fn trace(entry: &Entry) {
         }
         Record::ApprovalDecided { call, decision, .. } => debug!(seq, %call, %decision, "a person decided"),
         Record::ToolStarted { call, tool } => debug!(seq, %call, %tool, "the call is allowed"),
+        Record::ToolDeferred { call, tool } => debug!(seq, %call, %tool, "the call waits for its result"),
         Record::ToolCompleted { call, status } => debug!(seq, %call, %status, "the call is settled"),
         Record::ProgramRequested { request, api, .. } => {
             debug!(seq, request, %api, "the program's request is sent")

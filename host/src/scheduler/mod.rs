@@ -7,7 +7,7 @@ mod pool;
 use std::{sync::Arc, time::Duration};
 
 use tokio_util::sync::DropGuard;
-use turnhost_checkpoints::Request;
+use turnhost_checkpoints::{Request, Store};
 use turnhost_contracts::{Error, ErrorCode, RunId, RunStatus, record::Budget};
 
 use self::pool::RunPool;
@@ -20,6 +20,7 @@ use crate::{
 const RUNS_MAX: usize = 1_000_000;
 const QUEUED_PER_LIVE_RUN: u32 = 64;
 const QUEUED_MAX: u32 = 10_000;
+const CALL_CLAIM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const GC_INTERVAL_MIN: Duration = Duration::from_secs(1);
 const GC_INTERVAL_MAX: Duration = Duration::from_secs(3600);
 
@@ -54,8 +55,9 @@ impl Scheduler {
         ));
         let background = pool.draining.child_token();
         tokio::spawn(
-            background.clone().run_until_cancelled_owned(claims::keep_claiming(pool.clone(), store)),
+            background.clone().run_until_cancelled_owned(claims::keep_claiming(pool.clone(), store.clone())),
         );
+        tokio::spawn(background.clone().run_until_cancelled_owned(keep_expiring_call_claims(store)));
         if let Some(age) = services.settings.gc_after {
             tokio::spawn(
                 background.clone().run_until_cancelled_owned(keep_collecting(services.clone(), age)),
@@ -157,6 +159,17 @@ impl Scheduler {
     /// host. From now on, whatever is submitted or resumed is queued.
     pub async fn drain(&self) {
         self.pool.drain().await;
+    }
+}
+
+/// Wakes the runs whose deferred calls were claimed and then abandoned.
+async fn keep_expiring_call_claims(store: Arc<dyn Store>) {
+    loop {
+        tokio::time::sleep(CALL_CLAIM_CHECK_INTERVAL).await;
+        // The search for waiting runs already warns of a store that fails.
+        if let Err(error) = store.expire_call_claims().await {
+            tracing::debug!("cannot look for expired claims, and will keep trying: {error}");
+        }
     }
 }
 

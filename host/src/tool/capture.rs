@@ -5,8 +5,8 @@ use std::{io, sync::Arc};
 use turnhost_contracts::limits::{RESULT_KEPT_BYTES_MAX, RESULT_SHOWN_BYTES_MAX};
 
 use crate::{
-    sandbox::{OutputWriter, SavedOutputs},
-    secret::MaskStream,
+    sandbox::{OutputWriter, Sandbox, SavedOutputs},
+    secret::{Mask, MaskStream},
     tool::CallContext,
 };
 
@@ -27,9 +27,13 @@ pub(crate) struct Capture {
 
 impl Capture {
     pub(crate) fn new(context: &CallContext) -> Self {
+        Self::in_sandbox(&context.sandbox, &context.mask)
+    }
+
+    pub(crate) fn in_sandbox(sandbox: &Sandbox, mask: &Mask) -> Self {
         Self {
-            outputs: context.sandbox.saved_outputs().clone(),
-            mask: context.mask.stream(),
+            outputs: sandbox.saved_outputs().clone(),
+            mask: mask.stream(),
             head: Vec::new(),
             tail: Vec::new(),
             total: 0,

@@ -72,6 +72,8 @@ pub struct ToolDefinition {
     pub(crate) spec: ToolSpec,
     pub(crate) effect: Effect,
     pub(crate) replay_safe: bool,
+    /// Whether the results of its calls come from outside the host.
+    pub(crate) is_deferred: bool,
     /// The argument that names the one file which a call changes.
     pub(crate) file_argument: Option<&'static str>,
     /// The MCP server that has the tool.
@@ -85,6 +87,7 @@ impl ToolDefinition {
             spec: ToolSpec::new(name, description, schema),
             effect: Effect::Outside,
             replay_safe: false,
+            is_deferred: false,
             file_argument: None,
             server: None,
         }
@@ -98,6 +101,11 @@ impl ToolDefinition {
     /// Declares that running a call twice does no harm, so one that a crash cut short may run again.
     pub fn replay_safe(self) -> Self {
         Self { replay_safe: true, ..self }
+    }
+
+    /// Whether a call that began and has no result may run again.
+    pub(crate) fn may_repeat(&self) -> bool {
+        self.replay_safe || self.effect == Effect::Read
     }
 
     pub(crate) fn changes_file(self, argument: &'static str) -> Self {

@@ -7,10 +7,9 @@ use std::{
 
 use turnhost_contracts::{Error, ErrorCode, ToolCall, ToolSpec};
 
-use super::{AnyTool, ToolDefinition};
+use super::{AnyTool, ToolDefinition, schema};
 
 const NAME_BYTES_MAX: usize = 64;
-const COMPLAINTS_MAX: usize = 5;
 
 /// Whether every provider takes `name` for a tool.
 pub(crate) fn is_tool_name(name: &str) -> bool {
@@ -79,15 +78,7 @@ impl Registered {
     pub(crate) fn check(&self, call: &ToolCall) -> Result<(), String> {
         // Only a server's schema can be in a dialect that does not compile, and a server checks for itself.
         let Ok(validator) = self.validator() else { return Ok(()) };
-        if validator.is_valid(&call.arguments) {
-            return Ok(());
-        }
-        let complaints = validator.iter_errors(&call.arguments).take(COMPLAINTS_MAX).map(|error| {
-            let place = error.instance_path().to_string();
-            let subject =
-                place.strip_prefix('/').map_or("the arguments".to_owned(), |name| format!("{name:?}"));
-            format!("{:.300}", error.masked_with(subject).to_string())
-        });
-        Err(format!("The arguments are not valid: {}.", complaints.collect::<Vec<_>>().join("; ")))
+        schema::check(validator, &call.arguments, "the arguments")
+            .map_err(|complaints| format!("The arguments are not valid: {complaints}."))
     }
 }

@@ -131,3 +131,15 @@ fn the_debug_log_has_a_line_for_each_request_with_nothing_that_the_caller_wrote(
         assert!(!log.contains("abcdef99") && !log.contains(TOKEN), "{log}");
     }
 }
+
+#[test]
+fn a_server_ignores_its_clients_variables_and_can_stop_with_its_stdin() {
+    let world = World::new().env("TURNHOST_URL", "unused").env("TURNHOST_BINARY", "unused");
+    let mut serve = world.command(&["serve", "--json", "--listen", "127.0.0.1:0", "--until-stdin-ends"]);
+    let (stdin, held_open) = std::io::pipe().unwrap();
+    serve.stdin(stdin);
+    let server = Server::await_address(Live::start(serve));
+    server.get("/healthz").json(200);
+    drop(held_open);
+    server.process.finish().exits(0);
+}

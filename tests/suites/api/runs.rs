@@ -38,7 +38,10 @@ fn the_document_names_every_field_that_is_sent() {
     let sent =
         [("Run", &run), ("Usage", &run["usage"]), ("PendingCall", &run["pending"][0]), ("Sandbox", &sandbox)];
     for (name, sent) in sent {
-        assert_eq!(keys(&schemas[name]["properties"]), keys(sent), "{name}");
+        // An optional field is sent only for a run that uses its feature.
+        let required: BTreeSet<String> = serde_json::from_value(schemas[name]["required"].clone()).unwrap();
+        assert!(keys(sent).is_subset(&keys(&schemas[name]["properties"])), "{name}: {sent}");
+        assert!(required.is_subset(&keys(sent)), "{name}: {sent}");
     }
 }
 

@@ -60,6 +60,8 @@ fn what_a_program_could_not_honour_is_refused_before_it_starts() {
         world.run(&rule).refused(&["`shell`", "no per-call approvals"]);
     }
     world.run(&["--system", "Be brief."]).refused(&["system prompt of its own"]);
+    fs::write(world.path("schema.json"), "{}").unwrap();
+    world.run(&["--output-schema", "../schema.json"]).refused(&["leave --output-schema out"]);
     world.run(&["--isolation", "process"]).refused(&["worker.toml:sandbox"]);
     fs::write(world.path("long.txt"), "word ".repeat(30_000)).unwrap();
     world.run(&["--attach", "../long.txt"]).refused(&["127 KiB", "on stdin"]);

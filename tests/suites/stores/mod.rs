@@ -1,5 +1,6 @@
 //! One suite for every store. Each scenario runs on SQLite, and on a real PostgreSQL.
 
+mod call_claims;
 mod journal;
 mod queue;
 mod search;
@@ -35,6 +36,8 @@ macro_rules! on_every_store {
 }
 
 on_every_store! {
+    call_claims::of_rival_claims_on_a_call_exactly_one_is_stored,
+    call_claims::an_expired_claim_leaves_its_call_unknown_unless_it_is_safe_to_replay,
     journal::records_come_back_exactly_and_in_bounded_pages,
     journal::a_checkpoint_replaces_only_the_one_that_it_names,
     journal::of_rival_runs_exactly_one_is_stored,

@@ -5,6 +5,17 @@
 
 -- Deferred calls.
 
+-- A claim stays until it expires, whatever becomes of its call and its run.
+CREATE TABLE call_claims (
+    run         TEXT NOT NULL,
+    call        TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    expires     INTEGER NOT NULL,
+    replay_safe INTEGER NOT NULL,
+    PRIMARY KEY (run, call)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX call_claims_by_expiry ON call_claims (expires);
+
 
 -- Finding runs. The upgrade fills `reason` and `terms` from the journals.
 -- `reason` is why the run last parked, and counts only while it is parked.

@@ -102,6 +102,7 @@ impl<'a> Trace<'a> {
                     vec![call_id(call), KeyValue::new("turnhost.decision", decision.as_str())],
                 );
             }
+            EventKind::ToolDeferred { call, .. } => add_event("tool.deferred", vec![call_id(call)]),
             EventKind::RunStopped { outcome, .. } => self.end(&outcome, at),
             _ => {}
         }

@@ -25,6 +25,8 @@ pub(crate) enum Stage {
     Started {
         was_approved: bool,
     },
+    /// It is the caller's to run. Only its result or the end of the run settles it.
+    Deferred,
     Settled {
         result: Ordinal,
     },
@@ -38,7 +40,7 @@ impl Stage {
             Self::Asked { kind, .. } | Self::Approved { kind } | Self::Refused { kind, .. } => {
                 *kind == ApprovalKind::UnknownOutcome
             }
-            Self::Started { .. } | Self::Settled { .. } => true,
+            Self::Started { .. } | Self::Deferred | Self::Settled { .. } => true,
         }
     }
 }
@@ -107,14 +109,35 @@ impl Batch {
         self.has_question() && !self.stages.iter().any(|stage| matches!(stage, Stage::Started { .. }))
     }
 
-    /// The calls that wait for a person, each with the sequence number of its question.
-    pub(crate) fn questions(&self) -> impl Iterator<Item = (PendingCall, u64)> {
-        self.calls().iter().zip(&self.stages).filter_map(|(call, stage)| match *stage {
-            Stage::Asked { kind, question } => {
-                Some((PendingCall::new(call.call, &call.tool, call.arguments.clone(), kind), question))
-            }
-            _ => None,
+    /// Whether `call` waits for a person's answer to the question with this sequence number.
+    pub(crate) fn is_asked(&self, call: CallId, seq: u64) -> bool {
+        let asks = |stage: &Stage| matches!(*stage, Stage::Asked { question, .. } if question == seq);
+        self.calls().iter().zip(&self.stages).any(|(asked, stage)| asked.call == call && asks(stage))
+    }
+
+    /// The calls that wait for a person, or for their results from outside.
+    pub(crate) fn pending(&self) -> impl Iterator<Item = PendingCall> {
+        self.calls().iter().zip(&self.stages).filter_map(|(call, stage)| {
+            let kind = match *stage {
+                Stage::Asked { kind, .. } => kind,
+                Stage::Deferred => ApprovalKind::Result,
+                _ => return None,
+            };
+            Some(PendingCall::new(call.call, &call.tool, call.arguments.clone(), kind))
         })
+    }
+
+    /// The calls that wait for their results from outside.
+    pub(crate) fn deferred(&self) -> impl Iterator<Item = &ToolCall> {
+        self.calls()
+            .iter()
+            .zip(&self.stages)
+            .filter(|(_, stage)| **stage == Stage::Deferred)
+            .map(|(call, _)| call)
+    }
+
+    pub(crate) fn has_deferred(&self) -> bool {
+        self.stages.contains(&Stage::Deferred)
     }
 
     /// The reply and all its results, once there are all.
@@ -142,6 +165,10 @@ impl Batch {
         self.change(call, |stage| {
             Some(Stage::Started { was_approved: matches!(stage, Stage::Approved { .. }) })
         });
+    }
+
+    pub(super) fn defer(&mut self, call: CallId) {
+        self.change(call, |_| Some(Stage::Deferred));
     }
 
     pub(super) fn settle(&mut self, call: CallId, result: Ordinal) {

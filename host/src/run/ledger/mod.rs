@@ -187,6 +187,7 @@ impl Ledger {
                 unread.push(ordinal);
                 stall.notified |= stall.needs_notice();
             }
+            Record::MessageAdded { source: Source::OutputCheck } => unread.push(ordinal),
             Record::MessageAdded { source: Source::Worker } => {
                 self.unsent_notes.insert(ordinal);
                 self.unsent_note_bytes += catalog.bytes(&[ordinal]);

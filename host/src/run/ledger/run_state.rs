@@ -33,6 +33,10 @@ pub(crate) struct RunState {
     pub(crate) program: ProgramState,
     /// The latest question about each call that has asked for approval, oldest first.
     pub(crate) questions: Vec<Question>,
+    /// Each call that has been deferred, oldest first.
+    pub(crate) deferred_calls: Vec<CallId>,
+    /// How often the model has been told that its answer does not fit the output schema.
+    pub(crate) corrections: u32,
     /// The prompt and the steering input. Every summary quotes them.
     pub(crate) task: Vec<(Ordinal, Arc<Message>)>,
     /// The estimated tokens of further input that the window has room for, beside the task.
@@ -82,6 +86,8 @@ impl RunState {
             meter: Meter::new(entry.at),
             program: ProgramState::default(),
             questions: Vec::new(),
+            deferred_calls: Vec::new(),
+            corrections: 0,
             task: Vec::new(),
             input_room: 0,
             window: setup.context_tokens,
@@ -152,6 +158,11 @@ impl RunState {
             }
             Record::FilesObserved { ref files } => self.batch.observed_files = Some(files.clone()),
             Record::ToolStarted { call, .. } => self.batch.start(call),
+            Record::ToolDeferred { call, .. } => {
+                self.batch.defer(call);
+                self.deferred_calls.push(call);
+            }
+            Record::MessageAdded { source: Source::OutputCheck } => self.corrections += 1,
             Record::Cancelling { .. } => self.cancelling = true,
             _ => {}
         }

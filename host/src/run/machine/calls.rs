@@ -9,10 +9,12 @@ use turnhost_contracts::{
 };
 use turnhost_wire::{Answer, RefusalCode, Text};
 
-use super::{Action, Durability, Machine, files::FileCheck, halt::Halt, session::NamedCall, worker::Handled};
+use super::{
+    Action, Durability, Machine, deferred, files::FileCheck, halt::Halt, session::NamedCall, worker::Handled,
+};
 use crate::{
     run::ledger::Stage,
-    tool::{Effect, Registered, ToolOutput},
+    tool::{Effect, Registered, ToolDefinition, ToolOutput},
 };
 
 const UNKNOWN_OUTCOME: &str = "The host stopped while this call was running, so its outcome is unknown. \
@@ -60,6 +62,21 @@ impl Calls {
 
     fn effect_if_running(&self, index: usize) -> Option<Effect> {
         self.running.iter().find(|(running, _)| *running == index).map(|(_, effect)| *effect)
+    }
+}
+
+/// The kinds of call that come before one in its reply, and have no result yet.
+#[derive(Clone, Copy, Default)]
+struct OpenCalls {
+    read: bool,
+    deferred: bool,
+    effect: bool,
+}
+
+impl OpenCalls {
+    /// Reads overlap with each other, and so do deferred calls. Any other effect overlaps with nothing.
+    fn allow(self, tool: &ToolDefinition) -> bool {
+        !self.effect && (!self.read || tool.effect == Effect::Read) && (!self.deferred || tool.is_deferred)
     }
 }
 
@@ -115,30 +132,27 @@ impl Machine {
     /// Does all that can be done now for the named calls, and answers the requests that this completes.
     pub(super) fn advance_calls(&mut self) {
         let reply = self.ledger.run.batch.reply().filter(|_| self.halt.is_none()).cloned();
-        // Reads overlap with each other. An effect overlaps with nothing.
-        let (mut read_is_open, mut effect_is_open) = (false, false);
+        let mut open = OpenCalls::default();
         for (index, call) in reply.iter().flat_map(|reply| reply.calls()).enumerate().take(self.calls.named) {
-            let open = match self.calls.effect_if_running(index) {
-                None if self.ledger.run.batch.result(index).is_some() => None,
-                None => self.advance_call(index, call, |effect| {
-                    !(effect_is_open || read_is_open && effect != Effect::Read)
-                }),
+            let is_due =
+                !matches!(self.ledger.run.batch.stage(index), Stage::Deferred | Stage::Settled { .. });
+            let effect = match self.calls.effect_if_running(index) {
+                None if is_due => self.advance_call(index, call, open),
                 running => running,
             };
-            read_is_open |= open == Some(Effect::Read);
-            effect_is_open |= open.is_some_and(|effect| effect != Effect::Read);
+            match effect {
+                _ if *self.ledger.run.batch.stage(index) == Stage::Deferred => open.deferred = true,
+                Some(Effect::Read) => open.read = true,
+                Some(_) => open.effect = true,
+                None => {}
+            }
         }
         self.observe_files_before_waiting();
         self.answer_tool_requests();
     }
 
     /// Returns the call's effect, unless the call is settled now.
-    fn advance_call(
-        &mut self,
-        index: usize,
-        call: &ToolCall,
-        may_start: impl Fn(Effect) -> bool,
-    ) -> Option<Effect> {
+    fn advance_call(&mut self, index: usize, call: &ToolCall, earlier: OpenCalls) -> Option<Effect> {
         let tool = match self.validate(call) {
             Ok(tool) => tool,
             Err((status, text)) => {
@@ -160,8 +174,13 @@ impl Machine {
                 self.settle(result);
                 return None;
             }
+            Next::Run if tool.definition.is_deferred => {
+                if earlier.allow(&tool.definition) && self.hand_back_by.is_none() && self.has_time() {
+                    self.defer(call);
+                }
+            }
             Next::Run
-                if may_start(effect)
+                if earlier.allow(&tool.definition)
                     && self.hand_back_by.is_none()
                     && self.has_time()
                     && self.sandbox_is_in_reach(effect)
@@ -209,11 +228,9 @@ impl Machine {
 
     fn next(&self, index: usize, call: &ToolCall, tool: &Registered) -> Next {
         let definition = &tool.definition;
-        let may_repeat = definition.replay_safe || definition.effect == Effect::Read;
-        match (
-            self.ledger.run.batch.stage(index),
-            self.policy.judge(call, definition.effect, &self.ledger.granted),
-        ) {
+        // What a caller's own tool does is the caller's business, so only a rule makes it ask.
+        let effect = if definition.is_deferred { Effect::Sandbox } else { definition.effect };
+        match (self.ledger.run.batch.stage(index), self.policy.judge(call, effect, &self.ledger.granted)) {
             (_, Permission::Deny) => {
                 let (status, text) = denied_by_rule();
                 Next::Settle(status, text)
@@ -227,9 +244,9 @@ impl Machine {
             (Stage::Proposed, _) => Next::Ask(ApprovalKind::Approval),
             // It is started and not running, so the host that ran it died.
             (Stage::Started { was_approved: true }, _) => Next::Ask(ApprovalKind::UnknownOutcome),
-            (Stage::Started { .. }, _) if may_repeat => Next::Run,
+            (Stage::Started { .. }, _) if definition.may_repeat() => Next::Run,
             (Stage::Started { .. }, _) => Next::Settle(ToolStatus::Unknown, String::new()),
-            (Stage::Asked { .. } | Stage::Settled { .. }, _) => Next::Wait,
+            (Stage::Asked { .. } | Stage::Deferred | Stage::Settled { .. }, _) => Next::Wait,
         }
     }
 
@@ -241,15 +258,17 @@ impl Machine {
         status: ToolStatus,
         text: String,
     ) {
-        let result = if self.ledger.run.batch.stage(index).began() {
-            ToolResult::new(call, ToolStatus::Unknown, format!("{UNKNOWN_OUTCOME} {text}").trim_end())
-        } else {
-            ToolResult::new(call, status, text)
+        let result = match self.ledger.run.batch.stage(index) {
+            Stage::Deferred => ToolResult::new(call, ToolStatus::Unknown, deferred::RUN_ENDED),
+            stage if stage.began() => {
+                ToolResult::new(call, ToolStatus::Unknown, format!("{UNKNOWN_OUTCOME} {text}").trim_end())
+            }
+            _ => ToolResult::new(call, status, text),
         };
         self.settle(result);
     }
 
-    fn settle(&mut self, mut result: ToolResult) {
+    pub(super) fn settle(&mut self, mut result: ToolResult) {
         let ended = self.ledger.used_tools.ended.iter().filter_map(|name| self.config.tools.get(name));
         let servers: BTreeSet<_> = ended.filter_map(|tool| tool.definition.server.as_deref()).collect();
         for server in servers {
@@ -294,9 +313,11 @@ impl Machine {
                 batch.result(index).ok_or(Text::from(batch.calls()[index].call.as_str()))
             }
         };
+        // Whoever attends a run answers its questions, and not its deferred calls.
+        let stays_live = self.config.attended && (batch.has_question() || !batch.has_deferred());
         // A run that is being handed back does not park: its calls are left for the next host.
-        let parks_for_approvals = !self.config.attended && self.hand_back_by.is_none();
-        let must_park = is_idle && (parks_for_approvals || self.halt.is_some());
+        let parks_for_answers = !stays_live && self.hand_back_by.is_none();
+        let must_park = is_idle && (parks_for_answers || self.halt.is_some());
         let is_ready = |named: &[NamedCall]| must_park || named.iter().all(|call| result(call).is_ok());
         let ready: Vec<(u32, Vec<_>)> = (session.tool_requests.extract_if(.., |(_, named)| is_ready(named)))
             .map(|(id, named)| (id, named.iter().map(result).collect()))

@@ -12,14 +12,14 @@ use turnhost_contracts::{
 };
 use turnhost_wire::{self as wire, Generate, Refusal, RefusalCode};
 
-use super::{Machine, features::invalid, reply::depth, session::refusal};
+use super::{Machine, features::invalid, session::refusal};
 use crate::{
     model::{RequestSettings, ToolChoice},
     run::{
         conversation::{Shape, check_conversation},
         ledger::MessageInfo,
     },
-    tool::is_tool_name,
+    tool::{is_tool_name, schema::depth},
 };
 
 const OWN_TOOLS_MAX: usize = 256;

@@ -122,6 +122,7 @@ impl Machine {
         if !matches!(self.worker, Worker::Absent { .. }) || self.is_busy() {
             return;
         }
+        self.check_output();
         // A finished run leaves no call open, so that its thread stays usable.
         if self.halt.as_ref().is_some_and(Halt::is_final)
             && let Some(reply) = self.ledger.run.batch.reply().cloned()
@@ -145,15 +146,17 @@ impl Machine {
     /// How the run stops, if it is ready to.
     fn stop(&self) -> Option<(RunStatus, Option<ParkReason>)> {
         let Worker::Absent { claim } = self.worker else { return None };
-        let question = || self.ledger.run.batch.questions().next();
+        // A question counts before a result, so that those who look for approvals find the run.
+        let kinds = self.ledger.run.batch.pending().map(|pending| pending.kind);
         Some(match (&self.halt, claim) {
             _ if self.is_busy() => return None,
             (Some(Halt::Cancel), _) => (RunStatus::Cancelled, None),
             (Some(Halt::Fail(_)), _) => (RunStatus::Failed, None),
             (_, Some(Claim::Completed)) if self.ledger.unread.is_empty() => (RunStatus::Completed, None),
             (Some(Halt::Park { reason, .. }), _) => (RunStatus::Parked, Some(*reason)),
-            // With no question left, the answers came while the worker was leaving.
-            (None, Some(Claim::Parked)) => match question()?.0.kind {
+            // With nothing pending, the answers came while the worker was leaving.
+            (None, Some(Claim::Parked)) => match kinds.min_by_key(|kind| *kind == ApprovalKind::Result)? {
+                ApprovalKind::Result => (RunStatus::Parked, Some(ParkReason::ToolResult)),
                 ApprovalKind::UnknownOutcome => (RunStatus::Parked, Some(ParkReason::UnknownOutcome)),
                 _ => (RunStatus::Parked, Some(ParkReason::Approval)),
             },
@@ -181,9 +184,11 @@ impl Machine {
         let reply_by_loop = run.reply_by_loop && status == RunStatus::Completed;
         let stop =
             Stop { thread: run.setup.thread, status, reply_by_loop, reason, usage, steps, error, retry_at };
+        let answer = run.batch.answer().filter(|_| status == RunStatus::Completed);
         let content = Content::Outcome {
-            reply: run.batch.answer().filter(|_| status == RunStatus::Completed).map(str::to_owned),
-            pending: run.batch.questions().map(|(pending, _)| pending).collect(),
+            reply: answer.map(str::to_owned),
+            output: answer.and_then(|answer| self.output_of(answer)).map(Box::new),
+            pending: run.batch.pending().collect(),
             message,
             remedies,
         };

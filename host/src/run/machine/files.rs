@@ -27,7 +27,7 @@ impl Machine {
         self.file_check != FileCheck::InFlight
     }
 
-    /// Has the files' state recorded, if the run is about to wait for a person, a resume or another host.
+    /// Has the files' state recorded, if the run is about to wait for a person, a result, a resume or another host.
     pub(super) fn observe_files_before_waiting(&mut self) {
         if self.file_check == FileCheck::JustDone {
             self.file_check = FileCheck::Idle;
@@ -36,7 +36,7 @@ impl Machine {
         let will_wait = match self.halt {
             Some(Halt::Park { .. }) => true,
             Some(_) => false,
-            None => self.hand_back_by.is_some() || batch.has_question(),
+            None => self.hand_back_by.is_some() || batch.has_question() || batch.has_deferred(),
         };
         if will_wait
             && batch.observed_files.is_none()

@@ -7,6 +7,7 @@ mod calls;
 mod compact;
 mod content;
 mod contributions;
+mod deferred;
 mod draft;
 mod exchanges;
 mod exit;
@@ -18,6 +19,7 @@ mod images;
 mod mask;
 mod model;
 mod omissions;
+mod output;
 mod program;
 mod references;
 mod reply;
@@ -45,6 +47,7 @@ pub(crate) use self::{
     exchanges::{ProgramAction, ProgramInput, ProgramRequest},
     exit::Conclusion,
     model::{CallKind, ModelCall},
+    output::output_instructions,
     session::refusal,
     worker::late_start,
 };
@@ -289,10 +292,11 @@ impl Machine {
             }
             // An answer counts only for the very question that the person was shown.
             Mail::Decision { call, question, decision, by, reason, always } => {
-                if self.ledger.run.batch.questions().any(|(asked, at)| (asked.call, at) == (call, question)) {
+                if self.ledger.run.batch.is_asked(call, question) {
                     self.record(Record::ApprovalDecided { call, decision, by, reason, always }, None);
                 }
             }
+            Mail::Result { call, status, output } => self.on_deferred_result(call, status, output),
             Mail::Cancel { by } => {
                 self.record(Record::Cancelling { by }, None);
                 self.halt(Halt::Cancel);

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     model::{ModelReply, Prices, ProposedCall},
     run::ledger::{BYTES_PER_TOKEN, Context, json_bytes},
-    tool::Registered,
+    tool::{Registered, schema::depth},
 };
 
 const TOOL_NAME_CHARS_MAX: usize = 128;
@@ -188,14 +188,5 @@ fn arguments_of(
             Err("its arguments were cut off. Send the whole call again.".to_owned())
         }
         Err(error) => Err(format!("its arguments are not valid JSON: {error}.")),
-    }
-}
-
-/// The parser's own limit of 128 bounds this recursion.
-pub(super) fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
     }
 }

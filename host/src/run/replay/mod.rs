@@ -311,7 +311,9 @@ impl Player<'_> {
         if let Some(Exchange { request: RecordedRequest::Step { append, .. }, early_inputs, .. }) =
             self.recorded.exchanges.get(self.replayed.exchanges.len() + ahead)
         {
-            for label in append {
+            // Input that came after a correction must not forestall it.
+            let is_to_come = |label: &Label| matches!(*label, Label::Correction { number } if number > self.replayed.corrections);
+            for label in append.iter().take_while(|label| !is_to_come(label)) {
                 if let Label::Input { number, text } = label
                     && *number > self.inputs
                     && (ahead == 0 || number <= early_inputs)

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, sync::Arc};
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{
     CallId, Message, Role, RunStatus, ToolCall, Usage,
-    record::{Content, CutOff, Ordinal, Part, Piece, Record},
+    record::{Content, CutOff, Ordinal, Part, Piece, Record, Source},
 };
 
 use crate::model::DEFECT_HEADING;
@@ -37,6 +37,10 @@ pub(super) enum Label {
     },
     /// What such a loop wrote for a request.
     Written(Arc<Piece>),
+    /// Why an answer did not fit the output schema.
+    Correction {
+        number: usize,
+    },
 }
 
 #[derive(Debug, PartialEq)]
@@ -80,6 +84,7 @@ pub(super) struct Recording {
     summaries: usize,
     inputs: usize,
     early_inputs: usize,
+    pub(super) corrections: usize,
     /// The latest calls to be settled, and how many such batches there have been.
     calls: Vec<ToolCall>,
     batches: usize,
@@ -191,6 +196,10 @@ impl Recording {
                 self.inputs += 1;
                 Label::Input { number: self.inputs, text: message.text().to_owned() }
             }
+            Record::MessageAdded { source: Source::OutputCheck } => {
+                self.corrections += 1;
+                Label::Correction { number: self.corrections }
+            }
             _ => {
                 self.advice.extend(message.text().strip_prefix(DEFECT_HEADING).map(str::to_owned));
                 Label::Note(message.text().to_owned())
@@ -218,6 +227,7 @@ impl fmt::Display for Label {
             Self::Result { step, call } => write!(f, "result {call} of step {step}"),
             Self::Summary { number } => write!(f, "summary {number}"),
             Self::Input { number, .. } => write!(f, "input {number}"),
+            Self::Correction { number } => write!(f, "correction {number}"),
             Self::Note(text) => write!(f, "the note {:?}", text.chars().take(200).collect::<String>()),
             Self::Contribution { text, calls } => match &calls[..] {
                 [] => write!(f, "the answer {:.200}", serde_json::json!(text).to_string()),

@@ -35,8 +35,9 @@ impl Disk {
         let (run, secret) =
             (RunId::from_random([3; 16]), RunSecret::new([0; 32].map(|_| rng.below(256) as u8)));
         let tools = TOOLS.specs().filter(|tool| tool.name != DENIED).cloned().collect();
-        let preamble =
-            Preamble { system: String::new(), instructions: String::new(), briefing: String::new(), tools };
+        let output_schema =
+            (!setup.runs_a_program() && rng.one_in(3)).then(|| serde_json::json!({ "type": "array" }));
+        let preamble = Preamble { tools, output_schema, ..Preamble::default() };
         let opening = [
             (Record::Started { setup: Box::new(setup) }, Content::Preamble(Arc::new(preamble))),
             (
@@ -103,6 +104,14 @@ impl Disk {
             _ => None,
         };
         self.journal().filter_map(asked).collect()
+    }
+
+    pub(super) fn deferred_calls(&self) -> Vec<CallId> {
+        let deferred = |record: &Record| match *record {
+            Record::ToolDeferred { call, .. } => Some(call),
+            _ => None,
+        };
+        self.records().filter_map(deferred).collect()
     }
 
     pub(super) fn checkpoint(&self) -> Option<Checkpoint> {

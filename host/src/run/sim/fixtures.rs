@@ -16,7 +16,7 @@ use super::{Rng, World};
 use crate::{
     model::{Defect, FailureKind, ModelError, ModelReply},
     run::machine::ModelCall,
-    tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput, Toolbox},
+    tool::{AnyTool, CallContext, Effect, ToolDefinition, ToolOutput, Toolbox, deferred},
 };
 
 /// In every piece of content, and so in no frame of a blind worker.
@@ -32,12 +32,15 @@ pub(super) const UNSAFE: &str = "append";
 /// An effect that needs approval.
 pub(super) const GATED: &str = "pay";
 pub(super) const DENIED: &str = "destroy";
+/// A caller's own tool. In some runs a rule asks about it.
+pub(super) const DEFERRED: &str = "refund";
 
 pub(super) static TOOLS: LazyLock<Toolbox> = LazyLock::new(|| {
     let mut tools = Toolbox::default();
     for name in [READ, SAFE, UNSAFE, GATED, DENIED] {
         tools.add(Arc::new(Declared(name))).unwrap();
     }
+    tools.add(deferred(Declared(DEFERRED).definition())).unwrap();
     tools
 });
 
@@ -64,6 +67,8 @@ impl AnyTool for Declared {
 pub(super) fn setup(rng: &mut Rng) -> Setup {
     let steps = if rng.one_in(5) { 2 } else { 500 };
     let has_grants = rng.one_in(4);
+    let mut run_rules = vec![Rule::new(Permission::Deny, DENIED)];
+    run_rules.extend(rng.one_in(3).then(|| Rule::new(Permission::Ask, DEFERRED)));
     Setup {
         thread: ThreadId::from_random([1; 16]),
         profile: "sandboxed".into(),
@@ -83,7 +88,7 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
         scripted: true,
         context_tokens: if !has_grants && rng.one_in(3) { 1400 } else { 128_000 },
         reply_tokens: 100,
-        run_rules: vec![Rule::new(Permission::Deny, DENIED)],
+        run_rules,
         host_rules: Vec::new(),
         asks_outside: true,
         budget: Budget { steps, tokens: None, cost_usd: None, time_ms: rng.one_in(5).then_some(1500) },
@@ -115,11 +120,15 @@ pub(super) fn reply(call: &ModelCall, world: &mut World) -> Result<ModelReply, M
     }
     if !call.is_summary() && call.step < world.steps {
         for _ in 0..=world.rng.below(4) {
-            let tools = [READ, READ, READ, SAFE, UNSAFE, UNSAFE, GATED, GATED, DENIED, SECRET];
+            let tools =
+                [READ, READ, READ, SAFE, UNSAFE, UNSAFE, GATED, GATED, DEFERRED, DEFERRED, DENIED, SECRET];
             let tool = tools[world.rng.below(tools.len() as u64) as usize];
             let name = if world.rng.one_in(12) { "wrong" } else { "text" };
             reply = reply.call(tool, &json!({ name: format!("{SECRET} {}", world.rng.below(1 << 40)) }));
         }
+    } else if world.rng.one_in(2) {
+        // This answer fits the output schema, which some runs have.
+        reply.text = json!([SECRET]).to_string();
     }
     Ok(reply)
 }

@@ -134,7 +134,9 @@ impl GrantedLoop {
         }
         if let Some(Message::Assistant { .. }) = self.messages.last() {
             assert!(is_caught_up, "a stored key is never asked for again");
-            return WorkerFrame::Conclude { id: ID, text: format!("{SECRET} answer").into() };
+            // Only a list fits the output schema, which some runs have.
+            let answer = if self.step.is_multiple_of(2) { json!([SECRET, self.step]) } else { json!(SECRET) };
+            return WorkerFrame::Conclude { id: ID, text: answer.to_string().into() };
         }
         assert!(
             stored_keys.pop_front().is_none_or(|stored| stored == key("reply")),

@@ -63,7 +63,7 @@ impl SimHost {
         let (mut ledger, chain) = world.disk.recover();
         let mut setup = ledger.run.setup.clone();
         setup.budget.steps += 1;
-        setup.budget.time_ms = setup.budget.time_ms.map(|time| time * 2);
+        setup.budget.time_ms = setup.budget.time_ms.map(|time| (time * 2).min(1 << 40));
         let window = setup.context_tokens;
         let may_read = setup.visibility == Visibility::Resolved;
         let pipe = setup.driver.as_ref().map(|_| Pipe::Untried);
@@ -299,10 +299,11 @@ impl SimHost {
             entry.record,
             Record::InputReceived | Record::ApprovalDecided { .. } | Record::Cancelling { .. }
         );
-        let is_last = matches!(entry.record, Record::Stopped { .. });
+        // The real driver's next commit after these is a synced one.
+        let is_synced = matches!(entry.record, Record::Stopped { .. } | Record::ToolDeferred { .. });
         self.unwritten.entries.push((entry, row));
         match world.crash_at.take_if(|(position, _)| *position == seq) {
-            Some((_, true)) if !is_mail => self.commit(is_last, world).and(Err(Crash::Died)),
+            Some((_, true)) if !is_mail => self.commit(is_synced, world).and(Err(Crash::Died)),
             Some(_) => Err(Crash::Died),
             None => Ok(()),
         }
@@ -320,9 +321,12 @@ impl SimHost {
         // A write that reports failure may have happened all the same.
         let fails = world.fault(60, "failed write");
         if !fails || world.rng.one_in(3) {
-            let is_last =
-                write.entries.iter().any(|(entry, _)| matches!(entry.record, Record::Stopped { .. }));
-            world.disk.write(write, sync && (!fails || is_last));
+            // Others act on these as soon as they can see them, and the real store shows a write only once it is done.
+            let is_seen = |(entry, _): &(Entry, _)| {
+                matches!(entry.record, Record::Stopped { .. } | Record::ToolDeferred { .. })
+            };
+            let is_synced = sync && (!fails || write.entries.iter().any(is_seen));
+            world.disk.write(write, is_synced);
         }
         if fails { Err(Crash::LetGo) } else { Ok(()) }
     }

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use turnhost_checkpoints::{Hash, Mail};
 use turnhost_contracts::{
     ApprovalKind, CallId, Decision, ErrorCode, Message, Role, RunStatus, ToolCall, ToolStatus,
-    record::{Content, Record},
+    record::{Content, Record, Source},
 };
 
 use super::{
     disk::Disk,
-    fixtures::{GATED, PROMPT, READ, SAFE, UNSAFE},
+    fixtures::{DEFERRED, GATED, PROMPT, READ, SAFE, UNSAFE},
 };
 use crate::run::machine::{CallKind, ModelCall};
 
@@ -25,6 +25,8 @@ pub(super) struct Judge {
     pub(super) edited_files: Vec<CallId>,
     /// How often each call with an effect began. No crash erases this.
     effects: HashMap<CallId, usize>,
+    /// The deferred calls that a client could have seen, and so run. No crash erases this either.
+    pub(super) deferred: Vec<CallId>,
     /// The stops that were reported.
     stops: Vec<Hash>,
     /// The text of the latest step that the model answered.
@@ -92,6 +94,68 @@ impl Judge {
         assert!(call.tool != GATED || times <= approvals, "an effect has no approval of its own");
     }
 
+    /// A client looks at the store.
+    pub(super) fn saw_deferred_calls(&mut self, disk: &Disk) {
+        let deferred = disk.deferred_calls();
+        assert!(deferred.starts_with(&self.deferred), "a call that a client has seen is lost");
+        for id in &deferred[self.deferred.len()..] {
+            assert_eq!(deferred.iter().filter(|other| *other == id).count(), 1, "a call is deferred twice");
+            let calls =
+                replies(disk).map(Message::calls).find(|calls| calls.iter().any(|call| call.call == *id));
+            let results = results(disk);
+            for call in calls.expect("the call is in the journal") {
+                if call.call == *id {
+                    assert!(
+                        call.tool == DEFERRED && call.arguments.get("text").is_some(),
+                        "a bad call is deferred"
+                    );
+                    break;
+                }
+                assert!(
+                    results.contains_key(&call.call) || deferred.contains(&call.call),
+                    "a deferred call is out of the model's order"
+                );
+            }
+            let must_ask = matches!(disk.records().next(), Some(Record::Started { setup })
+                if setup.run_rules.iter().any(|rule| rule.tool == DEFERRED));
+            let is_approved = self.answers().into_values().any(|answer| answer == (*id, Decision::Approve));
+            assert!(is_approved || !must_ask, "a deferred call skips its approval");
+        }
+        self.deferred = deferred;
+    }
+
+    /// The deferred calls for which no result has been sent.
+    pub(super) fn unanswered(&self) -> Vec<CallId> {
+        let is_answered = |id: &CallId| {
+            self.acknowledged.iter().any(|mail| matches!(mail, Mail::Result { call, .. } if call == id))
+        };
+        self.deferred.iter().copied().filter(|id| !is_answered(id)).collect()
+    }
+
+    /// Each deferred call has the first result that was sent for it, and is otherwise unknown.
+    fn check_deferred_results(&mut self, disk: &Disk) {
+        // A result that comes once a run has settled its calls, in order to end, changes nothing.
+        let is_completed = disk.status() == RunStatus::Completed;
+        for id in &self.deferred {
+            let mut sent = self.acknowledged.iter().filter_map(|mail| match mail {
+                Mail::Result { call, status, output } if call == id => Some((*status, output)),
+                _ => None,
+            });
+            let stored = messages(disk).find_map(|message| match message {
+                Message::Tool(result) if result.call == *id => Some((result.status, &result.output)),
+                _ => None,
+            });
+            match (sent.next(), stored.expect("every call has a result")) {
+                (Some((ToolStatus::Unknown, _)), (ToolStatus::Unknown, _)) => {}
+                (_, (ToolStatus::Unknown, _)) => assert!(!is_completed, "a result is lost"),
+                (first, stored) => {
+                    assert_eq!(first, Some(stored), "a call has another result than its first")
+                }
+            }
+            self.observations.extend(sent.next().map(|_| "repeated result"));
+        }
+    }
+
     /// The first answer to each question.
     fn answers(&self) -> HashMap<u64, (CallId, Decision)> {
         let answer = |mail: &Mail| match *mail {
@@ -134,6 +198,9 @@ impl Judge {
             assert!(!unrun.contains(&results[id]), "an effect began, and the model is told that it did not");
         }
 
+        self.saw_deferred_calls(disk);
+        self.check_deferred_results(disk);
+
         let completed = stop.status == RunStatus::Completed;
         for mail in &self.acknowledged {
             match mail {
@@ -149,7 +216,7 @@ impl Judge {
                         "the run completed with input unread"
                     );
                 }
-                Mail::Decision { .. } => {}
+                Mail::Decision { .. } | Mail::Result { .. } => {}
             }
         }
         let paid = count(&|r| {
@@ -163,9 +230,17 @@ impl Judge {
         });
         assert_eq!(stop.usage.output_tokens.unwrap_or(0), 3 * paid as u64, "usage is lost");
         assert!(!completed || ledger.run.batch.answer().is_some_and(|answer| !answer.is_empty()));
+        let corrections =
+            count(&|record| matches!(record, Record::MessageAdded { source: Source::OutputCheck }));
+        let output =
+            stop.outcome(disk.journal().next_back().and_then(|(entry, _)| entry.content.as_ref())).output;
+        let must_have_output = completed && ledger.run.preamble.output_schema.is_some();
+        assert_eq!(output.map(|output| output.is_array()), must_have_output.then_some(true));
+        assert!(corrections <= 3, "corrections are not bounded");
         let faults = |names: &[&str]| self.faults.iter().filter(|fault| names.contains(fault)).count();
         match stop.error {
             None => {}
+            Some(ErrorCode::InvalidOutput) => assert_eq!(corrections, 3),
             Some(ErrorCode::WorkerFailed) => {
                 assert!(faults(&["worker crash", "worker hang", "slow model"]) > 0)
             }
@@ -178,6 +253,8 @@ impl Judge {
         let decisions = self.acknowledged.iter().filter(|mail| matches!(mail, Mail::Decision { .. })).count();
         let observations = [
             (true, stop.status.as_str()),
+            (completed && corrections > 0, "corrected output"),
+            (stop.error == Some(ErrorCode::InvalidOutput), "invalid output"),
             (completed && !self.edited_files.is_empty(), "stale call refused"),
             (decisions > self.answers().len(), "repeated answer"),
             (count(&|record| matches!(record, Record::Compacted { .. })) > 0, "compaction"),

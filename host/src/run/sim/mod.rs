@@ -14,7 +14,7 @@ mod worker;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use turnhost_checkpoints::Mail;
-use turnhost_contracts::{Decision, RunStatus, record::Millis};
+use turnhost_contracts::{Decision, RunStatus, ToolStatus, record::Millis};
 
 use self::{
     disk::Disk,
@@ -74,6 +74,30 @@ impl World {
         }
     }
 
+    /// A client answers a deferred call, now and then one that has its result already.
+    fn act_as_client(&mut self) {
+        self.judge.saw_deferred_calls(&self.disk);
+        let is_parked = self.disk.status() == RunStatus::Parked;
+        if !is_parked && !self.rng.one_in(15) {
+            return;
+        }
+        let mut calls =
+            if self.rng.one_in(8) { self.judge.deferred.clone() } else { self.judge.unanswered() };
+        if calls.is_empty() {
+            return;
+        }
+        let call = calls.swap_remove(self.rng.below(calls.len() as u64) as usize);
+        let mail = if self.fault(5, "expired claim") {
+            Mail::expired_claim(call)
+        } else {
+            let output = format!("{SECRET} result {}", self.rng.below(1 << 40));
+            Mail::Result { call, status: ToolStatus::Ok, output }
+        };
+        if self.disk.post(&mail) {
+            self.judge.acknowledged.push(mail);
+        }
+    }
+
     /// While the run is parked, a person changes the file that one of its open calls would change.
     fn edit_a_file(&mut self) {
         let (ledger, _) = self.disk.recover();
@@ -113,6 +137,7 @@ fn simulate(seed: u64, crash_at: Option<(u64, bool)>) -> Judge {
         if world.disk.status() == RunStatus::Parked && world.fault(6, "file edited") {
             world.edit_a_file();
         }
+        world.act_as_client();
         world.act_as_user(
             world.disk.status() == RunStatus::Parked || hosts.last().is_some_and(SimHost::is_idle),
         );
@@ -158,6 +183,10 @@ fn the_promises_hold_in_random_histories() {
     // A simulator that never gets anywhere interesting would pass too.
     let expected = [
         "cancel",
+        "corrected output",
+        "invalid output",
+        "expired claim",
+        "repeated result",
         "compaction",
         "completed",
         "failed write",

@@ -14,6 +14,7 @@ mod environment;
 mod export;
 mod file_changes;
 mod follow_ups;
+mod frameworks;
 mod full_disk;
 mod git;
 mod golden;

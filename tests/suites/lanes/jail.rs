@@ -89,7 +89,7 @@ fn a_workers_files_are_bounded_however_it_keeps_them() {
                   file.write(b'x'); file.flush(); libc.mmap(None, 1, 1, 1, file.fileno(), 0)";
     for keep in [
         "for name in range(9): open(str(name), 'wb').truncate(4 << 20)",
-        "for name in range(9000): open(str(name), 'wb')",
+        "open('large', 'wb').truncate(31 << 20)\nfor name in range(300): open(str(name), 'wb')",
         "held = [tempfile.TemporaryFile() for _ in range(9)]\nfor file in held: file.truncate(4 << 20)",
         mapped,
     ] {

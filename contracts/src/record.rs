@@ -68,9 +68,10 @@ pub enum Record {
     /// The loop made a request of its own. Its content is what the loop wrote for it.
     #[serde(rename = "model.requested")]
     ModelRequested { request: Box<LoopRequest> },
-    /// The run's model, or this other `model`, replied to the latest such request.
+    /// The run's model, or this other `model`, replied to the latest such request. It has a `total` unless calls
+    /// are open.
     #[serde(rename = "model.answered")]
-    ModelAnswered { model: Option<String>, spend: Spend, cut: Option<CutOff> },
+    ModelAnswered { model: Option<String>, spend: Spend, cut: Option<CutOff>, total: Option<Box<Total>> },
     /// Later requests have a placeholder in place of each of these results.
     #[serde(rename = "context.masked")]
     Masked { messages: Vec<Ordinal> },

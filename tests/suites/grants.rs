@@ -347,7 +347,7 @@ fn settings_reach_each_api_in_its_own_words() {
             Api::Messages,
             json!({
                 "tool_choice": { "type": "tool", "name": "lookup", "disable_parallel_tool_use": true },
-                "output_config": { "format": { "type": "json_schema", "schema": schema } },
+                "output_config": { "format": { "type": "json_schema", "schema": { "type": "object", "additionalProperties": false } } },
                 "top_p": 0.5, "stop_sequences": ["END"], "max_tokens": 77,
             }),
         ),
@@ -514,8 +514,75 @@ fn a_loops_own_answer_is_held_to_the_output_schema() {
         "told = read(*ask('receive', key='input')['messages'])",
         "conclude('[]' if told and 'not valid JSON' in told[0]['text'] else 'Done.')",
     ];
-    let world = granted(World::new().script([say("Unused.")]), &["tools"], &lines);
+    let world = granted(World::new().script([say("Unused.")]), &["prompts", "tools"], &lines);
     fs::write(world.workspace().join("schema.json"), r#"{"type": "array"}"#).unwrap();
     let stopped = world.run(&["--output-schema", "schema.json"]).exits(0).stopped();
     assert_eq!((&stopped["output"], &stopped["reply_by_loop"]), (&json!([]), &json!(true)));
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_history_with_reused_ids_and_a_call_written_as_text_suit_the_provider() {
+    let lines = [
+        "again = assistant({'text': '', 'calls': [{'call': 'call_0', 'tool': 'x' * 99999, 'arguments': ''}]})",
+        "attempt('a', [task, again, result('call_0', 'One.'), result('call_0', 'Two.')])",
+        "conclude(generate('a', [task, again, result('call_0', 'One.'), again, result('call_0', 'Two.')])['text'])",
+    ];
+    let as_text = r#"{"name": "shell", "arguments": {"command": "ls"}}"#;
+    let provider = Provider::replying([Reply::say(as_text)]);
+    let world = granted(World::new().provider(&provider, Api::Messages), ALL, &lines);
+    assert_eq!(world.run(&[]).exits(0).stopped()["reply"], as_text);
+    assert_eq!(
+        (world.refusals(), provider.last().results()),
+        (vec!["invalid_context".to_owned()], vec!["One.", "Two."])
+    );
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn with_calls_alone_a_loop_puts_its_call_after_the_models_text() {
+    let lines = [
+        "reply = ask('model', keep=1, append=[])['message']",
+        "call = ask('call', key='a', tool='shell', arguments=json.dumps({'command': read(reply)[0]['text']}))['message']",
+        "results = ask('tools', calls=[call['calls'][0]['call']])['results']",
+        "ask('model', keep=1, append=handles([reply, call, *results]))",
+        "finish('completed')",
+    ];
+    for api in Api::ALL {
+        let provider = Provider::replying([Reply::say("echo parsed"), Reply::say("Done.")]);
+        granted(World::new().provider(&provider, api), &["calls"], &lines).run(&[]).exits(0);
+        let last = provider.last();
+        assert_eq!((last.user_texts(), last.results()), (vec!["Do the task.", "(Go on.)"], vec!["parsed\n"]));
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_side_request_that_parks_the_run_lets_a_running_call_finish_and_none_follows_a_park() {
+    let lines = [
+        "call = generate('a', [task])['calls'][0]['call']",
+        "send('tools', id=2, calls=[call])",
+        "while 'refused' not in attempt('b', [task]): pass",
+        "finish('parked')",
+    ];
+    let script = [calls([shell("sleep 1; echo whole")]), say("Never asked for.")];
+    let world = granted(World::new().script(script), ALL, &lines);
+    assert_eq!(world.run(&["--max-steps", "1"]).exits(3).outputs(), ["whole\n"]);
+    assert_eq!(world.run(&["--ask", "shell"]).exits(3).stopped()["steps"], 1);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_loop_that_trims_what_the_provider_found_too_large_replays_alike() {
+    let lines =
+        ["attempt('a', [task, user('x' * 9000)])", "conclude(generate('a', [task], host_tools=[])['text'])"];
+    let provider = Provider::replying([Reply::say("Done.")]).window(2000);
+    let world = granted(World::new().provider(&provider, Api::Responses), ALL, &lines);
+    let run = world.run(&[]).exits(0).id();
+    assert_eq!(world.refusals(), ["context_overflow"]);
+    let manifest = world.path("worker.toml").display().to_string();
+    assert_eq!(
+        world.cli(&["replay", "--json", &run, "--worker", &manifest]).exits(0).events()[0]["matched"],
+        1
+    );
 }

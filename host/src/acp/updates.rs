@@ -23,6 +23,8 @@ pub(super) struct Updates {
     streamed: String,
     /// Whether the latest run has an agent program.
     has_program: bool,
+    /// Whether the latest model call is a loop's own. Only the loop knows what of its reply is meant for the user.
+    is_loops: bool,
     /// What each open `write` or `edit` changes.
     changes: HashMap<CallId, Vec<ToolCallContent>>,
 }
@@ -32,6 +34,7 @@ impl Updates {
         Self {
             workspace: workspace.to_owned(),
             streamed: String::new(),
+            is_loops: false,
             has_program: false,
             changes: HashMap::new(),
         }
@@ -51,6 +54,14 @@ impl Updates {
         match event {
             EventKind::InputReceived { text, .. } => vec![SessionUpdate::UserMessageChunk(chunk(text))],
             EventKind::ModelReasoning { text, .. } => vec![SessionUpdate::AgentThoughtChunk(chunk(text))],
+            EventKind::ModelRequested { .. } => {
+                self.is_loops = true;
+                Vec::new()
+            }
+            EventKind::ModelDelta { text, .. } if self.is_loops => {
+                vec![SessionUpdate::AgentThoughtChunk(chunk(text))]
+            }
+            EventKind::ModelCompleted { .. } if std::mem::take(&mut self.is_loops) => Vec::new(),
             EventKind::ModelDelta { text, .. } => {
                 self.streamed.push_str(text);
                 vec![SessionUpdate::AgentMessageChunk(chunk(text))]
@@ -72,7 +83,7 @@ impl Updates {
                 updates
             }
             EventKind::MessageAdded { role: Role::Assistant, source, text, calls, .. }
-                if source == "worker" || source == "program" =>
+                if source != "history" =>
             {
                 let mut updates = self.finish_reply(text);
                 updates.extend(calls.iter().map(|call| self.announce(call)));

@@ -82,10 +82,12 @@ async fn end_of_step(store: &dyn Store, run: &RunRow, step: u32) -> Result<u64, 
             Record::Started { setup } => return has_program = setup.runs_a_program(),
             Record::ToolCompleted { .. } if has_program => return,
             Record::ModelCompleted { .. } | Record::ModelAnswered { .. } => steps += 1,
-            Record::MessageAdded { source: Source::Prompt | Source::History | Source::Model }
-            | Record::ToolCompleted { .. } => {}
+            Record::MessageAdded { source: Source::Prompt | Source::History | Source::Model } => {}
+            Record::ToolCompleted { .. } if steps > 0 => {}
             Record::MessageAdded { source: Source::Worker }
-                if matches!(&entry.content, Some(Content::Message(it)) if it.role() == Role::Assistant) => {}
+                if steps > 0
+                    && matches!(&entry.content, Some(Content::Message(it)) if it.role() == Role::Assistant) =>
+                {}
             _ => return,
         }
         if steps == step {

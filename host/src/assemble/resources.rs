@@ -80,14 +80,7 @@ impl RunResources {
         setup.visibility = worker.lane().visibility;
         setup.grants.clone_from(&worker.granted().grants);
         setup.other_models.clone_from(&worker.granted().models);
-        let mut other_models = BTreeMap::new();
-        for name in &setup.other_models {
-            let other = services.model(Some(name)).map_err(|error| {
-                Error::new(error.code, format!("the worker's `models` has {name:?}: {}", error.message))
-            })?;
-            check_price(&setup.budget, &other.info())?;
-            other_models.insert(name.clone(), other);
-        }
+        let other_models = BTreeMap::new();
         let (program, tools) = match worker.agent() {
             Some(agent) => {
                 let env = Environment::merge(&[worker.env(), &env])?;
@@ -116,6 +109,27 @@ impl RunResources {
             return Ok(());
         }
         self.tools.start_servers(&self.services, &self.sandbox.workspace).await
+    }
+
+    /// Opens the models that the loop may call beside the run's, and gives the vendors' variables that they use. A
+    /// run that is resumed uses only those that it `began_with`.
+    pub(super) fn open_other_models(
+        &mut self,
+        setup: &Setup,
+        began_with: Option<&[String]>,
+    ) -> Result<Vec<String>, Error> {
+        for name in &setup.other_models {
+            let opened = match began_with {
+                Some(variables) => self.services.resumed_model(name, variables),
+                None => self.services.model(Some(name)),
+            };
+            let model = opened.map_err(|error| {
+                Error::new(error.code, format!("the worker's `models` has {name:?}: {}", error.message))
+            })?;
+            check_price(&setup.budget, &model.info())?;
+            self.other_models.insert(name.clone(), model);
+        }
+        Ok(self.other_models.values().flat_map(|model| model.info().vendor_variables).collect())
     }
 
     /// Gives the run a task of its own. Its handle shows the events that follow the record `after`.

@@ -89,6 +89,7 @@ pub(crate) async fn resume_claimed(
         // No scheduler may be running to see to that.
         resources.store.expire_call_claims().await?;
     }
+    resources.open_other_models(&setup, Some(&vendor_variables))?;
     resources.start_servers().await?;
     check_tools_exist(row.id, &ledger.run.preamble, &pending_servers, &setup, &resources)?;
     let (mut preamble, mut warnings) = (None, Vec::new());

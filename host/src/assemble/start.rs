@@ -87,6 +87,7 @@ pub(super) async fn start_with_seed(
     let mut resources = RunResources::gather(services, &mut setup, model, sandbox, env, None).await?;
     resources.program.iter().try_for_each(|program| program.check_turn(&turn, &seed.messages))?;
     definitions::add_tools(&mut resources.tools.toolbox, &turn.tools)?;
+    let others_variables = resources.open_other_models(&setup, None)?;
     let new_workspace = resources.sandbox.create_workspace()?;
     setup.workspace = resources.sandbox.working_folder().to_owned();
     // Only a run that is driven starts anything.
@@ -128,7 +129,7 @@ pub(super) async fn start_with_seed(
             env: resources.env.clone(),
             grants: Some(grants),
             pending_servers,
-            vendor_variables,
+            vendor_variables: union(&vendor_variables, &others_variables),
         }),
         idempotency,
         options: None,

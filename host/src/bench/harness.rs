@@ -168,6 +168,8 @@ impl Harness<'_> {
                     outage = None;
                     self.spending.add_reply(usage);
                 }
+                // A loop with grants may go on from any reply.
+                EventKind::ModelRequested { .. } | EventKind::ToolStarted { .. } => has_answer = false,
                 EventKind::ModelDiscarded { usage, .. } | EventKind::ContextCompacted { usage, .. } => {
                     self.spending.add(usage)
                 }

@@ -74,19 +74,29 @@ pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Byt
     let new = &request.messages[index..];
     for turn in turns(new) {
         encoded.turns.push((index, body.len()));
-        let items = match (reply(&turn[0]), endpoint.api) {
-            (Some(reply), Api::Chat) => vec![chat::reply(endpoint, reply, index < request.rebased)],
-            (Some(reply), Api::Messages) => {
-                encoded.ids.add(endpoint, index, reply);
-                vec![messages::reply(endpoint, reply, index < request.rebased, &encoded.ids)]
-            }
-            (Some(reply), Api::Responses) => responses::reply(endpoint, reply, index < request.rebased),
-            (None, Api::Chat) => chat::input(endpoint, inputs(turn)),
-            (None, Api::Messages) => {
-                messages::input(endpoint, inputs(turn), index >= marked_from, &encoded.ids)
-            }
-            (None, Api::Responses) => responses::input(endpoint, inputs(turn)),
+        let input = |turn: &[Arc<Message>], is_marked, ids: &messages::CallIds| match endpoint.api {
+            Api::Chat => chat::input(endpoint, inputs(turn)),
+            Api::Messages => messages::input(endpoint, inputs(turn), is_marked, ids),
+            Api::Responses => responses::input(endpoint, inputs(turn)),
         };
+        let mut items = Vec::new();
+        if let Some(this) = reply(&turn[0]) {
+            // A loop can add a reply of its own after the model's, and some providers refuse two in a row.
+            if request.messages[..index].last().is_some_and(|last| reply(last).is_some()) {
+                items = input(&[Arc::new(Message::user("(Go on.)"))], false, &encoded.ids);
+            }
+            let rebased = index < request.rebased;
+            match endpoint.api {
+                Api::Chat => items.push(chat::reply(endpoint, this, rebased)),
+                Api::Messages => {
+                    encoded.ids.add(endpoint, index, this);
+                    items.push(messages::reply(endpoint, this, rebased, &encoded.ids));
+                }
+                Api::Responses => items.extend(responses::reply(endpoint, this, rebased)),
+            }
+        } else {
+            items = input(turn, index >= marked_from, &encoded.ids);
+        }
         for item in &items {
             if body.last() != Some(&b'[') {
                 body.put_u8(b',');

@@ -9,6 +9,9 @@ use turnhost_contracts::{ErrorCode, Message, ProviderData, ThreadId, ToolSpec, U
 use super::{Defect, Prices, Relay, RequestSettings, ToolChoice};
 use crate::secret::Mask;
 
+/// OpenAI refuses a lower cap on a reply.
+const OUTPUT_TOKENS_MIN: u64 = 16;
+
 /// A language model.
 ///
 /// ```
@@ -122,6 +125,8 @@ pub struct ModelRequest<'a> {
     pub(crate) rebased: usize,
     /// The model's window, which its provider may have shown to be smaller than [`ModelInfo`] says.
     pub(crate) window: u64,
+    /// Whether a loop put it together, and so may have asked for calls that are written as text.
+    pub(crate) is_loops: bool,
     pub(crate) settings: &'a RequestSettings,
     pub(crate) cache: &'a mut RequestCache,
 }
@@ -143,6 +148,7 @@ impl<'a> ModelRequest<'a> {
             summary: false,
             rebased: 0,
             window: u64::MAX,
+            is_loops: false,
             settings: RequestSettings::NONE,
             cache,
         }
@@ -166,7 +172,13 @@ impl<'a> ModelRequest<'a> {
     pub(super) fn output_tokens(&self, model: &ModelInfo) -> Option<u64> {
         let is_smaller = self.window < model.context_tokens;
         let cap = model.output_tokens.map(|cap| if is_smaller { cap.min(self.window / 2) } else { cap });
-        cap.into_iter().chain(self.settings.max_output_tokens.map(u64::from)).min()
+        let asked = self.settings.max_output_tokens.map(|asked| asked.get().max(OUTPUT_TOKENS_MIN));
+        cap.into_iter().chain(asked).min()
+    }
+
+    /// The texts at which the model is to stop.
+    pub(super) fn stops(&self) -> impl Iterator<Item = &str> {
+        self.settings.stop.iter().flatten().map(String::as_str).filter(|stop| !stop.is_empty())
     }
 }
 

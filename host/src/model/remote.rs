@@ -105,7 +105,9 @@ impl RemoteModel {
         if asks {
             self.served_window.get_or_init(|| None);
         }
-        text_calls::check(&mut reply, request.tools, request.summary);
+        if !request.is_loops {
+            text_calls::check(&mut reply, request.tools, request.summary);
+        }
         if !endpoint.has_known_window
             || endpoint.vendor == Vendor::Ollama
             || http_client::is_local(&endpoint.url)

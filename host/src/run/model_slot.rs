@@ -145,6 +145,7 @@ impl ModelCaller {
             system,
             tools,
             settings,
+            is_loops: matches!(call.kind, CallKind::Loop(_)),
             messages: &call.messages,
             thread: self.thread,
             step: call.step,

@@ -53,11 +53,7 @@ pub(crate) async fn read_latest_step(store: &dyn Store, run: &RunRow) -> Result<
                 latest = Some(entry.seq);
                 has_no_total = total.is_none();
             }
-            // A loop's own requests have no total, and may follow the calls that are open.
-            Record::ModelAnswered { .. } => {
-                latest = Some(entry.seq);
-                has_no_total = true;
-            }
+            Record::ModelAnswered { total: Some(_), .. } => (latest, has_no_total) = (Some(entry.seq), false),
             // No step precedes the messages that a run begins with.
             Record::MessageAdded { source: Source::Prompt | Source::History } => latest = Some(entry.seq),
             _ => {}

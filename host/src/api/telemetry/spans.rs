@@ -19,25 +19,15 @@ pub struct Trace<'a> {
     tracing: &'a Tracing,
     agent: Context,
     model: String,
-    /// What the agent's span and each model call's have in common.
-    shared: [KeyValue; 3],
+    conversation: KeyValue,
     /// The open calls' arguments, only if content is wanted.
     arguments: HashMap<CallId, Value>,
 }
 
 impl<'a> Trace<'a> {
     pub fn begin(tracing: &'a Tracing, run: RunId, info: &RunInfo, at_ms: u64) -> Self {
-        let (provider, model) = info.model.split_once('/').unwrap_or(("", &info.model));
-        let provider = match provider {
-            "gemini" => "gcp.gemini",
-            "mistral" => "mistral_ai",
-            same => same,
-        };
-        let shared = [
-            KeyValue::new("gen_ai.provider.name", provider.to_owned()),
-            KeyValue::new("gen_ai.request.model", model.to_owned()),
-            KeyValue::new("gen_ai.conversation.id", info.thread.to_string()),
-        ];
+        let (_, named) = name_model(&info.model);
+        let conversation = KeyValue::new("gen_ai.conversation.id", info.thread.to_string());
         let own = [
             KeyValue::new("gen_ai.operation.name", "invoke_agent"),
             KeyValue::new("gen_ai.agent.name", "turnhost"),
@@ -47,10 +37,10 @@ impl<'a> Trace<'a> {
         ];
         let agent = SpanBuilder::from_name("invoke_agent turnhost")
             .with_start_time(time(at_ms))
-            .with_attributes(own.into_iter().chain(shared.clone()))
+            .with_attributes(own.into_iter().chain(named).chain([conversation.clone()]))
             .start_with_context(&tracing.tracer, &Context::new());
         let agent = Context::new().with_span(agent);
-        Self { tracing, agent, model: model.to_owned(), shared, arguments: HashMap::new() }
+        Self { tracing, agent, model: info.model.clone(), conversation, arguments: HashMap::new() }
     }
 
     /// `call_time` is that of the call which the event completes, if it began in this trace.
@@ -68,8 +58,14 @@ impl<'a> Trace<'a> {
                 let messages = json!([{ "role": "user", "parts": [{ "type": "text", "content": text }] }]);
                 self.agent.span().set_attribute(KeyValue::new("gen_ai.input.messages", messages.to_string()));
             }
-            EventKind::ModelCompleted { text, calls, usage, duration_ms, .. } => {
-                self.chat(&text, calls, &usage, (time(at_ms.saturating_sub(duration_ms)), at));
+            EventKind::ModelCompleted { text, calls, usage, duration_ms, model, .. } => {
+                self.chat(
+                    model.as_deref(),
+                    &text,
+                    calls,
+                    &usage,
+                    (time(at_ms.saturating_sub(duration_ms)), at),
+                );
             }
             EventKind::MessageAdded { calls, .. } if with_content => {
                 self.arguments.extend(calls.into_iter().map(|call| (call.call, call.arguments)));
@@ -108,9 +104,18 @@ impl<'a> Trace<'a> {
         }
     }
 
-    fn chat(&mut self, text: &str, calls: Vec<ToolCall>, usage: &Usage, times: (SystemTime, SystemTime)) {
+    fn chat(
+        &mut self,
+        other_model: Option<&str>,
+        text: &str,
+        calls: Vec<ToolCall>,
+        usage: &Usage,
+        times: (SystemTime, SystemTime),
+    ) {
         let mut attributes = vec![KeyValue::new("gen_ai.operation.name", "chat")];
-        attributes.extend(self.shared.iter().cloned().chain(tokens(usage)));
+        let (model, named) = name_model(other_model.unwrap_or(&self.model));
+        attributes.extend(named.into_iter().chain([self.conversation.clone()]).chain(tokens(usage)));
+        let name = format!("chat {model}");
         if self.tracing.with_content {
             let text_part = (!text.is_empty()).then(|| json!({ "type": "text", "content": text }));
             let call_parts = calls.iter().map(|ToolCall { call, tool, arguments, .. }| {
@@ -122,7 +127,7 @@ impl<'a> Trace<'a> {
             attributes.push(KeyValue::new("gen_ai.output.messages", messages.to_string()));
             self.arguments.extend(calls.into_iter().map(|call| (call.call, call.arguments)));
         }
-        let span = SpanBuilder::from_name(format!("chat {}", self.model)).with_kind(SpanKind::Client);
+        let span = SpanBuilder::from_name(name).with_kind(SpanKind::Client);
         self.child(span.with_attributes(attributes), times, None);
     }
 
@@ -169,4 +174,16 @@ fn tokens(usage: &Usage) -> impl Iterator<Item = KeyValue> {
 
 fn time(at_ms: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(at_ms)
+}
+
+/// The model's own part of `PROVIDER/MODEL`, and the attributes that name both parts.
+fn name_model(name: &str) -> (&str, [KeyValue; 2]) {
+    let (provider, model) = name.split_once('/').unwrap_or(("", name));
+    let provider = match provider {
+        "gemini" => "gcp.gemini",
+        "mistral" => "mistral_ai",
+        same => same,
+    };
+    let provider = KeyValue::new("gen_ai.provider.name", provider.to_owned());
+    (model, [provider, KeyValue::new("gen_ai.request.model", model.to_owned())])
 }

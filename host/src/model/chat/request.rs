@@ -16,6 +16,8 @@ use crate::model::{
     schema,
 };
 
+/// OpenAI refuses more.
+const STOPS_MAX: usize = 4;
 /// What Gemini takes in place of its signature, on a call that another model made.
 const GEMINI_UNSIGNED: &str = "skip_thought_signature_validator";
 
@@ -34,6 +36,7 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
         ToolChoice::Tool(name) => json!({ "type": "function", "function": { "name": name } }),
         other => json!(other),
     });
+    let reasons = is_openai_reasoner(&endpoint.model);
     let format = request.settings.output_schema.as_ref();
     json!({
         "model": endpoint.model,
@@ -43,10 +46,10 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
         cap_field(endpoint): request.output_tokens(&endpoint.info),
         "temperature": temperature,
         "top_p": top_p,
-        "stop": request.settings.stop.as_ref().filter(|_| !is_openai_reasoner(&endpoint.model)),
+        "stop": non_empty(request.stops().take(STOPS_MAX).map(Value::from)).filter(|_| !reasons),
         "response_format": format.map(|format| json!({ "type": "json_schema", "json_schema": format })),
         "tool_choice": choice,
-        "parallel_tool_calls": parallel,
+        "parallel_tool_calls": parallel.filter(|_| !(reasons && endpoint.model.starts_with('o'))),
         "reasoning_effort": endpoint.reasoning.effort,
         "prompt_cache_key": (vendor == Vendor::OpenAi).then_some(request.thread),
         "cache_control": marks_cache.then(|| json!({ "type": "ephemeral" })),

@@ -23,7 +23,9 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
     let (temperature, top_p) = endpoint.reasoning.sampling(request.settings);
     let (effort, format) = (&endpoint.reasoning.effort, &request.settings.output_schema);
     let output_config = (effort.is_some() || format.is_some()).then(|| {
-        let format = format.as_ref().map(|format| json!({ "type": "json_schema", "schema": format.schema }));
+        let format = format
+            .as_ref()
+            .map(|format| json!({ "type": "json_schema", "schema": schema::closed(&format.schema) }));
         without_nulls(json!({ "effort": effort, "format": format }))
     });
     json!({
@@ -31,10 +33,10 @@ pub(in crate::model) fn fields(endpoint: &Endpoint, dialect: Dialect, request: &
         "anthropic_version": is_on_vertex.then_some(VERTEX_VERSION),
         "stream": true,
         "max_tokens": cap,
-        "temperature": temperature,
+        "temperature": temperature.map(|degrees| if request.settings.temperature.is_some() { degrees.min(1.0) } else { degrees }),
         // Newer models refuse the two together.
         "top_p": top_p.filter(|_| temperature.is_none()),
-        "stop_sequences": request.settings.stop,
+        "stop_sequences": non_empty(request.stops().filter(|stop| !is_blank(stop)).map(Value::from)),
         "tool_choice": tool_choice(endpoint, request),
         "thinking": thinking(endpoint, dialect, cap.unwrap_or(u64::MAX)),
         "output_config": output_config,

@@ -4,7 +4,10 @@
 
 mod basic;
 
-use std::collections::BTreeMap;
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, btree_map::Entry},
+};
 
 use serde_json::{Map, Value, json};
 
@@ -34,6 +37,10 @@ const SUBSCHEMA_TABLES: [&str; 5] =
     ["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
 /// References can form a cycle, or make a small schema expand to a huge one.
 const REFERENCES_FOLLOWED_MAX: usize = 64;
+/// Each may be reached through many references, and lead deeper.
+const BRANCHES_GATHERED_MAX: usize = 512;
+/// The copies of what references point to may be this many times as large as the schema.
+const COPIES_RATIO_MAX: usize = 4;
 const STRICT_NAME_BYTES_MAX: usize = 64;
 
 pub(super) fn fit(original: &Value, dialect: Dialect) -> Value {
@@ -61,6 +68,17 @@ pub(super) fn fit(original: &Value, dialect: Dialect) -> Value {
     visit(&mut fitted, &mut change);
     keep_targets(&mut fitted, original, &mut change);
     if dialect.has_basic_schemas { basic::rewrite(&fitted) } else { fitted }
+}
+
+/// An output schema whose objects allow no further properties, as Claude demands.
+pub(super) fn closed(original: &Value) -> Value {
+    let mut closed = original.clone();
+    visit(&mut closed, &mut |schema| {
+        if schema.get("type").is_some_and(|kind| kind == "object") {
+            schema.insert("additionalProperties".to_owned(), false.into());
+        }
+    });
+    closed
 }
 
 fn add_to_description(schema: &mut Map<String, Value>, sentence: &str) {
@@ -93,11 +111,16 @@ struct Arguments {
     /// What the branches demanded, in words.
     choices: Vec<String>,
     references_followed: usize,
+    branches_gathered: usize,
 }
 
 impl Arguments {
     /// Takes the arguments of `schema`, and returns those that it always requires.
     fn gather<'a>(&mut self, schema: &'a Value, root: &'a Value) -> Vec<&'a str> {
+        self.branches_gathered += 1;
+        if self.branches_gathered > BRANCHES_GATHERED_MAX {
+            return Vec::new();
+        }
         for (name, form) in schema["properties"].as_object().into_iter().flatten() {
             if let Value::Array(forms) = self.properties.entry(name).or_insert_with(|| json!([]))
                 && !forms.contains(form)
@@ -193,6 +216,8 @@ fn repair(schema: &mut Map<String, Value>) {
 /// Copies to `$defs` whatever a reference points to and the fitting has moved or removed.
 fn keep_targets(fitted: &mut Value, original: &Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
     let mut names = BTreeMap::new();
+    let mut copied_bytes = 0;
+    let copied_bytes_max = LazyCell::new(|| original.to_string().len() * COPIES_RATIO_MAX);
     loop {
         let (before, mut copies) = (fitted.clone(), Vec::new());
         visit(fitted, &mut |schema| {
@@ -201,10 +226,18 @@ fn keep_targets(fitted: &mut Value, original: &Value, change: &mut impl FnMut(&m
             };
             let Some(lost) = target(reference, original) else { return };
             let number = names.len();
-            let name = names.entry(reference.to_string()).or_insert_with(|| {
-                copies.push((format!("moved_{number}"), lost.clone()));
-                format!("#/$defs/moved_{number}")
-            });
+            // By address, since a pointer has many spellings.
+            let name = match names.entry(std::ptr::from_ref(lost)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(_) if number >= REFERENCES_FOLLOWED_MAX || copied_bytes > *copied_bytes_max => {
+                    return drop(schema.shift_remove("$ref"));
+                }
+                Entry::Vacant(new) => {
+                    copied_bytes += lost.to_string().len();
+                    copies.push((format!("moved_{number}"), lost.clone()));
+                    new.insert(format!("#/$defs/moved_{number}"))
+                }
+            };
             *reference = name.as_str().into();
         });
         if copies.is_empty() {

@@ -126,6 +126,7 @@ impl Conversation {
             summary: false,
             rebased: self.rebased,
             window: u64::MAX,
+            is_loops: false,
             settings: crate::model::RequestSettings::NONE,
             cache: &mut self.cache,
         }

@@ -126,3 +126,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn references_cannot_make_a_schema_much_larger_or_its_fitting_much_deeper() {
+    use crate::model::{dialect::Dialect, schema::fit};
+
+    let spelling = |bits: u32| {
+        let letter = |(at, c): (usize, char)| {
+            if bits >> at & 1 == 1 { format!("%{:x}", c as u8) } else { c.to_string() }
+        };
+        json!({ "$ref": format!("#/not/{}", "properties".char_indices().map(letter).collect::<String>()) })
+    };
+    let many: Vec<_> = (0..1024).map(spelling).collect();
+    let wide = json!({ "not": { "properties": { "title": "x".repeat(50_000) } }, "properties": { "a": { "anyOf": many } } });
+    let deep = (0..99).fold(json!({ "$ref": "#" }), |inner, _| json!({ "then": inner }));
+    for schema in [wide, deep] {
+        assert!(fit(&schema, Dialect::default()).to_string().len() <= 2 * schema.to_string().len());
+    }
+}

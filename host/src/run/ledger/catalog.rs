@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use turnhost_contracts::{
-    CallId, Message, Role, ToolResult, ToolStatus,
+    CallId, Message, Role, ToolStatus,
     record::{Ordinal, Preamble},
 };
 
@@ -127,9 +127,9 @@ impl Catalog {
 
     /// Counts a result as its placeholder from now on.
     pub(super) fn mask(&mut self, ordinal: Ordinal, preamble: &Preamble) {
-        let item = &mut self.items[ordinal as usize];
-        if let Some(Message::Tool(result)) = item.content.as_deref() {
-            item.info.tokens = tokens_of(&placeholder(result, preamble)) as u32;
+        let info = &mut self.items[ordinal as usize].info;
+        if let Some((call, _)) = info.result {
+            info.tokens = tokens_of(&Message::user(placeholder(call, preamble))) as u32;
         }
     }
 
@@ -169,19 +169,21 @@ impl Catalog {
         }
     }
 
-    /// Drops the content of those of `ordinals` that are not in the live context. The store has it.
-    pub(crate) fn release(&mut self, ordinals: &[Ordinal]) {
-        for &ordinal in ordinals {
-            self.set_live(ordinal, self.is_live(ordinal));
+    /// Drops the content of `ordinals`. The store has it.
+    pub(crate) fn release(&mut self, ordinals: impl IntoIterator<Item = Ordinal>) {
+        for ordinal in ordinals {
+            self.items[ordinal as usize].content = None;
         }
     }
 
-    /// Does so for all that was added or loaded recently, but the `unread`, which the next request needs.
+    /// Does so for all that was added or loaded recently, but the live context and the `unread`, which the next
+    /// request needs.
     pub(super) fn release_recent(&mut self, unread: &[Ordinal]) {
-        let (kept, released): (Vec<_>, Vec<_>) =
+        let (kept, mut released): (Vec<_>, Vec<_>) =
             self.recent.iter().partition(|ordinal| unread.contains(ordinal));
         self.recent = kept;
-        self.release(&released);
+        released.retain(|ordinal| !self.is_live(*ordinal));
+        self.release(released);
     }
 
     /// The messages whose content is in memory and outside the live context.
@@ -205,15 +207,12 @@ impl Catalog {
 }
 
 /// What the model is sent in place of a masked result.
-pub(crate) fn placeholder(result: &ToolResult, preamble: &Preamble) -> Message {
-    let mut masked = result.clone();
-    masked.images.clear();
-    masked.output = if preamble.tools.iter().any(|tool| tool.name == READ_TOOL) {
-        format!("[Left out. To see it again, {READ_TOOL} {RESULT_SCHEME}{}]", result.call)
+pub(crate) fn placeholder(call: CallId, preamble: &Preamble) -> String {
+    if preamble.tools.iter().any(|tool| tool.name == READ_TOOL) {
+        format!("[Left out. To see it again, {READ_TOOL} {RESULT_SCHEME}{call}]")
     } else {
         "[Left out.]".to_owned()
-    };
-    Message::Tool(masked)
+    }
 }
 
 fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> ContentHash {

@@ -52,7 +52,7 @@ impl Context {
 
     pub(super) fn change_preamble(&mut self, preamble: &Preamble) {
         self.preamble_tokens = preamble_tokens(preamble);
-        self.rebased = self.messages.len();
+        self.rebase();
         self.measured = None;
     }
 
@@ -61,6 +61,11 @@ impl Context {
             self.masked.insert(*result);
             catalog.mask(*result, preamble);
         }
+        self.rebase();
+    }
+
+    /// Notes that every message so far was produced after a different prefix than it has now.
+    pub(super) fn rebase(&mut self) {
         self.rebased = self.messages.len();
     }
 

@@ -31,11 +31,16 @@ impl Meter {
 
     /// Takes the next entry. Time that went by parked, crashed or `waiting` for a person is free.
     pub(super) fn observe(&mut self, entry: &Entry, waiting: bool) {
-        if waiting || matches!(entry.record, Record::Resumed { .. }) {
+        // A loop with grants can call the model meanwhile.
+        let ends_a_call = matches!(
+            entry.record,
+            Record::ModelAnswered { .. } | Record::ModelDiscarded { .. } | Record::ModelRetry { .. }
+        );
+        if waiting && !ends_a_call || matches!(entry.record, Record::Resumed { .. }) {
             self.read_at = entry.at;
         }
         match &entry.record {
-            Record::ModelCompleted { spend, total, .. } => {
+            Record::ModelCompleted { spend, total, .. } | Record::ModelAnswered { spend, total, .. } => {
                 self.charge(spend);
                 self.steps += 1;
                 if let Some(total) = total {
@@ -43,7 +48,7 @@ impl Meter {
                     self.usage = Some(total.usage);
                 }
             }
-            Record::ModelAnswered { spend, .. } | Record::ProgramAnswered { spend, .. } => {
+            Record::ProgramAnswered { spend, .. } => {
                 self.charge(spend);
                 self.steps += 1;
             }

@@ -99,6 +99,16 @@ impl Ledger {
         {
             return self.begin_run(next);
         }
+        // Nothing compacts the context of a loop that brings its own calls, so only the latest stay in memory.
+        if let (
+            Record::MessageAdded { source: Source::Worker | Source::Model },
+            Some(Content::Message(message)),
+        ) = (&entry.record, &entry.content)
+            && message.role() == Role::Assistant
+            && let Some((reply, results)) = self.run.batch.results()
+        {
+            self.catalog.release(results.into_iter().chain([reply]));
+        }
         self.run.apply(entry);
         if let Record::Resumed { fresh: true, .. } = entry.record {
             self.loop_requests.forget_keys(self.context.messages().len());
@@ -177,6 +187,7 @@ impl Ledger {
                 if message.role() == Role::Assistant =>
             {
                 context.push(ordinal, catalog);
+                context.rebase();
                 self.loop_requests.has_minted = true;
             }
             // A program gets what is unread with its prompt, and has no later chance to.
@@ -198,6 +209,7 @@ impl Ledger {
                 *stall = StallDetector::default();
             }
             Record::ModelCompleted { keep, append, spend, .. } => {
+                stall.begin_step();
                 context.advance(*keep as usize, append, spend.usage.input_tokens, catalog);
                 context.push(ordinal, catalog);
                 unread.retain(|waiting| !append.contains(waiting));
@@ -213,6 +225,7 @@ impl Ledger {
             }
             Record::ModelAnswered { spend, cut, .. } => {
                 self.loop_requests.answered(ordinal, spend.usage, *cut);
+                stall.begin_step();
                 stall.observe_reply(catalog.info(ordinal));
             }
             Record::ToolCompleted { .. } => self.close_step(),

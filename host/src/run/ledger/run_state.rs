@@ -202,7 +202,10 @@ impl RunState {
                 self.batch = Batch::new(ordinal, message);
                 self.reply_by_loop = source == Source::Worker;
             }
-            Record::ModelAnswered { spend, cut, .. } => self.last_reply = Some((ordinal, spend.usage, cut)),
+            Record::ModelAnswered { ref total, spend, cut, .. } => {
+                self.last_reply = Some((ordinal, spend.usage, cut));
+                self.input_room = total.as_ref().map_or(self.input_room, |total| total.input_room);
+            }
             Record::ModelCompleted { ref total, spend, cut, .. } => {
                 self.batch = Batch::new(ordinal, message);
                 self.reply_by_loop = false;

@@ -21,6 +21,8 @@ pub(crate) struct StallDetector {
     /// The hashes of such texts and uses so far.
     seen: HashSet<ContentHash>,
     pub(crate) stalled_steps: u32,
+    /// Whether the latest step is among them. A loop with grants may settle its calls one at a time.
+    is_counted: bool,
     /// Whether the model has been told of this stall.
     pub(super) notified: bool,
 }
@@ -32,7 +34,7 @@ impl StallDetector {
             .map(|(call, result)| (call.hash, result.hash))
             .collect();
         if successes.iter().all(|success| self.successes.contains(success)) {
-            self.stalled_steps += 1;
+            self.stall();
         } else {
             self.successes = successes;
             self.progress();
@@ -44,7 +46,7 @@ impl StallDetector {
         let own_calls = reply.calls.iter().filter(|call| call.tool.is_none()).map(|call| call.hash);
         let is_new = self.observe_work(own_calls.chain(reply.calls.is_empty().then_some(reply.hash)));
         if !is_new && reply.calls.iter().all(|call| call.tool.is_none()) {
-            self.stalled_steps += 1;
+            self.stall();
         }
     }
 
@@ -57,6 +59,14 @@ impl StallDetector {
             self.progress();
         }
         is_new
+    }
+
+    pub(super) fn begin_step(&mut self) {
+        self.is_counted = false;
+    }
+
+    fn stall(&mut self) {
+        self.stalled_steps += u32::from(!std::mem::replace(&mut self.is_counted, true));
     }
 
     fn progress(&mut self) {

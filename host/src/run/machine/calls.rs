@@ -44,6 +44,8 @@ pub(super) struct Calls {
     /// How many leading calls a worker has named.
     named: usize,
     running: Vec<(usize, Effect)>,
+    /// Whether those run on although the run is to park.
+    pub(super) may_finish: bool,
 }
 
 impl Calls {

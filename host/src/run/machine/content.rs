@@ -79,7 +79,7 @@ impl Machine {
         self.ledger.catalog.restore(messages);
         self.on_request(frame);
         if only_reads {
-            self.ledger.catalog.release(&loaded);
+            self.ledger.catalog.release(loaded);
         }
     }
 
@@ -103,9 +103,11 @@ impl Machine {
     }
 
     /// Whether the context is larger than any step can make it, as a caller's history may be. A worker that read
-    /// its images could run out of memory before it got to compact.
+    /// its images could run out of memory before it got to compact. One with grants need not read the context.
     fn context_is_oversized(&self) -> bool {
-        self.ledger.catalog.bytes(self.ledger.context.messages()) > CONTEXT_BYTES_MAX + STEP_RESULTS_BYTES_MAX
+        self.ledger.run.setup.grants.is_empty()
+            && self.ledger.catalog.bytes(self.ledger.context.messages())
+                > CONTEXT_BYTES_MAX + STEP_RESULTS_BYTES_MAX
     }
 
     fn check_resolved(&self) -> Result<(), RefusalCode> {

@@ -38,13 +38,22 @@ impl Machine {
         };
         let reply = self.ledger.loop_requests.replies.iter().rfind(has_all);
         let reply = *reply.ok_or_else(|| refusal(RefusalCode::InvalidCall))?;
-        self.require(&[feature::PROMPTS, feature::TOOLS])?;
+        if self.require(&[feature::PROMPTS, feature::TOOLS]).is_err() {
+            return Err(refusal(RefusalCode::InvalidCall));
+        }
         self.check_reply_may_be_added()?;
-        let mut taken = Assistant::default();
-        taken.calls = match catalog.contents(&[reply]) {
-            Ok(reply) => reply[0].calls().iter().filter(|call| is_named(call.call)).cloned().collect(),
+        let reply = match catalog.contents(&[reply]) {
+            Ok(mut contents) => contents.remove(0),
             Err(locations) => return Ok(Some(locations)),
         };
+        // Its text and its reasoning go with its first call.
+        let mut taken = match &*reply {
+            Message::Assistant(whole) if whole.calls.first().is_some_and(|first| is_named(first.call)) => {
+                whole.clone()
+            }
+            _ => Assistant::default(),
+        };
+        taken.calls = reply.calls().iter().filter(|call| is_named(call.call)).cloned().collect();
         self.add_reply(Source::Model, Message::Assistant(taken));
         Ok(None)
     }
@@ -121,13 +130,27 @@ impl Machine {
             Some(standing) => standing,
             None => {
                 let hash = MessageInfo::of(&answer, &run.preamble).hash;
-                let is_models =
-                    self.ledger.loop_requests.replies.iter().any(|it| catalog.info(*it).hash == hash);
-                if !is_models {
+                let reply =
+                    self.ledger.loop_requests.replies.iter().rfind(|it| catalog.info(**it).hash == hash);
+                if reply.is_none() {
                     self.require(&[feature::TOOLS])?;
                 }
+                // Only `prompts` lets a loop keep the user's words from the model.
+                let requests = &self.ledger.loop_requests;
+                if matches!(requests.keys.last().and_then(|key| requests.stored(key)), Some(Stored::Input(_)))
+                {
+                    self.require(&[feature::PROMPTS])?;
+                }
                 self.check_reply_may_be_added()?;
-                self.add_reply(if is_models { Source::Model } else { Source::Worker }, answer)
+                match reply.map(|reply| catalog.contents(&[*reply])) {
+                    None => self.add_reply(Source::Worker, answer),
+                    Some(Err(locations)) => return Ok(Handled::NeedsMessages(locations)),
+                    // With its reasoning, which some providers want back in later turns.
+                    Some(Ok(reply)) if reply[0].calls().is_empty() => {
+                        self.add_reply(Source::Model, (*reply[0]).clone())
+                    }
+                    Some(Ok(_)) => self.add_reply(Source::Model, answer),
+                }
             }
         };
         Ok(Handled::Answered(Answer::Conclude { message: self.meta(message) }))

@@ -8,11 +8,11 @@ use std::{
 use serde_json::{Map, Value};
 use turnhost_contracts::{
     Assistant, CallId, Image, Message, Passage, Role, ToolCall, ToolResult, ToolSpec, ToolStatus,
-    record::Ordinal,
+    limits::CALLS_PER_REPLY_MAX, record::Ordinal,
 };
 use turnhost_wire::{self as wire, Generate, Refusal, RefusalCode};
 
-use super::{Machine, features::invalid, session::refusal};
+use super::{Machine, features::invalid, reply::TOOL_NAME_CHARS_MAX, session::refusal};
 use crate::{
     model::{RequestSettings, ToolChoice},
     run::{
@@ -98,31 +98,42 @@ impl Machine {
     /// The messages, with each reply's results in the order of its calls.
     fn conversation(&self, given: &[wire::Message]) -> Result<Vec<Message>, Refusal> {
         let mut messages: Vec<Message> = Vec::new();
-        let mut reply = 0;
+        // How often each id has been used, and the latest reply's calls that lack a result, by the loop's ids.
+        let mut uses: HashMap<&str, u32> = HashMap::new();
+        let mut unanswered: Vec<(&str, ToolCall)> = Vec::new();
         for message in given {
             messages.push(match message {
                 // Only the user's own words are ever stored with the user's role.
                 wire::Message::User { text, images } => {
                     Message::Note(Passage::new(&**text, read_images(images)?))
                 }
+                wire::Message::Assistant { calls, .. } if calls.len() > CALLS_PER_REPLY_MAX => {
+                    return Err(refusal(RefusalCode::TooLarge));
+                }
                 wire::Message::Assistant { text, calls } => {
-                    reply = messages.len();
                     let mut assistant = Assistant::default();
-                    assistant.text = text.0.clone();
-                    assistant.calls =
-                        calls.iter().map(|call| self.read_call(call)).collect::<Result<_, _>>()?;
-                    if assistant.calls.len() > turnhost_contracts::limits::CALLS_PER_REPLY_MAX {
-                        return Err(refusal(RefusalCode::TooLarge));
+                    assistant.text.clone_from(&text.0);
+                    unanswered.clear();
+                    for call in calls.iter() {
+                        let earlier_uses =
+                            uses.entry(&call.call).and_modify(|count| *count += 1).or_default();
+                        let id = self.call_id(&call.call, *earlier_uses);
+                        let tool: String = call.tool.chars().take(TOOL_NAME_CHARS_MAX).collect();
+                        unanswered.push((&call.call, ToolCall::new(id, &tool, Value::Null)));
+                        assistant.calls.push(ToolCall::new(
+                            id,
+                            tool,
+                            json_object("a call's arguments", &call.arguments)?,
+                        ));
                     }
                     Message::Assistant(assistant)
                 }
                 wire::Message::Tool { call, text, images, failed } => {
-                    let id = self.call_id(call);
-                    let calls = messages.get(reply).map_or(&[][..], Message::calls);
-                    let call = calls.iter().find(|call| call.call == id);
-                    let call = call.ok_or_else(|| refusal(RefusalCode::InvalidContext))?;
+                    let index = unanswered.iter().position(|(id, _)| *id == &**call);
+                    let (_, call) =
+                        unanswered.remove(index.ok_or_else(|| refusal(RefusalCode::InvalidContext))?);
                     let status = if *failed { ToolStatus::Error } else { ToolStatus::Ok };
-                    let mut result = ToolResult::new(call, status, &**text);
+                    let mut result = ToolResult::new(&call, status, &**text);
                     result.images = read_images(images)?;
                     Message::Tool(result)
                 }
@@ -147,17 +158,10 @@ impl Machine {
         Ok(messages)
     }
 
-    fn read_call(&self, call: &wire::Call) -> Result<ToolCall, Refusal> {
-        Ok(ToolCall::new(
-            self.call_id(&call.call),
-            &*call.tool,
-            json_object("a call's arguments", &call.arguments)?,
-        ))
-    }
-
-    /// An id of the host's stays as it is. Any other is given the shape that every provider accepts.
-    fn call_id(&self, text: &str) -> CallId {
-        text.parse().unwrap_or_else(|_| self.mint_call_id(&[b"given", text.as_bytes()]))
+    /// An id of the host's stays as it is. Any other, and one that is used again, gets one that every provider accepts.
+    fn call_id(&self, text: &str, earlier_uses: u32) -> CallId {
+        let minted = || self.mint_call_id(&[b"given", text.as_bytes(), &earlier_uses.to_be_bytes()]);
+        text.parse().ok().filter(|_| earlier_uses == 0).unwrap_or_else(minted)
     }
 
     /// Pairs each message with a stored one of equal content. Equal messages are used up in the thread's order.

@@ -39,7 +39,13 @@ impl Machine {
         if self.attempt.take().is_some() {
             self.act(Action::DropModel);
         }
-        if self.calls.any_running() {
+        // A loop's request beside running calls can find the run unable to go on. That is no reason to cut them off.
+        let is_models = matches!(
+            halt,
+            Halt::Park { reason: ParkReason::Budget | ParkReason::Provider | ParkReason::NoProgress, .. }
+        );
+        self.calls.may_finish = is_models && self.time_deadline().is_none_or(|deadline| deadline > self.now);
+        if self.calls.any_running() && !self.calls.may_finish {
             self.act(Action::Interrupt);
         }
         if matches!(halt, Halt::Cancel) {
@@ -55,9 +61,10 @@ impl Machine {
 
     pub(super) fn time_deadline(&self) -> Option<Millis> {
         let run = &self.ledger.run;
-        run.meter
-            .deadline(&run.setup.budget)
-            .filter(|_| self.halt.is_none() && !run.batch.waits_for_a_person())
+        run.meter.deadline(&run.setup.budget).filter(|_| {
+            (self.halt.is_none() || self.calls.may_finish && self.calls.any_running())
+                && !run.batch.waits_for_a_person()
+        })
     }
 
     pub(super) fn check_time_budget(&mut self) {
@@ -66,6 +73,9 @@ impl Machine {
             && let Some(error) = run.meter.exhausted(&run.setup.budget, self.now)
         {
             self.park(ParkReason::Budget, error);
+            if std::mem::take(&mut self.calls.may_finish) {
+                self.act(Action::Interrupt);
+            }
         }
     }
 

@@ -16,7 +16,7 @@ use super::{
     Machine,
     draft::Draft,
     features::{check_key, invalid},
-    model::{CallKind, ModelCall, Purpose},
+    model::{Attempt, CallKind, ModelCall, Purpose},
     session::refusal,
     worker::Handled,
 };
@@ -56,6 +56,9 @@ impl Machine {
         let draft = self.read_draft(request)?;
         if !self.follows_the_thread(&draft) {
             self.require(&[feature::PROMPTS])?;
+        }
+        if self.worker.session().is_some_and(|session| session.told_to_park) {
+            return Err(refusal(RefusalCode::Parked));
         }
         self.check_run_may_spend().map_err(refusal)?;
         let replies = draft.messages.iter().filter(|(message, _)| message.role() == Role::Assistant);
@@ -118,7 +121,11 @@ impl Machine {
         let (messages, stored): (Vec<_>, Vec<Option<Ordinal>>) = messages.into_iter().map(sendable).unzip();
 
         let other = model.as_ref().and_then(|model| self.config.other_models.get(model));
-        let window = other.map_or(self.ledger.run.window, |other| other.context_tokens);
+        let window = match (&model, other) {
+            (None, _) => self.ledger.run.window,
+            // A replay opens no model.
+            (_, other) => other.map_or(u64::MAX, |other| other.context_tokens),
+        };
         let preamble = &self.ledger.run.preamble;
         let hosts_text = match (&system, request.briefing) {
             (Some(_), false) => 0,
@@ -162,14 +169,16 @@ impl Machine {
     pub(super) fn accept_loop_reply(
         &mut self,
         key: &str,
-        model: Option<String>,
+        attempt: &Attempt,
         reply: ModelReply,
         spend: Spend,
     ) {
         // The ids follow from the key, so a replay has them too.
         let seed = [&self.ledger.loop_requests.generation.to_be_bytes(), key.as_bytes()].concat();
         let Some(reply) = self.check_reply(reply, &seed, spend) else { return };
-        self.record_message(Record::ModelAnswered { model, spend, cut: reply.cut }, reply.message);
+        let (run, model) = (&self.ledger.run, attempt.call.other_model().cloned());
+        let total = run.batch.is_settled().then(|| Box::new(run.total_after(&spend, attempt.tokens)));
+        self.record_message(Record::ModelAnswered { model, spend, cut: reply.cut, total }, reply.message);
         self.overflows = 0;
         for message in reply.warnings {
             self.record(Record::Warning { message }, None);

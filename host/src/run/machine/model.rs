@@ -246,15 +246,16 @@ impl Machine {
             Err(error) => return self.on_model_error(attempt, error),
         };
         let spend = self.spend(&attempt, &reply, self.now.saturating_sub(since));
-        let cut = reply.filled_window.and_then(|window| self.judge_cut(attempt.tokens, window));
+        let cut = reply.filled_window.and_then(|window| self.judge_cut(&attempt, window));
         if let Some(Cut::Certain { window }) = cut {
             self.record(Record::ModelDiscarded { spend }, None);
             let message = format!("it kept {window} tokens of a prompt of about {}", attempt.tokens);
             return self.on_overflow(attempt, Some(window), message);
         }
-        if reply.defect.is_some()
-            || (reply.text.trim().is_empty() && (reply.calls.is_empty() || attempt.call.is_summary()))
-        {
+        // A loop that sets its own cap must learn that it was reached.
+        let may_be_empty = reply.truncated && matches!(attempt.purpose, Purpose::Loop { .. });
+        let is_empty = reply.text.trim().is_empty() && (reply.calls.is_empty() || attempt.call.is_summary());
+        if reply.defect.is_some() || (is_empty && !may_be_empty) {
             return self.on_unusable_reply(attempt, reply, spend);
         }
         if cut.is_some() {
@@ -263,9 +264,7 @@ impl Machine {
         match attempt.purpose {
             Purpose::Step(step) => self.accept_reply(step, attempt.tokens, reply, spend),
             Purpose::Summary(summary) => self.accept_summary(&summary, &reply.text, spend),
-            Purpose::Loop { key } => {
-                self.accept_loop_reply(&key, attempt.call.other_model().cloned(), reply, spend)
-            }
+            Purpose::Loop { ref key } => self.accept_loop_reply(key, &attempt, reply, spend),
         }
     }
 

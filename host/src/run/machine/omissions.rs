@@ -100,7 +100,10 @@ impl Machine {
         for (ordinal, message) in messages.filter(|(it, _)| omitted.contains(it) || masked.contains(it)) {
             *message = earlier.remove(ordinal).unwrap_or_else(|| match &**message {
                 Message::Tool(result) if masked.contains(ordinal) => {
-                    Arc::new(placeholder(result, &self.ledger.run.preamble))
+                    let mut masked = result.clone();
+                    masked.output = placeholder(result.call, &self.ledger.run.preamble);
+                    masked.images.clear();
+                    Arc::new(Message::Tool(masked))
                 }
                 _ => Arc::new(stripped(message)),
             });

@@ -21,7 +21,7 @@ use crate::{
     tool::{Registered, schema::depth},
 };
 
-const TOOL_NAME_CHARS_MAX: usize = 128;
+pub(super) const TOOL_NAME_CHARS_MAX: usize = 128;
 /// No server's window is smaller, so a smaller prompt cannot have been cut.
 const CUT_PROMPT_TOKENS_MIN: u64 = 4096;
 

@@ -31,8 +31,13 @@ pub(super) enum Cut {
 }
 
 impl Machine {
-    /// Judges a prompt of about `estimated` tokens, of which the server counted as many as fill `window`.
-    pub(super) fn judge_cut(&self, estimated: u64, window: u64) -> Option<Cut> {
+    /// Judges a prompt of which the server counted as many tokens as fill `window`.
+    pub(super) fn judge_cut(&self, attempt: &Attempt, window: u64) -> Option<Cut> {
+        let estimated = attempt.tokens;
+        // No earlier count corrects the estimate of a loop's own request.
+        if let Purpose::Loop { .. } = attempt.purpose {
+            return (!Context::is_plausible(estimated, window)).then_some(Cut::Certain { window });
+        }
         let context = &self.ledger.context;
         // A growing prompt can hit such a count by chance. The last count corrects our estimate, unless it was cut too.
         let was_full = context.counted().and_then(filled_by) == Some(window);

@@ -274,6 +274,16 @@ impl Player<'_> {
                 Finished(None)
             });
         };
+        // The recorded loop made this request too, and another in its place once the provider found it too large.
+        let was_refused = |(after, refused): &(usize, RecordedRequest)| {
+            *after == self.replayed.exchanges.len()
+                && Some(refused) == self.replayed.requested.as_ref()
+                && refused != request
+        };
+        if self.recorded.unanswered.iter().any(was_refused) {
+            inputs.push_back(Input::Model(Err(ModelError::overflow("the recorded request was refused"))));
+            return None;
+        }
         if let Some(advice) =
             advice.get(self.replayed.advice.len()).filter(|_| matches!(call.kind, CallKind::Step))
         {

@@ -91,7 +91,9 @@ pub(super) struct Recording {
     masked: Vec<Label>,
     pieces: Vec<Arc<Piece>>,
     /// The loop's own request that awaits its reply.
-    requested: Option<RecordedRequest>,
+    pub(super) requested: Option<RecordedRequest>,
+    /// Its requests that got no reply, each after so many exchanges.
+    pub(super) unanswered: Vec<(usize, RecordedRequest)>,
     /// The calls and answers that a loop with grants brought.
     pub(super) contributions: Vec<Label>,
     /// The steering input that such a loop took, each after so many exchanges.
@@ -125,6 +127,7 @@ impl Recording {
                 self.received.extend(self.label(messages).into_iter().map(|input| (after, input)));
             }
             (Record::ModelRequested { request }, Some(Content::Written { key, pieces })) => {
+                self.unanswered.extend(self.requested.take().map(|request| (self.exchanges.len(), request)));
                 self.pieces.extend(pieces.iter().cloned().map(Arc::new));
                 let written = |number: &u32| self.pieces.get(*number as usize).cloned().map(Label::Written);
                 let part = |part: &Part| match part {

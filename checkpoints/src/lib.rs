@@ -7,6 +7,7 @@
 mod call_claim;
 mod checkpoint;
 mod deadline;
+mod delivery;
 mod file;
 mod guard;
 mod journal;
@@ -25,6 +26,7 @@ mod store;
 pub use call_claim::{CallClaim, CallClaimed};
 pub use checkpoint::{Checkpoint, SealedCheckpoint};
 pub use deadline::Deadline;
+pub use delivery::{ClaimedDelivery, Delivery, DeliveryQueue};
 pub use guard::{guard, unguard};
 pub use journal::{Chain, Entry, Hash, Row, read_journal};
 pub use key::{PublicKey, Signature, SigningKey};

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use turnhost_contracts::{Error, ParkReason, RunId, RunStatus, SandboxId, ThreadId, record::Millis};
 
 use crate::{
-    CallClaim, CallClaimed, Lease, Mail, MailId, Posted, Row, RunSearch, RunSecret, SealedCheckpoint,
+    CallClaim, CallClaimed, Delivery, DeliveryQueue, Lease, Mail, MailId, Posted, Row, RunSearch, RunSecret,
+    SealedCheckpoint,
 };
 
 pub(crate) const PAGE_ROWS_MAX: usize = 1024;
@@ -15,7 +16,7 @@ pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Keeps runs. Every write is atomic, and is synced before it returns unless it says otherwise.
 #[async_trait]
-pub trait Store: Send + Sync + 'static {
+pub trait Store: DeliveryQueue + Send + Sync + 'static {
     /// Adds a run with its first records, and claims it unless it is queued.
     async fn create(&self, run: NewRun) -> Result<Created, Error>;
 
@@ -139,6 +140,8 @@ pub struct NewRun {
     pub queue_max: Option<u32>,
     /// Its first records.
     pub rows: Vec<Row>,
+    /// The messages that tell webhooks of them.
+    pub deliveries: Vec<Delivery>,
 }
 
 /// What became of a new run.
@@ -217,6 +220,8 @@ pub enum RunFilter {
 pub struct Commit {
     /// The next records.
     pub rows: Vec<Row>,
+    /// The messages that tell webhooks of them.
+    pub deliveries: Vec<Delivery>,
     /// The mail that they record, which is marked as read.
     pub read: Vec<MailId>,
     /// A new checkpoint.

@@ -55,6 +55,7 @@ mod server_name;
 mod services;
 mod text;
 mod tool;
+mod webhook;
 
 pub use assemble::{Resume, Turn};
 pub use async_trait::async_trait;

@@ -54,3 +54,4 @@ mod toolchains;
 mod tools;
 mod turns;
 mod untrusted;
+mod webhooks;

@@ -16,6 +16,7 @@ const LAYERS: &[&str] = &[
     "services",
     "config",
     "run",
+    "webhook",
     "policy",
     "model",
     "tool",

@@ -39,5 +39,5 @@ WITH given AS (
     DELETE FROM checkpoints USING fenced WHERE run = number AND seq = $21 AND seq <> $19
 ), used AS (
     UPDATE sandboxes SET used = $8 FROM fenced WHERE id = sandbox AND $8 IS NOT NULL
-)
+) {DELIVERIES}
 SELECT CASE WHEN $7 = 'queued' THEN pg_notify(current_schema(), 'work') END FROM fenced

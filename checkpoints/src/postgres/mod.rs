@@ -6,6 +6,7 @@
 mod address;
 mod call_claims;
 mod database;
+mod deliveries;
 mod fault;
 mod heartbeat;
 mod hints;

@@ -7,6 +7,7 @@ use tokio_postgres::{error::SqlState, types::ToSql};
 use turnhost_contracts::{ParkReason, RunId, RunStatus, ThreadId, record::Millis};
 
 use super::{
+    deliveries,
     fault::{Fault, Result},
     queue::{self, Claim, SET_SCHEDULE},
     sandboxes,
@@ -154,6 +155,10 @@ async fn insert(
         &rows.seqs, &rows.bodies, &rows.hashes, &rows.contents, &terms,
     ]).await?.ok_or(Fault::Malformed)?;
     queue::reschedule(&db, &[(&added, schedule::on_enqueue())]).await?;
+    if !new.deliveries.is_empty() {
+        let (webhooks, ids, bodies) = deliveries::columns(&new.deliveries);
+        execute(&db, &deliveries::insert(1), &[&webhooks, &ids, &bodies]).await?;
+    }
     db.commit().await?;
     Ok(None)
 }
@@ -175,11 +180,15 @@ impl<'a> Columns<'a> {
     }
 }
 
+/// Only a commit that has deliveries pays for the part that adds them.
+fn commit_statement(deliveries: &str) -> String {
+    include_str!("commit.sql").replace("{SET_SCHEDULE}", SET_SCHEDULE).replace("{DELIVERIES}", deliveries)
+}
+
 /// Makes the next commit of `lease`, unless an earlier attempt has. Returns `None` if the lease has ended, or if
 /// the database has lost one of its commits.
 pub(super) async fn commit(db: &Object, lease: &Lease, commit: &Commit) -> Result<Option<Committed>> {
-    static STATEMENT: LazyLock<String> =
-        LazyLock::new(|| include_str!("commit.sql").replace("{SET_SCHEDULE}", SET_SCHEDULE));
+    static PLAIN: LazyLock<String> = LazyLock::new(|| commit_statement(""));
     let Lease { run, epoch, tries, .. } = *lease;
     let id = run.to_string();
     let commits = lease.commits.load(Ordering::Relaxed);
@@ -193,15 +202,26 @@ pub(super) async fn commit(db: &Object, lease: &Lease, commit: &Commit) -> Resul
         change.and_then(|change| change.opened.as_ref()).map(|(seq, lane)| (signed(*seq), lane)).unzip();
     let (position, sealed) =
         commit.checkpoint.as_ref().map(|sealed| (signed(sealed.position), &sealed.bytes)).unzip();
+    let (head, supersedes) = (rows.seqs.last(), commit.supersedes.map(signed));
     #[rustfmt::skip]
-    let is_made = execute(db, &STATEMENT, &[
-        &id, &epoch, &commits, &commit.read, &commit.unless_mail, &rows.seqs.last(),
+    let values: Values<'_> = &[
+        &id, &epoch, &commits, &commit.read, &commit.unless_mail, &head,
         &status, &at, &opened, &lane,
         &keeps_due, &delay, &tries, &awaits,
         &rows.seqs, &rows.bodies, &rows.hashes, &rows.contents,
-        &position, &sealed, &commit.supersedes.map(signed),
+        &position, &sealed, &supersedes,
         &reason,
-    ]).await?;
+    ];
+    let is_made = if commit.deliveries.is_empty() {
+        execute(db, &PLAIN, values).await?
+    } else {
+        let insert = format!(
+            ", announced AS ({} WHERE EXISTS (SELECT FROM fenced))",
+            deliveries::insert(values.len() + 1)
+        );
+        let (webhooks, ids, bodies) = deliveries::columns(&commit.deliveries);
+        execute(db, &commit_statement(&insert), &[values, &[&webhooks, &ids, &bodies]].concat()).await?
+    };
     if is_made {
         return Ok(Some(Committed::Yes));
     }

@@ -1,6 +1,7 @@
 //! The store in one SQLite file, which any number of processes on one machine may share.
 
 mod call_claims;
+mod deliveries;
 mod error;
 mod host_lock;
 mod inbox;

@@ -7,7 +7,7 @@ use rusqlite::{
 use turnhost_contracts::{ParkReason, RunId, RunStatus};
 
 use super::{
-    inbox, queue, sandboxes,
+    deliveries, inbox, queue, sandboxes,
     sql::{number, parse, unsigned},
     terms,
 };
@@ -126,6 +126,7 @@ pub(super) fn create(
     let number = db.last_insert_rowid();
     queue::reschedule(db, number, schedule::on_enqueue())?;
     terms::add(db, number, terms)?;
+    deliveries::add(db, &new.deliveries)?;
     append(db, number, &new.rows).map(|()| None)
 }
 
@@ -141,6 +142,7 @@ pub(super) fn commit(db: &Connection, claimed: Claimed, commit: &Commit) -> Resu
         return Ok(Some(Committed::MailWaits));
     }
     append(db, number, &commit.rows)?;
+    deliveries::add(db, &commit.deliveries)?;
     if let Some(last) = commit.rows.last() {
         db.prepare_cached("UPDATE runs SET head = ? WHERE number = ?")?.execute([last.seq as i64, number])?;
     }

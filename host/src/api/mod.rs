@@ -113,7 +113,7 @@ impl Server {
         let requests = LocalSet::new();
         let accept = connections::accept(listener, routes::all(&api), api.closing.clone());
         requests.run_until(async { tokio::join!(drain, accept) }).await;
-        requests.run_until(api.telemetry.flush()).await;
+        requests.run_until(async { tokio::join!(api.telemetry.flush(), api.host.flush_webhooks()) }).await;
     }
 }
 

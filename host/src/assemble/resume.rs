@@ -116,7 +116,8 @@ pub(crate) async fn resume_claimed(
         restored = Some((checkpoint, greeted));
     }
 
-    let mut journal = JournalWriter::new(resources.store.clone(), lease, chain)
+    let outbox = services.outbox(&resources.store, row.id, &setup);
+    let mut journal = JournalWriter::new(resources.store.clone(), lease, chain, outbox)
         .with_key(resources.key.clone(), saved_position);
     journal.record(ledger.record(now(), Record::Resumed { setup: Box::new(setup), fresh }, preamble));
     for message in warnings.into_iter().chain(warning) {

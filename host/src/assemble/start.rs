@@ -7,7 +7,7 @@ use turnhost_checkpoints::{
 };
 use turnhost_contracts::{
     Error, ErrorCode, Message, Permission, Remedy, Rule, RunId, RunStatus, SandboxId, SandboxLevel, ThreadId,
-    record::{Content, Millis, Preamble, Record, Setup, Source},
+    record::{Content, Preamble, Record, Setup, Source},
 };
 
 use super::{
@@ -26,6 +26,7 @@ use crate::{
     run::{JournalWriter, Ledger, now},
     sandbox::Environment,
     services::{NewWorkspaceGuard, SandboxRecord, Services, internal, invalid, sandbox_busy, to_completion},
+    webhook::Outbox,
 };
 
 /// Stores a new run and, unless it is to be queued, drives it. An error means that nothing was stored, unless
@@ -138,12 +139,17 @@ pub(super) async fn start_with_seed(
         updated: at,
     };
     let mut chain = Chain::new(row.id, row.secret.clone());
+    let outbox = services.outbox(&resources.store, row.id, &setup);
     let records = first_records(setup, preamble, seed.messages, warnings);
-    let (ledger, rows) = fold_and_chain(records, at, history, &mut chain)?;
+    let entries = (1..).zip(records).map(|(seq, (record, content))| Entry { seq, at, record, content });
+    let entries: Vec<_> = entries.collect();
+    let (ledger, rows) = fold_and_chain(&entries, history, &mut chain)?;
+    let deliveries =
+        outbox.iter().flat_map(|outbox| entries.iter().flat_map(|entry| outbox.deliveries(entry))).collect();
     row.head = chain.seq();
 
-    let new = NewRun { row, sandbox: resources.sandbox.new_row(at), lane, queue_max, rows };
-    let unstored = UnstoredRun { resources, new, new_workspace, chain, ledger };
+    let new = NewRun { row, sandbox: resources.sandbox.new_row(at), lane, queue_max, rows, deliveries };
+    let unstored = UnstoredRun { resources, new, new_workspace, chain, ledger, outbox };
     // From here on the store may have the run, which then needs its workspace and its driver.
     to_completion(unstored.store_and_drive(admission, turn.attended)).await
 }
@@ -157,11 +163,12 @@ struct UnstoredRun {
     /// The hash chain and the ledger, each with its first records.
     chain: Chain,
     ledger: Ledger,
+    outbox: Option<Outbox>,
 }
 
 impl UnstoredRun {
     async fn store_and_drive(self, admission: Admission, attended: bool) -> Result<Run, Error> {
-        let Self { resources, new, new_workspace, chain, ledger } = self;
+        let Self { resources, new, new_workspace, chain, ledger, outbox } = self;
         let (row, queue_max) = (new.row.clone(), new.queue_max);
         let services = &resources.services.clone();
         let created = resources.store.create(new).await;
@@ -171,7 +178,7 @@ impl UnstoredRun {
         }
         match (created?, &row.idempotency) {
             (Created::Yes(lease), _) => {
-                let journal = JournalWriter::new(resources.store.clone(), lease, chain);
+                let journal = JournalWriter::new(resources.store.clone(), lease, chain, outbox);
                 let journal = journal.with_key(resources.key.clone(), None);
                 let mut options = DriveOptions { attended, ..DriveOptions::default() };
                 if let Admission::Scheduled { drain } = admission {
@@ -320,16 +327,14 @@ fn first_records(
 
 /// Adds a run's first records to its thread's `ledger`, if it has one, and to its new `chain`.
 fn fold_and_chain(
-    records: impl Iterator<Item = (Record, Option<Content>)>,
-    at: Millis,
+    entries: &[Entry],
     mut ledger: Option<Ledger>,
     chain: &mut Chain,
 ) -> Result<(Ledger, Vec<Row>), Error> {
     let mut rows = Vec::new();
-    for (record, content) in records {
-        let entry = Entry { seq: chain.seq() + 1, at, record, content };
-        Ledger::fold(&mut ledger, &entry);
-        rows.push(chain.append(&entry));
+    for entry in entries {
+        Ledger::fold(&mut ledger, entry);
+        rows.push(chain.append(entry));
     }
     Ok((ledger.ok_or_else(|| internal("a new run has no ledger"))?, rows))
 }

@@ -110,6 +110,7 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
         Command::Acp(args) => runtime.block_on(acp::serve(&host, configure(&cli), args, console)),
         _ => runtime.block_on(dispatch(&host, cli.command, console)),
     };
+    runtime.block_on(host.flush_webhooks());
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     code
 }

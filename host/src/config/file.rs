@@ -19,6 +19,7 @@ use crate::{
     network::CredentialSettings,
     sandbox::{Allowances, DriverSettings},
     tool::mcp::McpSettings,
+    webhook::WebhookSettings,
 };
 
 /// Defines a table with the keys that the file and its profiles share, and with some of its own.
@@ -69,6 +70,7 @@ table!(Tables [
     credentials: BTreeMap<Spanned<String>, CredentialSettings>,
     drivers: BTreeMap<Spanned<String>, DriverSettings>,
     mcp: BTreeMap<Spanned<String>, McpSettings>,
+    webhooks: BTreeMap<Spanned<String>, WebhookSettings>,
 });
 
 table!(ProfileTable [] {

@@ -58,7 +58,8 @@ pub(super) fn plain_variables(file: &ConfigFile) -> Result<BTreeSet<String>, Err
     const ALWAYS_SECRET: [&str; 4] = ["TURNHOST_TOKEN", "TURNHOST_STORE", "TURNHOST_BASE_URL", "PGPASSWORD"];
     let checked = file.tables.plain_variables.iter().map(|spanned| {
         let name = spanned.get_ref();
-        let is_credential = file.tables.credentials.values().any(|credential| credential.from_env == *name);
+        let is_credential = file.tables.credentials.values().any(|credential| credential.from_env == *name)
+            || file.tables.webhooks.values().any(|webhook| webhook.secret_env == *name);
         if !names_a_secret(name) {
             Err(file
                 .error(spanned.span(), "plain_variables must hold the names of variables, not their values"))

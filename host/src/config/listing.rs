@@ -46,6 +46,7 @@ impl Settings {
         self.credentials.iter().for_each(|(name, table)| add(&format!("credentials.{name}"), json(table)));
         self.drivers.tables.iter().for_each(|(name, table)| add(&format!("drivers.{name}"), json(table)));
         self.mcp.iter().for_each(|(name, table)| add(&format!("mcp.{name}"), json(table)));
+        self.webhooks.iter().for_each(|(name, table)| add(&format!("webhooks.{name}"), json(table)));
         for (source, _) in crate::model::secrets(&self.for_models()) {
             list.push(Setting { name: "secret".to_owned(), value: Some(SET.to_owned()), source });
         }

@@ -36,6 +36,7 @@ use crate::{
     sandbox::{Allowances, DriverChoice, DriverSettings, Drivers, Engine, Environment},
     secret::{Secret, Variables},
     tool::mcp::{McpFile, McpSettings},
+    webhook::{WebhookSettings, Webhooks},
 };
 
 /// Where settings come from.
@@ -94,6 +95,7 @@ pub(crate) struct Settings {
     pub(crate) mcp_file: Option<McpFile>,
     /// Those that only other profiles load, and do not pin. This profile's sandboxes must not write them either.
     pub(crate) other_mcp_files: Vec<McpFile>,
+    pub(crate) webhooks: Arc<Webhooks>,
     pub(crate) variables: Variables,
     base_url: Option<String>,
     api_key: Option<Secret>,
@@ -190,6 +192,7 @@ impl Settings {
             mcp,
             mcp_file,
             other_mcp_files: unpinned_mcp_files(&file, &paths, path(Key::McpFile)),
+            webhooks: Arc::new(file.named(&file.tables.webhooks, WebhookSettings::check)?),
             profile: chain.name,
             base,
             shares_machine: shares_machine(&values, base)?,
@@ -299,7 +302,14 @@ impl Settings {
         let servers = self.mcp.values().flat_map(|server| server.secrets(&self.variables));
         let store = self.shared_store.iter().flat_map(|store| store.secrets(&self.values));
         let proxy = self.gateway_proxy.iter().flat_map(|proxy| proxy.secrets().to_vec());
-        keys.chain(token).chain(store).chain(proxy).chain(credentials).chain(servers).collect()
+        let webhooks = self.webhooks.values().flat_map(|webhook| webhook.secrets(&self.variables));
+        keys.chain(token)
+            .chain(store)
+            .chain(proxy)
+            .chain(credentials)
+            .chain(servers)
+            .chain(webhooks)
+            .collect()
     }
 }
 

@@ -87,8 +87,9 @@ pub(crate) async fn cancel(services: &Services, run: RunId) -> Result<(), Error>
             let row = services.row(run).await?;
             if !row.status.is_finished() {
                 let (ledger, chain) = recover(&**store, &row, row.head).await?;
+                let outbox = services.outbox(store, run, &ledger.run.setup);
                 let machine = Machine::new(run, row.secret, ledger, MachineConfig::default());
-                finish_cancelled(machine, JournalWriter::new(store.clone(), lease, chain)).await?;
+                finish_cancelled(machine, JournalWriter::new(store.clone(), lease, chain, outbox)).await?;
             }
         }
     }

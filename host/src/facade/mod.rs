@@ -69,6 +69,13 @@ impl Host {
         self.0.store_health().await
     }
 
+    /// Waits, for five seconds at most, until each webhook that is due has been attempted. Call it before the program
+    /// ends: a host sends in the background once it has driven a run or has a scheduler, and what it leaves stays
+    /// queued for the next.
+    pub async fn flush_webhooks(&self) {
+        self.0.flush_webhooks().await;
+    }
+
     /// The public half of the key that signs this host's checkpoints and receipts, in hexadecimal.
     pub async fn public_key(&self) -> Result<String, Error> {
         Ok(self.0.key().await?.public().to_string())

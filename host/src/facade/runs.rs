@@ -59,7 +59,7 @@ impl Host {
     /// a provider is over. It takes only runs whose worker this host has. With the setting `gc_after` it
     /// also runs [`Host::gc`].
     ///
-    /// It fails if the store, the signing key, the sandbox or the host's own lane cannot be used.
+    /// It fails if the store, the signing key, the sandbox, a webhook's secret or the host's own lane cannot be used.
     pub async fn scheduler(&self, max_runs: usize) -> Result<Scheduler, Error> {
         Scheduler::start(&self.0, max_runs).await
     }

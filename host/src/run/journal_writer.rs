@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use turnhost_checkpoints::{
-    Chain, Checkpoint, Commit, Committed, Entry, Lease, Mail, MailId, SigningKey, Store, Transition,
+    Chain, Checkpoint, Commit, Committed, Delivery, Entry, Lease, Mail, MailId, SigningKey, Store, Transition,
 };
 use turnhost_contracts::{Error, Event, Outcome, ParkReason, RunId, RunStatus, record::Record};
 
 use super::{EventBus, machine::Conclusion, trace::trace};
+use crate::webhook::Outbox;
 
 /// The only writer of one run's journal. It holds the run's lease, and publishes each record once it is stored.
 pub(crate) struct JournalWriter {
@@ -16,6 +17,7 @@ pub(crate) struct JournalWriter {
     lease: Arc<Lease>,
     chain: Chain,
     events: Arc<EventBus>,
+    outbox: Option<Outbox>,
     next: Commit,
     /// Sealed only when it is committed, since a newer one may replace it before that.
     checkpoint: Option<Checkpoint>,
@@ -27,7 +29,7 @@ pub(crate) struct JournalWriter {
 }
 
 impl JournalWriter {
-    pub(crate) fn new(store: Arc<dyn Store>, lease: Lease, chain: Chain) -> Self {
+    pub(crate) fn new(store: Arc<dyn Store>, lease: Lease, chain: Chain, outbox: Option<Outbox>) -> Self {
         let events = Arc::<EventBus>::default();
         events.stored(chain.seq());
         Self {
@@ -35,6 +37,7 @@ impl JournalWriter {
             lease: Arc::new(lease),
             chain,
             events,
+            outbox,
             next: Commit::default(),
             checkpoint: None,
             key: None,
@@ -68,6 +71,7 @@ impl JournalWriter {
         }
         trace(&entry);
         self.next.rows.push(self.chain.append(&entry));
+        self.next.deliveries.extend(self.deliveries(&entry));
         self.events.push(event_of(self.lease.run, entry));
     }
 
@@ -87,6 +91,8 @@ impl JournalWriter {
     /// Begins a commit unless one is in flight. It advances while [`Self::committed`] is awaited.
     pub(super) fn begin(&mut self, sync: bool) {
         if self.in_flight.is_none() && self.has_uncommitted() {
+            // After a loss of power, a receiver must not know of a record that the journal lacks.
+            let sync = sync || !self.next.deliveries.is_empty();
             let commit = Commit { sync, ..self.take() };
             let (store, lease, seq) = (self.store.clone(), self.lease.clone(), self.chain.seq());
             self.in_flight = Some(Box::pin(async move { store.commit(&lease, commit).await.map(|_| seq) }));
@@ -136,6 +142,7 @@ impl JournalWriter {
         };
         let commit = Commit {
             rows: vec![chain.append(entry)],
+            deliveries: self.deliveries(entry),
             transition: Some(transition),
             sync: true,
             unless_mail: true,
@@ -159,6 +166,10 @@ impl JournalWriter {
         events.push(event_of(run, last.entry));
         events.stored(seq);
         last.outcome
+    }
+
+    fn deliveries(&self, entry: &Entry) -> Vec<Delivery> {
+        self.outbox.as_ref().map(|outbox| outbox.deliveries(entry)).unwrap_or_default()
     }
 
     fn take(&mut self) -> Commit {

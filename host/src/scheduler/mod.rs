@@ -41,6 +41,7 @@ impl Scheduler {
                 "the limit on live runs is {max_runs}; give one from 1 to {RUNS_MAX}"
             )));
         }
+        services.check_webhooks()?;
         let store = services.store().await?.clone();
         let lane = services.settings.lane.clone()?;
         tokio::try_join!(
@@ -53,6 +54,7 @@ impl Scheduler {
             services.clone(),
             capacity::runs_that_fit(services, &lane, max_runs as u32),
         ));
+        services.start_webhooks(&store);
         let background = pool.draining.child_token();
         tokio::spawn(
             background.clone().run_until_cancelled_owned(claims::keep_claiming(pool.clone(), store.clone())),

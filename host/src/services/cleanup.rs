@@ -68,6 +68,7 @@ pub(crate) async fn gc(services: &Services, age: Duration, dry_run: bool) -> Res
         }
         services.launcher.remove_abandoned_homes();
         store.finish_removals().await?;
+        services.drop_orphaned_deliveries(cutoff).await?;
     }
     let mut is_old = BTreeMap::new();
     let mut cursor = None;

@@ -7,6 +7,7 @@ mod live_runs;
 mod sandbox_record;
 mod sandboxes;
 mod task;
+mod webhooks;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -43,6 +44,7 @@ use crate::{
     sandbox::WordHint,
     secret::Mask,
     tool::Toolbox,
+    webhook,
 };
 
 const SCAN_PAGE_RUNS: u32 = 1000;
@@ -71,6 +73,7 @@ pub(crate) struct Services {
     health: Mutex<Option<(Instant, Result<(), Error>)>>,
     key: OnceCell<SigningKey>,
     mask: OnceLock<Mask>,
+    webhook_sender: OnceLock<webhook::Sender>,
     /// The sandbox levels that were asked for, each with what its probe found.
     probed_levels: Mutex<Vec<(Option<SandboxLevel>, SandboxLevel)>>,
 }
@@ -93,6 +96,7 @@ impl Services {
             health: Mutex::default(),
             key: OnceCell::new(),
             mask: OnceLock::new(),
+            webhook_sender: OnceLock::new(),
             probed_levels: Mutex::default(),
         }
     }

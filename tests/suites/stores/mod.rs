@@ -1,6 +1,7 @@
 //! One suite for every store. Each scenario runs on SQLite, and on a real PostgreSQL.
 
 mod call_claims;
+mod deliveries;
 mod journal;
 mod queue;
 mod search;
@@ -49,6 +50,8 @@ on_every_store! {
     search::every_mix_of_conditions_gives_the_runs_that_meet_them_all_page_by_page,
     search::a_word_is_found_in_any_case_and_script_but_not_by_a_part,
     search::a_search_walks_only_indexes_and_costs_the_same_in_a_store_twenty_times_as_large,
+    deliveries::a_delivery_is_stored_only_with_its_records_and_outlasts_its_run,
+    deliveries::hosts_share_the_deliveries_and_one_is_due_again_until_it_is_removed,
     queue::one_host_drives_and_an_ended_lease_writes_nothing,
     queue::the_runs_of_a_host_that_has_gone_are_due_at_once,
     queue::hosts_share_the_queue_and_no_run_is_taken_twice,
@@ -142,6 +145,7 @@ fn new_run(status: RunStatus, created: u64) -> NewRun {
         lane: LANE.to_owned(),
         queue_max: None,
         rows: vec![record(1, None)],
+        deliveries: Vec::new(),
     }
 }
 

@@ -32,4 +32,14 @@ CREATE TABLE terms (
 CREATE INDEX terms_by_run ON terms USING hash (run);
 
 
--- Webhooks.
+-- Webhooks. A delivery stays until it is accepted. A new one is due at once, on any clock.
+CREATE TABLE deliveries (
+    number   bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    webhook  text COLLATE "C" NOT NULL,
+    id       text NOT NULL,
+    created  bigint NOT NULL DEFAULT now_ms(),
+    due      bigint NOT NULL DEFAULT 0,
+    attempts bigint NOT NULL DEFAULT 0,
+    body     text NOT NULL
+);
+CREATE INDEX due_deliveries ON deliveries (webhook, due, number);

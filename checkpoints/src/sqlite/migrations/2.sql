@@ -31,4 +31,14 @@ CREATE TABLE terms (
 CREATE INDEX terms_by_run ON terms (run);
 
 
--- Webhooks.
+-- Webhooks. A delivery stays until it is accepted. A new one is due at once, on any clock.
+CREATE TABLE deliveries (
+    number   INTEGER PRIMARY KEY AUTOINCREMENT,
+    webhook  TEXT NOT NULL,
+    id       TEXT NOT NULL,
+    created  INTEGER NOT NULL,
+    due      INTEGER NOT NULL DEFAULT 0,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    body     TEXT NOT NULL
+) STRICT;
+CREATE INDEX due_deliveries ON deliveries (webhook, due);

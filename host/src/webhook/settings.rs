@@ -1,0 +1,78 @@
+//! The `[webhooks.NAME]` tables.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use turnhost_contracts::{Error, ErrorCode, EventKind};
+
+use crate::{
+    http_client::{self, Address},
+    secret::{Secret, Variables, names_a_secret},
+};
+
+pub(super) const SECRET_PREFIX: &str = "whsec_";
+const ALL_EVENTS: &str = "*";
+const LIVE_ONLY_EVENTS: [&str; 3] = ["model.delta", "model.reasoning", "tool.output"];
+
+/// The tables by name.
+pub(crate) type Webhooks = BTreeMap<String, WebhookSettings>;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WebhookSettings {
+    pub(super) url: Address,
+    /// The variable that holds the signing secret.
+    pub(crate) secret_env: String,
+    #[serde(default = "default_events")]
+    events: Vec<String>,
+}
+
+/// Between them they tell of everything that a run can wait for, and of its end.
+fn default_events() -> Vec<String> {
+    vec!["approval.requested".to_owned(), "run.stopped".to_owned()]
+}
+
+impl WebhookSettings {
+    pub(crate) fn check(&self, name: &str) -> Result<(), Error> {
+        let problem =
+            if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b)) {
+                "the name may hold only letters, digits, _ and -".to_owned()
+            } else if let Err(why) = http_client::parse_url(&self.url.0) {
+                format!("url is not a URL: {why}")
+            } else if !names_a_secret(&self.secret_env) || self.secret_env.starts_with(SECRET_PREFIX) {
+                "secret_env must be the name of a variable, not the secret".to_owned()
+            } else if self.events.is_empty() {
+                "events is empty; name some, such as \"run.stopped\", or leave it out".to_owned()
+            } else if let Some(event) =
+                self.events.iter().find(|event| *event != ALL_EVENTS && !is_stored_event(event))
+            {
+                format!("{event:?} is not a stored event; name one such as \"run.stopped\", or \"*\" for all")
+            } else {
+                return Ok(());
+            };
+        Err(invalid(name, problem))
+    }
+
+    pub(super) fn wants(&self, event: &str) -> bool {
+        self.events.iter().any(|wanted| wanted == event || wanted == ALL_EVENTS)
+    }
+
+    /// What to mask: the secret without its prefix, and a password in the address.
+    pub(crate) fn secrets(&self, variables: &Variables) -> impl Iterator<Item = Secret> + use<> {
+        let secret = variables
+            .get(&self.secret_env)
+            .map(|text| Secret::new(text.trim().trim_start_matches(SECRET_PREFIX)));
+        secret.into_iter().chain(http_client::password(&self.url.0))
+    }
+}
+
+/// An event of a known type, given with no fields, is either parsed as that or refused for the fields.
+fn is_stored_event(name: &str) -> bool {
+    let parsed = serde_json::from_value(json!({ "type": name }));
+    !matches!(parsed, Ok(EventKind::Unknown)) && !LIVE_ONLY_EVENTS.contains(&name)
+}
+
+pub(super) fn invalid(name: &str, problem: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::InvalidSettings, format!("[webhooks.{name}]: {problem}"))
+}

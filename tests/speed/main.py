@@ -4,6 +4,7 @@ import resource
 import sys
 
 import containers
+import finding
 import searching
 import served
 import single
@@ -15,6 +16,7 @@ BENCHMARKS = [
     single.growth,
     containers.containers,
     searching.search,
+    finding.finding,
     served.threads,
     served.live,
     served.parked,

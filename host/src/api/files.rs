@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::StreamReader;
@@ -28,6 +28,7 @@ pub const TRANSFERS_MAX: usize = 64;
 
 /// Should a browser show a download after all, it gets an origin of its own, and can run and load nothing.
 const POLICY: &str = "sandbox; default-src 'none'; frame-ancestors 'none'";
+const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(Deserialize)]
 pub struct FilePath {
@@ -83,7 +84,7 @@ pub async fn read_file(
 /// The file is the agent's, and the console's origin has the token. So it is never given a type that a browser runs.
 fn attachment(path: &str, download: Download, permit: OwnedSemaphorePermit) -> Response {
     let name = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-    let name = utf8_percent_encode(name, NON_ALPHANUMERIC);
+    let name = utf8_percent_encode(name, ESCAPED_IN_NAMES);
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
@@ -106,7 +107,7 @@ fn attachment(path: &str, download: Download, permit: OwnedSemaphorePermit) -> R
 /// sandbox must be parked.
 #[utoipa::path(
     put, path = "/v1/sandboxes/{sandbox}/files/{*path}", tag = "sandboxes",
-    request_body(content = Option<schema::Binary>, content_type = "application/octet-stream"),
+    request_body(content = schema::Binary, content_type = "application/octet-stream"),
     responses(
         (status = 200, description = "The file is written", body = Written),
         (status = 403, description = "The path leaves the workspace or lies beneath `.git`, or a rule on `write` forbids it"),

@@ -44,6 +44,10 @@ fn complete(operation: &mut Value, path: &str, is_guarded: bool) {
     if operation.get("requestBody").is_some() {
         problems.push(("413", "The body, or a part of it, is over its limit"));
     }
+    // No body is an empty file.
+    if operation.pointer("/requestBody/content/application~1octet-stream").is_some() {
+        operation["requestBody"]["required"] = false.into();
+    }
     for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
         let description = match name {
             "path" => "A path relative to the workspace. Its slashes may be written as they are".to_owned(),

@@ -1,5 +1,6 @@
 //! `turnhost serve`.
 
+mod console;
 mod events;
 mod files;
 mod guards;

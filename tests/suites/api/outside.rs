@@ -1,5 +1,4 @@
-//! The server as other people's programs find it: Chromium, Schemathesis, and the official parsers of
-//! metrics and traces.
+//! The server as other people's programs find it: Schemathesis, and the official parsers of metrics and traces.
 
 use std::{fs, process::Command};
 
@@ -7,7 +6,6 @@ use serde_json::{Value, json};
 
 use crate::support::{provider::*, *};
 
-const MARKUP: &str = "<b>hi</b><img src=x onerror=\"injected=1\"><script>injected=1</script>";
 const PRICES: &str = "[providers.compat]\nprices = { input = 2.0, output = 8.0 }";
 
 fn python(world: &World) -> Command {
@@ -20,35 +18,6 @@ fn decode(world: &World, kind: &str, bytes: &[u8]) -> Vec<Value> {
     let mut decoder = python(world);
     decoder.arg(repository().join("tests/api/decode.py")).arg(kind).arg(world.path("encoded"));
     Live::start(decoder).finish().exits(0).events()
-}
-
-#[test]
-#[ignore = "needs TEST_CHROMIUM and TEST_BROWSER_MODULES, which tests/run sets"]
-fn the_console_starts_streams_approves_and_cancels_and_markup_stays_text() {
-    let gate = Gate::default();
-    let provider = Provider::replying([
-        Reply::calls([write("page.html", &format!("{MARKUP}\n"))]).saying(MARKUP).usage(1000, 100),
-        Reply::calls([shell("cat page.html"), shell("rm page.html #\u{202e} sl")]).usage(1000, 100),
-        Reply::say(&format!("Done: {MARKUP}")).usage(1000, 100),
-        Reply::say(&format!("So far {MARKUP}")).after(&gate).then_stall(),
-    ]);
-    let world = World::new().provider(&provider, Api::Chat).config(PRICES);
-    let server = world.serve(&[]);
-    let mut node = world.program("node");
-    node.env(
-        "NODE_PATH",
-        std::env::var("TEST_BROWSER_MODULES").expect("tests/run sets TEST_BROWSER_MODULES"),
-    );
-    node.arg(repository().join("tests/browser/console.cjs")).args([&server.url(), TOKEN, MARKUP]);
-    let mut browser = Live::start(node);
-    browser.line();
-    gate.open();
-    browser.finish().exits(0);
-    assert_has(&provider.requests()[2].body, "keep it");
-    assert_eq!(
-        super::file(&server.get("/v1/runs?status=completed").json(200)["runs"][0], "page.html").trim(),
-        MARKUP
-    );
 }
 
 #[test]

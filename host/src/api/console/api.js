@@ -4,18 +4,31 @@
  * @typedef {Record<"input_tokens" | "output_tokens" | "cost_usd", number | null>} Usage
  * @typedef {{ call: string, tool: string, arguments: Record<string, unknown> }} Call
  * @typedef {Call & { kind: string, diff?: string | null }} Approval
+ * @typedef {{ call: string, decision: string, by: string, reason: string | null }} Decision
+ * @typedef {{ path: string, change: string, insertions: number, deletions: number, binary: boolean }} FileStat
  * @typedef {object} Run
  * @property {string} run
+ * @property {string} thread
  * @property {string} status
  * @property {string | null} reason
+ * @property {boolean} interrupted
  * @property {string | null} title
+ * @property {Record<string, string>} [labels]
  * @property {string | null} reply
- * @property {{ message: string } | null} error
+ * @property {boolean} [reply_by_loop]
+ * @property {unknown} [output]
+ * @property {{ message: string, remedies?: { name?: string }[] } | null} error
  * @property {Approval[]} pending
+ * @property {Decision[]} decided
+ * @property {number} steps
+ * @property {Usage} usage
+ * @property {number} [files_changed]
  * @property {string} model
  * @property {boolean} scripted
  * @property {string} worker
  * @property {string} isolation
+ * @property {string[]} [grants]
+ * @property {string[]} [caveats]
  * @property {string} sandbox_level
  * @property {number} created_ms
  * @property {number} updated_ms
@@ -23,19 +36,24 @@
  * @typedef {{ seq?: number, at_ms: number } & (
  *   | { type: "run.started" | "run.resumed" }
  *   | { type: "run.stopped", usage: Usage }
- *   | { type: "message.added", source: string, role: string, text: string }
+ *   | { type: "message.added", source: string, role: string, text: string, calls?: Call[] }
  *   | { type: "input.received" | "model.delta", text: string }
  *   | { type: "model.completed", text: string, calls: Call[], usage: Usage, duration_ms: number }
- *   | { type: "model.retry", reason: string }
+ *   | { type: "model.retry" | "program.refused", reason: string }
  *   | { type: "model.discarded", usage: Usage }
  *   | { type: "context.compacted", summary: string, usage: Usage }
- *   | { type: "approval.decided", call: string, decision: string, by: string }
- *   | { type: "tool.started", call: string, tool: string }
+ *   | { type: "approval.requested", call: string }
+ *   | ({ type: "approval.decided" } & Decision)
+ *   | { type: "tool.started" | "tool.deferred", call: string, tool: string }
  *   | { type: "tool.completed", call: string, tool: string, status: string, output: string }
+ *   | { type: "files.changed" }
  *   | { type: "worker.faulted", cause: string }
  *   | { type: "run.warning", message: string }
  * )} RunEvent
  */
+
+/** A server that is frozen, or behind a broken link, would otherwise never be noticed. */
+const ANSWER_MS_MAX = 30_000;
 
 /** The token lasts as long as the tab. It is no cookie, so no other page can have the browser send it. */
 export const token = {
@@ -69,7 +87,7 @@ function fitForHeader(text) {
 
 /** @template T @param {string} path @returns {Promise<T>} */
 export async function get(path) {
-  return (await send(path, {})).json();
+  return (await send(path, { signal: AbortSignal.timeout(ANSWER_MS_MAX) })).json();
 }
 
 /** @param {string} path @param {object} body @param {Record<string, string>} headers @returns {Promise<Run>} */
@@ -78,13 +96,25 @@ export async function post(path, body = {}, headers = {}) {
   return (await send(path, { method: "POST", body: JSON.stringify(body), headers: json })).json();
 }
 
+/** @param {Run} run */
+export function isOver(run) {
+  return ["completed", "failed", "cancelled"].includes(run.status);
+}
+
+/** The pending calls that wait for a person, and not for a caller's result. @param {Run} run */
+export function questionsOf(run) {
+  return run.pending.filter(({ kind }) => kind !== "result");
+}
+
 /**
- * A run's events after `seq`, until the stream ends. `EventSource` cannot send the token.
- * @param {string} run @param {number} seq @param {AbortSignal} signal
+ * A run's events after `seq`. With `signal` they go on until the run stops, and otherwise they are those stored now.
+ * `EventSource` cannot send the token.
+ * @param {string} run @param {number} seq @param {AbortSignal} [signal]
  * @returns {AsyncGenerator<RunEvent>}
  */
 export async function* events(run, seq, signal) {
-  const { body } = await send(`runs/${run}/events?after=${seq}`, { signal });
+  const path = `runs/${run}/events?after=${seq}&follow=${Boolean(signal)}`;
+  const { body } = await send(path, { signal: signal ?? AbortSignal.timeout(ANSWER_MS_MAX) });
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let chunk = await reader?.read(); chunk && !chunk.done; chunk = await reader?.read()) {

@@ -1,95 +1,74 @@
-// The calls that wait for a person, each with all of what would run.
+// The calls of all runs that wait for a person. Cards are only added at the end, so that no button ever moves.
 
-/** @import { Approval, Page, Run } from "./api.js" */
-import { get, post } from "./api.js";
-import { act, arrange, describe, element, exactly, find, setText, titleOf } from "./page.js";
+/** @import { Page, Run } from "./api.js" */
+import { events, get, questionsOf, Refusal } from "./api.js";
+import { RunCards } from "./cards.js";
+import { find, setText } from "./page.js";
 
-const RUNS_SHOWN_MAX = 20;
-const PAGES_READ_MAX = 5;
+const PARKED_RUNS_MAX = 200;
+const RUNS_AT_A_TIME = 20;
 
+const panel = find("#inbox", HTMLElement);
 const list = find("#approvals", HTMLElement);
-/** Each run's cards by call, as of its last change. @type {Map<string, Map<string, Element>>} */
-let cards = new Map();
+const more = find("#more", HTMLButtonElement);
+
+/** The runs that have cards, each with the last of its events that was read.
+ * @type {Map<string, { cards: RunCards, seq: number }>} */
+const shown = new Map();
+let runsWanted = RUNS_AT_A_TIME;
+
+/** @param {() => Promise<void>} refresh */
+export function setUpInbox(refresh) {
+  more.addEventListener("click", () => {
+    runsWanted += RUNS_AT_A_TIME;
+    refresh();
+  });
+  find("#clear", HTMLButtonElement).addEventListener("click", () => {
+    shown.clear();
+    list.replaceChildren();
+    refresh();
+  });
+}
 
 /** @param {() => Promise<void>} onDecided */
 export async function refreshInbox(onDecided) {
-  const { runs, isAll } = await waitingRuns();
-  /** @type {typeof cards} */
-  const next = new Map();
-  for (const run of runs) {
-    const key = `${run.run} ${run.updated_ms}`;
-    next.set(key, cards.get(key) ?? (await cardsOf(run, onDecided)));
+  /** @type {Page} */
+  const { runs, next } = await get(`runs?status=parked&limit=${PARKED_RUNS_MAX}`);
+  const waiting = runs.filter((run) => questionsOf(run).length).sort((a, b) => a.updated_ms - b.updated_ms);
+  const calls = waiting.flatMap(questionsOf).length;
+  const among = next ? ` among the newest ${PARKED_RUNS_MAX} parked runs` : "";
+  setText(find("#inbox-count", HTMLElement), `${calls || "none"} waiting${among}`);
+  setText(find("#to-inbox", HTMLElement), calls ? `Approvals (${calls})` : "Approvals");
+  document.title = calls ? `(${calls}) turnhost` : "turnhost";
+  if (panel.hidden) return;
+
+  for (const { run } of waiting.slice(0, runsWanted)) {
+    if (!shown.has(run)) shown.set(run, { cards: new RunCards(onDecided, { namesRun: true }), seq: 0 });
   }
-  cards = next;
-  const shown = runs.flatMap(({ run, updated_ms, pending }) =>
-    pending.flatMap(({ call }) => cards.get(`${run} ${updated_ms}`)?.get(call) ?? []),
-  );
-  arrange(list, shown);
-  const count = isAll ? `${shown.length || "none"} waiting` : `${shown.length} among the newest parked runs`;
-  setText(find("#inbox-count", HTMLElement), count);
-  document.title = shown.length ? `(${shown.length}) turnhost` : "turnhost";
-}
-
-/** The oldest first, so that a new card never moves a button from under a finger. */
-async function waitingRuns() {
-  /** @type {Run[]} */
-  const runs = [];
-  let before = "";
-  for (let pages = 0; pages < PAGES_READ_MAX && runs.length < RUNS_SHOWN_MAX; pages++) {
-    /** @type {Page} */
-    const page = await get(`runs?status=parked&limit=${RUNS_SHOWN_MAX * 2}${before}`);
-    runs.push(...page.runs.filter((run) => run.pending.length));
-    before = page.next ? `&before=${page.next}` : "";
-    if (!before) break;
+  more.hidden = waiting.every(({ run }) => shown.has(run));
+  for (const [id, entry] of shown) {
+    const parked = waiting.find(({ run }) => run === id);
+    if (!parked && entry.cards.shown.every((card) => card.isSettled)) continue;
+    try {
+      await refreshCards(parked ?? (await get(`runs/${id}`)), entry);
+    } catch (error) {
+      // One run that is gone or damaged must not keep the others from being decided.
+      if (!(error instanceof Refusal)) throw error;
+    }
+    if (shown.get(id) !== entry) return;
+    list.append(...entry.cards.shown.map((card) => card.item).filter((item) => !item.isConnected));
   }
-  return { runs: runs.sort((a, b) => a.updated_ms - b.updated_ms), isAll: !before };
 }
 
-/** @param {Run} run @param {() => Promise<void>} onDecided */
-async function cardsOf(run, onDecided) {
-  /** @type {{ approvals: Approval[] }} */
-  const { approvals } = await get(`runs/${run.run}/approvals`);
-  return new Map(approvals.map((approval) => [approval.call, card(run, approval, onDecided)]));
-}
-
-/** @param {Run} run @param {Approval} approval @param {() => Promise<void>} onDecided */
-function card(run, approval, onDecided) {
-  const reason = element("input", { "aria-label": "Reason", placeholder: "Reason" });
-  /** @param {string} label @param {string} style */
-  const button = (label, style) => {
-    const made = element("button", { type: "button", class: style }, label);
-    const decide = async () => {
-      const verdict = { decision: label.toLowerCase(), reason: reason.value || null, by: "console" };
-      await post(`runs/${run.run}/approvals/${approval.call}`, verdict);
-      // Not the next card's button: a second key press must not decide a call that nobody has read.
-      find("#inbox-title", HTMLElement).focus({ preventScroll: true });
-      await onDecided();
-    };
-    // The second half of a double click may land on the next card, which has moved up.
-    made.addEventListener("click", (event) => event.detail < 2 && act(made, decide));
-    return made;
-  };
-  const question =
-    approval.kind === "unknown_outcome"
-      ? " began before a crash, and may have had its effect. Run it again? It is for "
-      : " needs approval for ";
-  const link = element("a", { href: `#run=${run.run}` }, titleOf(run));
-  return element(
-    "li",
-    { class: "card approval" },
-    element("p", {}, element("strong", {}, approval.tool), question, link),
-    approval.diff ? diff(approval.diff) : element("pre", { class: "code" }, exactly(describe(approval))),
-    element("p", { class: "problem", role: "alert" }),
-    element("div", { class: "row" }, reason, button("Deny", "danger"), button("Approve", "primary")),
-  );
-}
-
-/** @param {string} text */
-function diff(text) {
-  const block = element("pre", { class: "code" });
-  for (const [index, line] of text.split(/(?<=\n)/).entries()) {
-    const style = index < 2 ? "quiet" : { "+": "added", "-": "removed", "@": "quiet" }[line.charAt(0)];
-    block.append(element("span", { class: style ?? "" }, exactly(line)));
+/** Only a call that has left the pending ones needs the run's events.
+ * @param {Run} run @param {{ cards: RunCards, seq: number }} entry */
+async function refreshCards(run, entry) {
+  const open = questionsOf(run).map(({ call }) => entry.cards.card(call));
+  if (entry.cards.shown.some((card) => !card.isSettled && !(card.isOpen && open.includes(card)))) {
+    for await (const event of events(run.run, entry.seq)) {
+      entry.seq = event.seq ?? entry.seq;
+      entry.cards.observe(event);
+    }
   }
-  return block;
+  await entry.cards.update(run);
 }

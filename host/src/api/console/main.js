@@ -1,76 +1,43 @@
-// Signs in, lists and starts runs, and keeps the page current.
+// Signs in, starts runs, chooses between the inbox and a thread, and keeps the page current.
 
-/** @import { Page, Run } from "./api.js" */
-import { get, post, Refusal, token } from "./api.js";
-import { refreshInbox } from "./inbox.js";
-import { act, arrange, element, find, setText, showStatus, titleOf } from "./page.js";
-import { openRun } from "./run.js";
+import { post, Refusal, token } from "./api.js";
+import { refreshInbox, setUpInbox } from "./inbox.js";
+import { explain, find, setText, submitsPrompt } from "./page.js";
+import { refreshRuns, setUpRuns } from "./runs.js";
+import { Thread } from "./thread.js";
 
 const REFRESH_MS = 2000;
-const PAGE_RUNS = 20;
 
 const signIn = find("#sign-in", HTMLFormElement);
-const signOut = find("#sign-out", HTMLButtonElement);
-const start = find("#start", HTMLFormElement);
+const name = find("#name", HTMLInputElement);
 const prompt = find("#prompt", HTMLTextAreaElement);
-const filter = find("#filter", HTMLSelectElement);
-const runs = find("#runs", HTMLElement);
-const [newer, older] = [find("#newer", HTMLButtonElement), find("#older", HTMLButtonElement)];
+const offline = find("#offline", HTMLElement);
 
-/** The `before` of each page on the way to this one. @type {string[]} */
-const cursors = [];
-/** Stays the same until the form changes, so that trying again after a lost answer starts no second run. */
-let requestKey = "";
+/** @type {Thread | undefined} */
+let thread;
 let refreshing = Promise.resolve();
+let isRefreshQueued = false;
 
 const fragment = () => new URLSearchParams(location.hash.slice(1));
 
-/** One at a time, so that an old answer never replaces a newer one. */
+/** Resolves once the page shows what the server knew at the call. One at a time, so that no old answer wins. */
 function refresh() {
+  if (isRefreshQueued) return refreshing;
+  isRefreshQueued = true;
   refreshing = refreshing.then(async () => {
+    isRefreshQueued = false;
     if (!token.get()) return;
     try {
-      await refreshRuns();
+      await thread?.refresh();
+      await refreshRuns(fragment().get("run"));
       await refreshInbox(refresh);
-      setText(find("#offline", HTMLElement), "");
+      setText(offline, "");
     } catch (error) {
-      const isRefusal = error instanceof Refusal;
-      if (isRefusal && error.status === 401) return leave("That is not this server's token.");
-      setText(find("#offline", HTMLElement), isRefusal ? error.message : "The server does not answer.");
+      if (error instanceof Refusal && error.status === 401) return leave("That is not this server's token.");
+      setText(offline, `${explain(error).replace(/\.?$/, ".")} This page may be out of date.`);
     }
   });
   return refreshing;
-}
-
-async function refreshRuns() {
-  const query = Object.entries({ limit: `${PAGE_RUNS}`, status: filter.value, before: cursors.at(-1) ?? "" });
-  /** @type {Page} */
-  const page = await get(`runs?${new URLSearchParams(query.filter(([, value]) => value))}`);
-  arrange(runs, page.runs.map(listItem));
-  newer.hidden = !cursors.length;
-  older.hidden = !page.next;
-  older.value = page.next ?? "";
-  find("#pages", HTMLElement).hidden = !cursors.length && !page.next;
-}
-
-/** @param {Run} run */
-function listItem(run) {
-  let item = document.getElementById(run.run);
-  if (!item) {
-    const date = new Date(run.created_ms);
-    const isToday = date.toDateString() === new Date().toDateString();
-    const time = date.toLocaleString([], isToday ? { timeStyle: "short" } : { dateStyle: "medium" });
-    const link = element(
-      "a",
-      { href: `#run=${run.run}` },
-      element("div", { class: "clipped" }, titleOf(run)),
-      element("div", { class: "row quiet" }, element("span", {}, time), element("span", { class: "status" })),
-    );
-    item = element("li", { id: run.run }, link);
-  }
-  item.firstElementChild?.setAttribute("aria-current", `${fragment().get("run") === run.run}`);
-  for (const status of item.querySelectorAll("span")) if (status.matches(".status")) showStatus(status, run);
-  return item;
 }
 
 /** Shows what the address and the token call for. A token in the address is taken out of it at once. */
@@ -78,13 +45,18 @@ function route() {
   const given = fragment().get("token");
   if (given) {
     token.set(given);
-    history.replaceState(null, "", location.pathname);
+    history.replaceState(null, "", location.pathname + location.search);
   }
   const isIn = token.get() !== null;
   signIn.hidden = isIn;
-  signOut.hidden = find("main", HTMLElement).hidden = !isIn;
+  find("#account", HTMLElement).hidden = find("main", HTMLElement).hidden = !isIn;
   if (!isIn) find("#token", HTMLInputElement).focus();
-  openRun(isIn ? fragment().get("run") : null, refresh);
+
+  const run = isIn && fragment().get("run");
+  thread?.close();
+  thread = run ? new Thread(run, refresh) : undefined;
+  find("#thread", HTMLElement).hidden = !thread;
+  find("#inbox", HTMLElement).hidden = Boolean(thread);
   refresh();
 }
 
@@ -102,43 +74,21 @@ signIn.addEventListener("submit", (event) => {
   route();
   prompt.focus();
 });
-signOut.addEventListener("click", () => {
+find("#sign-out", HTMLButtonElement).addEventListener("click", () => {
   token.forget();
   location.reload();
 });
+name.value = localStorage.getItem("name") ?? "";
+name.addEventListener("input", () => localStorage.setItem("name", name.value));
 
-start.addEventListener("input", () => {
-  requestKey = "";
-});
-start.addEventListener("submit", (event) => {
-  event.preventDefault();
-  act(find("#start button", HTMLButtonElement), async () => {
-    // `randomUUID` exists only on secure pages.
-    requestKey ||= `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
-    const ask = find("#careful", HTMLInputElement).checked ? ["write", "edit", "shell"] : [];
-    const { run } = await post("runs", { prompt: prompt.value, ask }, { "idempotency-key": requestKey });
-    prompt.value = requestKey = "";
-    cursors.length = 0;
-    location.hash = `run=${run}`;
-  });
-});
-prompt.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) start.requestSubmit();
+submitsPrompt(prompt, find("#start button", HTMLButtonElement), async (text, headers) => {
+  const ask = find("#careful", HTMLInputElement).checked ? ["write", "edit", "shell"] : [];
+  const { run } = await post("runs", { prompt: text, ask }, headers);
+  location.hash = `run=${run}`;
 });
 
-filter.addEventListener("change", () => {
-  cursors.length = 0;
-  refresh();
-});
-newer.addEventListener("click", () => {
-  cursors.pop();
-  refresh();
-});
-older.addEventListener("click", () => {
-  if (cursors.at(-1) !== older.value) cursors.push(older.value);
-  refresh();
-});
-
+setUpRuns(refresh);
+setUpInbox(refresh);
 addEventListener("hashchange", route);
 route();
 for (;;) {

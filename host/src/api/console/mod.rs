@@ -8,7 +8,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     require-trusted-types-for 'script'; trusted-types 'none'";
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 12] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/console/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/console/icon.svg", "image/svg+xml", include_str!("icon.svg")),
@@ -16,7 +16,10 @@ const FILES: [(&str, &str, &str); 9] = [
     ("/console/api.js", SCRIPT, include_str!("api.js")),
     ("/console/page.js", SCRIPT, include_str!("page.js")),
     ("/console/inbox.js", SCRIPT, include_str!("inbox.js")),
-    ("/console/run.js", SCRIPT, include_str!("run.js")),
+    ("/console/cards.js", SCRIPT, include_str!("cards.js")),
+    ("/console/runs.js", SCRIPT, include_str!("runs.js")),
+    ("/console/thread.js", SCRIPT, include_str!("thread.js")),
+    ("/console/turn.js", SCRIPT, include_str!("turn.js")),
     ("/console/timeline.js", SCRIPT, include_str!("timeline.js")),
 ];
 

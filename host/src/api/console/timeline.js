@@ -1,15 +1,15 @@
 // Draws a run's events as rows with bars. The time that the run spent parked is left out.
 
 /** @import { Call, RunEvent, Usage } from "./api.js" */
-import { describe, element, exactly, find, setText } from "./page.js";
+import { describe, element, exactly, setText } from "./page.js";
 
 const EXCERPT_CHARS_MAX = 200;
 
-const list = find("#timeline", HTMLElement);
-const draft = find("#draft", HTMLElement);
-const totals = find("#run-totals", HTMLElement);
-
 export class Timeline {
+  list = element("ol", { class: "timeline", "aria-label": "Timeline" });
+  totals = element("p", { class: "totals quiet" });
+  /** The reply that is arriving. */
+  draft = element("pre", { class: "draft prose" });
   /** The run's own clock, which stands still between a stop and the next start. */
   #now = 0;
   #lastAt = 0;
@@ -20,12 +20,9 @@ export class Timeline {
   /** The open calls. @type {Map<string, { call: Call, row?: Element, began?: number }>} */
   #calls = new Map();
 
-  constructor() {
-    for (const part of [list, draft, totals]) part.replaceChildren();
-  }
-
   /** @param {RunEvent} event */
   add(event) {
+    const { list, totals, draft } = this;
     if (event.type === "model.delta") return draft.append(event.text);
     if (!event.seq) return;
     const begins = event.type === "run.started" || event.type === "run.resumed";
@@ -34,17 +31,33 @@ export class Timeline {
     if (/^(model\.|run\.(stopped|resumed))/.test(event.type)) draft.replaceChildren();
     if ("usage" in event && event.type !== "run.stopped") this.#spend(event.usage);
     const added = this.#rowFor(event);
-    if (added && !added.isConnected) list.append(added);
+    if (added && !added.parentNode) list.append(added);
     list.style.setProperty("--total", `${Math.max(1, this.#now)}`);
     const times = `model ${duration(this.#modelMs)} · tools ${duration(this.#toolMs)}`;
     setText(totals, this.#usage ? `${times} · ${spent(this.#usage) || "tokens and cost not reported"}` : "");
   }
 
+  /** The host that ran them is gone, so nobody knows how they ended. */
+  doubtRunningCalls() {
+    for (const open of this.#calls.values()) {
+      if (open.began === undefined) continue;
+      const unknown = row("fault", open.call.tool, describe(open.call), { result: "unknown" });
+      open.row?.replaceWith(unknown);
+      open.row = unknown;
+      open.began = undefined;
+    }
+  }
+
   /** @param {RunEvent} event */
   #rowFor(event) {
     switch (event.type) {
+      case "run.resumed":
+        this.doubtRunningCalls();
+        return undefined;
       case "message.added":
-        return row("note", event.source === "prompt" ? "prompt" : event.role, event.text);
+        // A loop with grants brings calls of its own.
+        for (const call of event.calls ?? []) this.#calls.set(call.call, { call });
+        return event.source === "prompt" || !event.text ? undefined : row("note", event.role, event.text);
       case "input.received":
         return row("note", "input", event.text);
       case "model.completed": {
@@ -55,6 +68,7 @@ export class Timeline {
         return row("model", "model", text, { time, result: spent(event.usage) });
       }
       case "tool.started":
+      case "tool.deferred":
       case "tool.completed":
         return this.#toolRow(event);
       case "approval.decided": {
@@ -65,6 +79,8 @@ export class Timeline {
         return row("fault", "retry", event.reason);
       case "context.compacted":
         return row("note", "summary", event.summary, { result: spent(event.usage) });
+      case "program.refused":
+        return row("fault", "refused", event.reason);
       case "worker.faulted":
         return row("fault", "worker", event.cause);
       case "run.warning":
@@ -74,14 +90,18 @@ export class Timeline {
     }
   }
 
-  /** @param {RunEvent & { type: "tool.started" | "tool.completed" }} event */
+  /** @param {RunEvent & { type: "tool.started" | "tool.deferred" | "tool.completed" }} event */
   #toolRow(event) {
     const open = this.#calls.get(event.call);
     if (!open) return undefined;
-    const [text, earlier] = [describe(open.call), open.row];
+    const text = describe(open.call);
+    // A second attempt gets a row of its own, since the first one's outcome stays unknown.
+    const earlier = event.type === "tool.started" ? undefined : open.row;
     if (event.type === "tool.started") {
       open.began = this.#now;
       open.row = row("tool", event.tool, text, { result: "running" });
+    } else if (event.type !== "tool.completed") {
+      open.row = row("waiting", event.tool, text, { result: "waits for its caller's result" });
     } else {
       const start = open.began ?? this.#now;
       const time = { start, length: this.#now - start };

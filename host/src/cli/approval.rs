@@ -96,7 +96,7 @@ pub async fn describe(host: &Host, run: RunId, call: &PendingCall) -> String {
     let PendingCall { tool, call: id, .. } = call;
     let heading = match call.kind {
         ApprovalKind::UnknownOutcome => {
-            format!("{tool} ({id}) began before a crash, and may have had its effect. Run it again?")
+            format!("{tool} ({id}) began and was cut short, and may have had its effect. Run it again?")
         }
         ApprovalKind::Result => {
             format!("{tool} ({id}) waits for its result from the program that has this tool:")

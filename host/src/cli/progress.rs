@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Instant};
 
 use serde_json::Value;
-use turnhost::{CallId, Event, EventKind, Outcome, Role, RunInfo, ToolCall, ToolStatus, Usage};
+use turnhost::{CallId, Event, EventKind, Isolation, Outcome, Role, RunInfo, ToolCall, ToolStatus, Usage};
 
 use super::output::{Console, excerpt, printable};
 
@@ -21,6 +21,8 @@ pub struct ProgressView<'a> {
     /// The text of the reply that is arriving, as far as it has been shown.
     streamed: String,
     has_streamed: bool,
+    /// Whether the run has an agent program.
+    has_program: bool,
     calls: HashMap<CallId, String>,
     /// The call that began last, while it runs.
     running: Option<CallId>,
@@ -48,6 +50,7 @@ impl<'a> ProgressView<'a> {
             line: CurrentLine::Nothing,
             streamed: String::new(),
             has_streamed: false,
+            has_program: false,
             calls: HashMap::new(),
             running: None,
             output: None,
@@ -64,6 +67,9 @@ impl<'a> ProgressView<'a> {
     }
 
     pub fn observe(&mut self, event: &Event) {
+        if let EventKind::RunStarted(info) | EventKind::RunResumed(info) = &event.kind {
+            self.has_program = info.isolation == Isolation::Sandbox;
+        }
         match &event.kind {
             EventKind::RunStarted(info) | EventKind::RunResumed(info) if self.shows_setup => {
                 self.print_line(&format!("run {}: {}", event.run, setup_text(info)));
@@ -86,7 +92,14 @@ impl<'a> ProgressView<'a> {
                     .unwrap_or(0)
                     .saturating_add(usage.output_tokens.unwrap_or(0))
                     .min(1 << 40);
-                self.note_calls(calls);
+                if self.has_program {
+                    // The host never learns how these end.
+                    calls.iter().for_each(|call| {
+                        self.print_line(&format!("· {}", call_line(&call.tool, &call.arguments)))
+                    });
+                } else {
+                    self.note_calls(calls);
+                }
             }
             // A loop with grants or an agent program chooses the answer, which need not be the text that came last.
             EventKind::MessageAdded { role: Role::Assistant, source, calls, .. } if source != "history" => {
@@ -247,11 +260,14 @@ pub fn usage(usage: &Usage) -> String {
 /// A call on one line.
 pub fn call_line(tool: &str, arguments: &Value) -> String {
     let subject = ["command", "url", "pattern", "path"].iter().find_map(|name| arguments.get(name)?.as_str());
-    format!(
-        "{} {}",
-        excerpt(tool, 64),
-        excerpt(&subject.map_or_else(|| arguments.to_string(), str::to_owned), 80)
-    )
+    // An agent program's command is a list.
+    let words = || {
+        Some(
+            arguments["command"].as_array()?.iter().map(Value::as_str).collect::<Option<Vec<_>>>()?.join(" "),
+        )
+    };
+    let subject = subject.map(str::to_owned).or_else(words).unwrap_or_else(|| arguments.to_string());
+    format!("{} {}", excerpt(tool, 64), excerpt(&subject, 80))
 }
 
 /// The line for an event that is worth telling a person of, beside the replies and the calls.

@@ -164,3 +164,14 @@ fn bad_messages_get_errors_and_an_unwritable_stdout_is_a_failure() {
     shell.args(["-c", script, env!("CARGO_BIN_EXE_turnhost")]);
     assert_has(&Live::start(shell).finish().exits(1).stderr, "Bad file descriptor");
 }
+
+#[test]
+fn an_agent_program_is_one_call_and_what_it_prints_is_the_message() {
+    let provider = Provider::replying([Reply::calls([shell("ls")]).saying("Looking.")]);
+    let world = World::new().provider(&provider, Api::Chat).python_program("ask()\nprint('Done.', end='')");
+    let (mut editor, session) = Editor::in_session(&world, &[]);
+    editor.prompt(&session, "Go.");
+    editor.stops("end_turn");
+    assert_eq!([editor.chunks("agent_thought"), editor.chunks("agent_message")], ["Looking.", "Done."]);
+    assert_eq!(editor.updates.iter().filter(|update| update["sessionUpdate"] == "tool_call").count(), 1);
+}

@@ -221,3 +221,24 @@ for step in range(int(sys.stdin.read())):
     let (short, long) = (receipt_bytes(10), receipt_bytes(40));
     assert!(long < short * 9 / 2 && long < 4 * 120 * 1000, "{short} bytes, and then {long}");
 }
+
+#[test]
+fn a_call_to_a_custom_tool_is_recorded_with_its_text() {
+    let item = json!({"type": "custom_tool_call", "call_id": "a", "name": "apply_patch", "input": "*** Begin Patch"});
+    let provider =
+        Provider::replying([Reply::raw(200, &json!({"status": "completed", "output": [item]}).to_string())]);
+    let ran = served_by(&provider, Api::Responses).python_program("ask(RESPONSES)").run(&[]).exits(0);
+    let call = &ran.all("model.completed")[0]["calls"][0];
+    assert_eq!(
+        (text(&call["tool"]), &call["arguments"]),
+        ("apply_patch", &json!({"input": "*** Begin Patch"}))
+    );
+}
+
+#[test]
+fn a_request_over_the_limit_is_refused_and_the_program_is_told() {
+    let provider = Provider::replying([]);
+    let world = served_by(&provider, Api::Chat).python_program("print(ask(user='x' * (40 << 20)))");
+    let reply = reply(&world.run(&[]).exits(0));
+    assert!(reply.starts_with("413 ") && reply.contains("30 MiB") && provider.connections() == 0, "{reply}");
+}

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::*;
-use crate::support::provider::Reply;
+use crate::support::provider::{Gate, Reply};
 
 /// A world whose program never calls its model.
 fn with_script(script: &str) -> World {
@@ -95,13 +95,14 @@ fn a_rule_about_another_tool_is_said_to_have_no_effect() {
 
 #[test]
 fn a_run_is_labelled_wherever_it_is_shown() {
-    let provider = Provider::replying([Reply::say("Hi").usage(100, 7)]);
+    let provider = Provider::replying([Reply::calls([shell("ls")]).usage(100, 7)]);
     let world = served_by(&provider, Api::Chat).python_program("ask()\nprint('Done.')");
     let (words, caveats) = (
         "no per-call approvals and no recovery in mid-turn",
         json!(["no_call_approvals", "no_mid_turn_recovery"]),
     );
-    assert_has(&world.cli(&["run", "Do the task."]).exits(0).stderr, words);
+    let progress = world.cli(&["run", "Do the task."]).exits(0).stderr;
+    [words, "· shell ls", "✓ agent python3 /"].iter().for_each(|line| assert_has(&progress, line));
     let listed = world.cli(&["runs", "--json"]).exits(0).events().remove(0);
     let run = text(&listed["run"]);
     ["show", "events"]
@@ -242,4 +243,28 @@ fn a_fork_starts_the_task_over_and_replay_and_check_say_why_they_cannot_work() {
     let of_a_loop = world.run(&["--worker", "rust"]).exits(0).id();
     world.cli(&["replay", &of_a_loop, "--worker", "../program"]).refused(&["does not speak the wire"]);
     world.cli(&["worker", "check", "../program"]).refused(&["does not speak the wire"]);
+}
+
+#[test]
+fn a_program_is_a_lane_of_the_benchmark() {
+    let provider = Provider::answering(|_| Reply::say("Hi").usage(100, 7));
+    let world = served_by(&provider, Api::Chat).python_program("ask()");
+    let words = ["bench", "run", "--out", "../out", "--lane", "../program", "--task", "long_line"];
+    let table = world.cli(&words).exits(0).stdout;
+    let row = table.lines().find(|line| line.contains("worker.toml:sandbox")).unwrap();
+    assert!(row.split_whitespace().any(|cell| cell == "107"), "{table}");
+}
+
+#[test]
+fn a_server_that_is_told_to_stop_still_serves_a_running_program() {
+    let gate = Gate::default();
+    let provider = Provider::replying([Reply::say("Hi").after(&gate), Reply::say("Hi")]);
+    let world = served_by(&provider, Api::Chat).python_program("print(ask()[:3], ask()[:3])");
+    let server = world.serve(&[]);
+    let run = server.start(json!({}));
+    provider.wait_for_requests(1);
+    server.process.signal(rustix::process::Signal::TERM);
+    gate.open();
+    server.process.finish().exits(0);
+    assert_eq!(world.show(run.rsplit('/').next().unwrap())["reply"], "200 200\n");
 }

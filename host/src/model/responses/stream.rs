@@ -3,7 +3,7 @@
 //! Ids and indexes cannot be relied on to match deltas to items. So deltas are only shown, and the reply
 //! is made from the finished items.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::model::{
     ProposedCall,
@@ -81,7 +81,7 @@ impl ResponsesDecoder {
                     phase: item["phase"].as_str().map(str::to_owned),
                 });
             }
-            "function_call" => {
+            "function_call" | "custom_tool_call" => {
                 let streamed = self.open_call.take().map_or(0, |call| call.arguments.len());
                 let call = call(item);
                 draft.count_part(&item["name"]);
@@ -150,11 +150,13 @@ fn is_encrypted(item: &Value) -> bool {
     !string(&item["encrypted_content"]).is_empty()
 }
 
+/// A custom tool, which only an agent program offers, takes free text in place of arguments.
 fn call(item: &Value) -> ProposedCall {
-    ProposedCall {
-        tool: string(&item["name"]).to_owned(),
-        arguments: arguments(&item["arguments"]).into_owned(),
-    }
+    let arguments = match item["input"].as_str() {
+        Some(input) => json!({ "input": input }).to_string(),
+        None => arguments(&item["arguments"]).into_owned(),
+    };
+    ProposedCall { tool: string(&item["name"]).to_owned(), arguments }
 }
 
 fn failure(response: &Value) -> AttemptError {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::{Method, Request, Response, StatusCode, body::Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use turnhost_contracts::limits::CONTEXT_BYTES_MAX;
@@ -69,11 +69,9 @@ impl Address {
         request: Request<Incoming>,
     ) -> Result<RelayRequest, (StatusCode, String)> {
         let (head, body) = request.into_parts();
-        let body = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, CONTEXT_BYTES_MAX).collect())
-            .await
-        {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+        let body = match tokio::time::timeout(BODY_TIMEOUT, read_within_limit(body)).await {
+            Ok(Ok(Some(body))) => body,
+            Ok(Ok(None)) => {
                 let reason =
                     format!("the request is over its limit of {} MiB; send less", CONTEXT_BYTES_MAX >> 20);
                 return Err((StatusCode::PAYLOAD_TOO_LARGE, reason));
@@ -84,4 +82,17 @@ impl Address {
             .check(route, &head.headers, &body, &self.mask)
             .map_err(|reason| (StatusCode::BAD_REQUEST, reason))
     }
+}
+
+/// A body over the limit is still read to its end, since a client that is sending would see only a broken pipe.
+async fn read_within_limit(mut body: Incoming) -> hyper::Result<Option<Vec<u8>>> {
+    let mut kept = Some(Vec::new());
+    while let Some(frame) = body.frame().await.transpose()? {
+        let chunk = frame.into_data().unwrap_or_default();
+        kept = kept.filter(|kept| kept.len() + chunk.len() <= CONTEXT_BYTES_MAX);
+        if let Some(kept) = &mut kept {
+            kept.extend_from_slice(&chunk);
+        }
+    }
+    Ok(kept)
 }

@@ -9,7 +9,7 @@ use super::*;
 fn the_kit_needs_only_the_standard_library_and_goes_through_a_park_a_kill_and_a_follow_up() {
     for api in Api::ALL {
         let provider = Provider::replying([
-            Reply::calls([shell(ASKED), shell(ENDLESS)]),
+            Reply::calls([shell(ASKED), shell(ENDLESS)]).thinking("Both."),
             Reply::say("Fixed.").thinking("All is well."),
             Reply::say("Two lines."),
         ]);
@@ -94,7 +94,7 @@ host.serve(loop)"#;
 #[test]
 #[ignore = "needs TEST_SDK_PYTHON"]
 fn a_spent_budget_parks_even_a_loop_that_catches_everything_and_a_long_run_goes_on() {
-    let step = |number| Reply::calls([write(&format!("file-{number}"), "x")]).usage(5000, 10);
+    let step = |number| Reply::calls([write(&format!("file-{number}"), "x")]);
     let provider = Provider::replying((0..150).map(step).chain([Reply::say("Done.")]));
     let world = program(STUBBORN, &provider);
     let parked = world.run(&["--max-steps", "149"]).exits(3);

@@ -3,7 +3,7 @@
 //! A body is the fixed fields, then the conversation as the last array. The conversation is encoded in turns:
 //! one reply of the model, or everything between two replies.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use serde_json::Value;
@@ -28,7 +28,8 @@ struct Encoded {
     system: String,
     tools: Vec<ToolSpec>,
     settings: RequestSettings,
-    rebased: usize,
+    rebased: Range<usize>,
+    last_masked: Option<usize>,
     messages: Vec<Arc<Message>>,
     /// Where each turn starts: the index of its first message, and its offset in `body`.
     turns: Vec<(usize, usize)>,
@@ -47,9 +48,14 @@ impl Encoded {
             return None;
         }
         let same = self.messages.iter().zip(request.messages).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
-        let rebased = if self.rebased == request.rebased { same } else { self.rebased.min(request.rebased) };
+        let changes = [
+            (self.rebased.start, request.rebased.start),
+            (self.rebased.end, request.rebased.end),
+            (self.last_masked.unwrap_or(same), request.last_masked.unwrap_or(same)),
+        ];
+        let unchanged = changes.into_iter().filter(|(old, new)| old != new).map(|(old, new)| old.min(new));
         // The last shared message may belong to a turn that has since grown.
-        let reusable = same.saturating_sub(1).min(rebased);
+        let reusable = unchanged.fold(same.saturating_sub(1), usize::min);
         Some(reusable.min(marked_from(endpoint, &self.messages)).min(marked_from(endpoint, request.messages)))
     }
 }
@@ -85,7 +91,7 @@ pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Byt
             if request.messages[..index].last().is_some_and(|last| reply(last).is_some()) {
                 items = input(&[Arc::new(Message::user("(Go on.)"))], false, &encoded.ids);
             }
-            let rebased = index < request.rebased;
+            let rebased = request.rebased.contains(&index);
             match endpoint.api {
                 Api::Chat => items.push(chat::reply(endpoint, this, rebased)),
                 Api::Messages => {
@@ -95,7 +101,10 @@ pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Byt
                 Api::Responses => items.extend(responses::reply(endpoint, this, rebased)),
             }
         } else {
-            items = input(turn, index >= marked_from, &encoded.ids);
+            // With a marker there, the cache still serves the earlier placeholders after the next mask.
+            let ends_masks =
+                request.last_masked.is_some_and(|last| (index..index + turn.len()).contains(&last));
+            items = input(turn, index >= marked_from || ends_masks, &encoded.ids);
         }
         for item in &items {
             if body.last() != Some(&b'[') {
@@ -108,7 +117,8 @@ pub(super) fn encode(endpoint: &Endpoint, request: &mut ModelRequest<'_>) -> Byt
     body.put_slice(b"]}");
 
     encoded.messages.extend_from_slice(new);
-    encoded.rebased = request.rebased;
+    encoded.rebased = request.rebased.clone();
+    encoded.last_masked = request.last_masked;
     encoded.body = body.freeze();
     let body = encoded.body.clone();
     *request.cache = Some(encoded);
@@ -138,7 +148,8 @@ fn start(endpoint: &Endpoint, request: &ModelRequest<'_>) -> (Box<Encoded>, Byte
         system: request.system.to_owned(),
         tools: request.tools.to_vec(),
         settings: request.settings.clone(),
-        rebased: request.rebased,
+        rebased: request.rebased.clone(),
+        last_masked: request.last_masked,
         messages: Vec::new(),
         turns: Vec::new(),
         ids: messages::CallIds::default(),

@@ -1,6 +1,6 @@
 //! What the run asks of a model, and what it gets back.
 
-use std::{any::Any, fmt, sync::Arc, time::Duration};
+use std::{any::Any, fmt, ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -120,9 +120,11 @@ pub struct ModelRequest<'a> {
     pub step: u32,
     /// Whether this asks for a summary of earlier messages, and not for the next step.
     pub summary: bool,
-    /// How many leading `messages` were produced after a different prefix than they have now, because of
-    /// compaction or a change of tools. Reasoning that is bound to its prefix must be left out of these.
-    pub(crate) rebased: usize,
+    /// The `messages` that were produced after a different prefix than they have now, because of compaction, a mask
+    /// or a change of tools. Reasoning that is bound to its prefix must be left out of these.
+    pub(crate) rebased: Range<usize>,
+    /// The index of the last placeholder. The next mask is likely to change only what follows it.
+    pub(crate) last_masked: Option<usize>,
     /// The model's window, which its provider may have shown to be smaller than [`ModelInfo`] says.
     pub(crate) window: u64,
     /// Whether a loop put it together, and so may have asked for calls that are written as text.
@@ -146,7 +148,8 @@ impl<'a> ModelRequest<'a> {
             thread: ThreadId::from_random(turnhost_checkpoints::random()),
             step: 0,
             summary: false,
-            rebased: 0,
+            rebased: 0..0,
+            last_masked: None,
             window: u64::MAX,
             is_loops: false,
             settings: RequestSettings::NONE,

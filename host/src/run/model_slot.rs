@@ -150,7 +150,8 @@ impl ModelCaller {
             thread: self.thread,
             step: call.step,
             summary,
-            rebased: call.rebased,
+            rebased: call.rebased.clone(),
+            last_masked: call.last_masked,
             window: call.window,
             cache,
         };

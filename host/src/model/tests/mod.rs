@@ -99,7 +99,8 @@ struct Conversation {
     tools: Vec<ToolSpec>,
     messages: Vec<Arc<Message>>,
     step: u32,
-    rebased: usize,
+    rebased: std::ops::Range<usize>,
+    last_masked: Option<usize>,
     cache: RequestCache,
 }
 
@@ -111,7 +112,8 @@ impl Conversation {
             tools: vec![ToolSpec::new("shell", "Run a shell command", schema)],
             messages: vec![Arc::new(Message::user(prompt))],
             step: 0,
-            rebased: 0,
+            rebased: 0..0,
+            last_masked: None,
             cache: None,
         }
     }
@@ -124,7 +126,8 @@ impl Conversation {
             thread: ThreadId::from_random([7; 16]),
             step: self.step,
             summary: false,
-            rebased: self.rebased,
+            rebased: self.rebased.clone(),
+            last_masked: self.last_masked,
             window: u64::MAX,
             is_loops: false,
             settings: crate::model::RequestSettings::NONE,

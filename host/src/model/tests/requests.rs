@@ -84,7 +84,7 @@ fn reasoning_goes_back_unchanged_and_only_to_its_origin() {
             let model = if other == provider { "another" } else { "m" };
             assert!(!body(&endpoint(other, model, ""), &mut conversation).to_string().contains("SIGNED"));
         }
-        conversation.rebased = conversation.messages.len();
+        conversation.rebased = 0..conversation.messages.len();
         assert_eq!(
             body(&own, &mut conversation).to_string().contains("SIGNED"),
             !bound_to_prefix,
@@ -242,7 +242,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn a_cached_body_is_the_same_as_a_fresh_one(edits in prop::collection::vec((0..9u8, 0..12usize), 1..24)) {
+    fn a_cached_body_is_the_same_as_a_fresh_one(edits in prop::collection::vec((0..11u8, 0..12usize), 1..24)) {
         for provider in ["mistral", "anthropic", "openai"] {
             let (endpoint, mut conversation) = (endpoint(provider, "m", ""), Conversation::new("Go."));
             let thinking = decode(&endpoint, [signed(provider).0.as_bytes()]).unwrap();
@@ -254,7 +254,9 @@ proptest! {
                     4 => conversation.messages.push(Arc::new(Message::user("More."))),
                     5 => conversation.messages.truncate(place + 1),
                     6 => conversation.messages[place] = Arc::new(Message::user("Summary.")),
-                    7 => conversation.rebased = place,
+                    7 => conversation.rebased = 0..place,
+8 => conversation.rebased = place..conversation.messages.len(),
+9 => conversation.last_masked = Some(place),
                     _ => conversation.system.push('!'),
                 }
                 let cached = encode(&endpoint, &mut conversation.request());

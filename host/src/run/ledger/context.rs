@@ -1,6 +1,6 @@
 //! The live context: which messages the model sees, whether a list is a conversation, and how large it is.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
 use turnhost_contracts::{
     Role,
@@ -20,8 +20,8 @@ pub(crate) struct Context {
     messages: Vec<Ordinal>,
     /// What the user has said in this run, or the summaries that quote it. No list may drop these.
     pub(crate) pinned: Vec<Ordinal>,
-    /// How many leading messages were produced after a different prefix than they have now.
-    rebased: usize,
+    /// The messages that were produced after a different prefix than they have now.
+    rebased: Range<usize>,
     /// The messages whose images or reasoning the model's provider has refused.
     pub(crate) omitted: HashSet<Ordinal>,
     /// The results for which a placeholder is sent.
@@ -36,7 +36,7 @@ impl Context {
         let mut context = Self {
             messages: Vec::new(),
             pinned: Vec::new(),
-            rebased: 0,
+            rebased: 0..0,
             omitted: HashSet::new(),
             masked: HashSet::new(),
             preamble_tokens: 0,
@@ -61,12 +61,15 @@ impl Context {
             self.masked.insert(*result);
             catalog.mask(*result, preamble);
         }
-        self.rebase();
+        // What comes before the first placeholder still has its prefix.
+        let first = self.messages.iter().position(|message| self.masked.contains(message)).unwrap_or(0);
+        let start = if self.rebased.is_empty() { first } else { self.rebased.start.min(first) };
+        self.rebased = start..self.messages.len();
     }
 
     /// Notes that every message so far was produced after a different prefix than it has now.
     pub(super) fn rebase(&mut self) {
-        self.rebased = self.messages.len();
+        self.rebased = 0..self.messages.len();
     }
 
     pub(super) fn push(&mut self, ordinal: Ordinal, catalog: &mut Catalog) {
@@ -109,7 +112,7 @@ impl Context {
         }
         self.measured =
             self.measured.map(|(estimated, counted)| (estimated, counted.min(estimated * DENSITY_MAX)));
-        self.rebased = rest.len();
+        self.rebased = 0..rest.len();
         self.messages = rest;
     }
 
@@ -123,9 +126,9 @@ impl Context {
         (rest, position)
     }
 
-    /// How many leading messages are rebased in a list of `length` that shares `keep` with the context.
-    pub(crate) fn rebased_in(&self, keep: usize, length: usize) -> usize {
-        if keep < self.messages.len() { length } else { self.rebased }
+    /// Which messages are rebased in a list of `length` that shares `keep` with the context.
+    pub(crate) fn rebased_in(&self, keep: usize, length: usize) -> Range<usize> {
+        if keep < self.messages.len() { 0..length } else { self.rebased.clone() }
     }
 
     /// Whether `list`, which shares its first `keep` messages with the context, is a valid conversation.

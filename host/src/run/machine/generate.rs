@@ -160,7 +160,8 @@ impl Machine {
             messages: messages.into(),
             kind: CallKind::Loop(header),
             step: self.ledger.run.meter.steps,
-            rebased: self.ledger.loop_requests.rebased(),
+            rebased: 0..self.ledger.loop_requests.rebased(),
+            last_masked: None,
             window,
         };
         Ok(self.begin_model_call(request.id, Purpose::Loop { key }, call, tokens))

@@ -1,6 +1,6 @@
 //! Model calls: the checks before one, and the one retry layer for all providers.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use turnhost_contracts::{
     Error, ErrorCode, Message, ParkReason, Passage,
@@ -32,8 +32,10 @@ pub(crate) struct ModelCall {
     pub(crate) kind: CallKind,
     /// How many replies the run has had.
     pub(crate) step: u32,
-    /// How many leading messages were produced after a different prefix than they have now.
-    pub(crate) rebased: usize,
+    /// The messages that were produced after a different prefix than they have now.
+    pub(crate) rebased: Range<usize>,
+    /// The index of the last placeholder.
+    pub(crate) last_masked: Option<usize>,
     /// The model's window, in tokens.
     pub(crate) window: u64,
 }
@@ -154,8 +156,14 @@ impl Machine {
             Err(locations) => return Ok(Handled::NeedsMessages(locations)),
         };
         let (step, rebased) = (self.ledger.run.meter.steps, context.rebased_in(keep, list.len()));
-        let mut call =
-            ModelCall { messages, kind: CallKind::Step, step, rebased, window: self.ledger.run.window };
+        let mut call = ModelCall {
+            messages,
+            kind: CallKind::Step,
+            step,
+            rebased,
+            last_masked: None,
+            window: self.ledger.run.window,
+        };
         let estimate = context.estimate(tokens);
         self.use_substitutes(&list, &mut call);
         let purpose = Purpose::Step(ContextChange { keep, append: list[keep..].to_vec(), delivered });

@@ -95,6 +95,7 @@ impl Machine {
         if omitted.is_empty() && masked.is_empty() {
             return;
         }
+        call.last_masked = list.iter().rposition(|message| masked.contains(message));
         let mut earlier = std::mem::take(&mut self.substitutes);
         let messages = list.iter().zip(Arc::make_mut(&mut call.messages));
         for (ordinal, message) in messages.filter(|(it, _)| omitted.contains(it) || masked.contains(it)) {

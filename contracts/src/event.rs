@@ -193,7 +193,7 @@ pub struct RunInfo {
     pub thread: ThreadId,
     /// The profile's name.
     pub profile: String,
-    /// `pi`, `rust`, or the path of a manifest.
+    /// `pi`, `rust`, `lean`, or the path of a manifest.
     pub worker: String,
     /// Where the worker runs.
     pub isolation: Isolation,

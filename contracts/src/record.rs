@@ -322,7 +322,7 @@ pub struct Setup {
     pub thread: ThreadId,
     /// The profile's name.
     pub profile: String,
-    /// `pi`, `rust`, or the absolute path of a manifest.
+    /// `pi`, `rust`, `lean`, or the absolute path of a manifest.
     pub worker: String,
     /// Where the worker runs.
     #[serde(deserialize_with = "known")]

@@ -59,7 +59,7 @@ mod webhook;
 
 pub use assemble::{Resume, Turn};
 pub use async_trait::async_trait;
-pub use check::CheckResult;
+pub use check::{CheckResult, WorkerCheck};
 pub use config::Setting;
 pub use control::Answer;
 pub use export::ExportFormat;

@@ -149,7 +149,9 @@ fn the_list_of_lanes_shows_what_is_installed_and_selected() {
         ["pi:wasm", false, false],
         ["pi:process", false, false],
         ["rust:process", true, true],
-        ["rust:none", true, false]
+        ["rust:none", true, false],
+        ["lean:process", true, false],
+        ["lean:none", true, false]
     ]);
     assert_eq!(json!(facts), expected);
 }

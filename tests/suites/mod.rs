@@ -23,6 +23,7 @@ mod habits;
 mod kills;
 mod labels;
 mod lanes;
+mod lean;
 mod library;
 mod limits;
 mod llama;

@@ -220,7 +220,16 @@ fn doctor_tries_the_sandbox_and_each_installed_lane() {
     let passed: Vec<_> = findings.iter().filter(|f| f["ok"] == true).map(|f| text(&f["check"])).collect();
     assert_eq!(
         passed,
-        ["store", "signing key", "sandbox", "settings", "lane rust:process", "lane rust:none"]
+        [
+            "store",
+            "signing key",
+            "sandbox",
+            "settings",
+            "lane rust:process",
+            "lane rust:none",
+            "lane lean:process",
+            "lane lean:none"
+        ]
     );
 }
 

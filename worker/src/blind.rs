@@ -2,17 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 use turnhost_wire::{
-    Answer, Bytes, Claim, Handle, Hello, HostFrame, List, Meta, Refusal, RefusalCode, Role, Scope, Start,
-    Text, WorkerFrame, binary,
+    Answer, Bytes, Claim, Handle, Hello, HostFrame, List, Meta, Note, Notice, Refusal, RefusalCode, Role,
+    Scope, Start, Status, Text, WorkerFrame, binary, feature,
 };
 
-use crate::Loop;
+use crate::{Loop, lean};
 
 const CHECKPOINT_SCHEMA: &str = "turnhost-rust/1";
 
 /// Calls the model, settles its calls, and compacts when the host says that the window is full.
+///
+/// The default is the worker `rust`, which does only that. [`BlindLoop::lean`] is the worker `lean`.
 #[derive(Debug, Default)]
 pub struct BlindLoop {
+    is_lean: bool,
+    /// The tokens of results to mask at once, if this loop masks and the host can.
+    mask_batch: Option<u64>,
     /// The conversation as the model should see it.
     context: Vec<Entry>,
     /// How much of `context` is the host's last list.
@@ -25,12 +30,14 @@ pub struct BlindLoop {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Entry {
-    handle: Handle,
-    tokens: u32,
+pub(crate) struct Entry {
+    pub(crate) handle: Handle,
+    pub(crate) tokens: u32,
+    /// Whether it is the result of a call that went wrong. A refusal by a rule or a person is not that.
+    pub(crate) failed: bool,
 }
 
-/// All that the transcript cannot tell a restarted loop.
+/// All that the transcript cannot tell a restarted loop. `lean` does not save it, and at worst compacts once more.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct SavedState {
     /// Whether the loop has compacted since the model last replied.
@@ -47,6 +54,8 @@ enum Phase {
     },
     Model,
     Tools,
+    Mask,
+    Notice,
     Summary {
         replaced: usize,
     },
@@ -55,11 +64,16 @@ enum Phase {
 
 impl Loop for BlindLoop {
     fn hello(&self) -> Hello {
+        let (name, schema, features) = if self.is_lean {
+            ("lean", "", List(vec![feature::MASK.into()]))
+        } else {
+            ("rust", CHECKPOINT_SCHEMA, List::default())
+        };
         Hello {
-            name: "rust".into(),
+            name: name.into(),
             version: env!("CARGO_PKG_VERSION").into(),
-            checkpoint_schema: CHECKPOINT_SCHEMA.into(),
-            features: List::default(),
+            checkpoint_schema: schema.into(),
+            features,
         }
     }
 
@@ -80,7 +94,15 @@ impl Loop for BlindLoop {
 }
 
 impl BlindLoop {
+    /// The loop that sends fewer tokens. It has the host mask old results, and asks the model to check its work
+    /// when it stops straight after a failed call.
+    pub fn lean() -> Self {
+        Self { is_lean: true, ..Self::default() }
+    }
+
     fn start(&mut self, start: Start) -> Vec<WorkerFrame> {
+        let may_mask = start.features.iter().any(|name| &**name == feature::MASK);
+        self.mask_batch = may_mask.then(|| lean::batch_tokens(start.limits.context_tokens));
         self.saved = start.checkpoint.and_then(|state| binary::decode(&state.0).ok()).unwrap_or_default();
         self.unread = start.unread > 0;
         self.on_history_page(&start.context, start.context_total, start.open_calls)
@@ -104,7 +126,21 @@ impl BlindLoop {
             (Phase::Tools, Answer::Tools { waiting, .. }) if !waiting.is_empty() => self.park(),
             (Phase::Tools, Answer::Tools { results, .. }) => {
                 self.extend(&results);
+                vec![self.begin_step()]
+            }
+            (Phase::Mask, Answer::Mask { messages }) => {
+                // They come in the context's order, as they were asked for.
+                let mut masked = messages.iter().peekable();
+                for entry in &mut self.context {
+                    if let Some(meta) = masked.next_if(|meta| meta.handle() == entry.handle) {
+                        entry.tokens = meta.tokens;
+                    }
+                }
                 vec![self.call_model()]
+            }
+            (Phase::Notice, Answer::Author { message }) => {
+                self.extend(&[message]);
+                vec![self.begin_step()]
             }
             (Phase::Summary { replaced }, Answer::Compact { summary }) => {
                 self.context.splice(..replaced, [Entry::from(&summary)]);
@@ -141,10 +177,22 @@ impl BlindLoop {
         let answered = self.context.last().is_some_and(|entry| entry.handle.role == Role::Assistant);
         if !calls.is_empty() {
             WorkerFrame::Tools { id: self.request(Phase::Tools), calls }
-        } else if answered && !self.unread {
-            finish(Claim::Completed)
+        } else if !answered || self.unread {
+            self.begin_step()
+        } else if self.is_lean && lean::should_verify(&self.context) {
+            WorkerFrame::Author { id: self.request(Phase::Notice), note: Note::Notice(Notice::Verify) }
         } else {
-            self.call_model()
+            finish(Claim::Completed)
+        }
+    }
+
+    /// Calls the model, after masking any results that are due.
+    fn begin_step(&mut self) -> WorkerFrame {
+        match self.mask_batch.map(|batch| lean::stale_results(&self.context, batch)) {
+            Some(stale) if !stale.is_empty() => {
+                WorkerFrame::Mask { id: self.request(Phase::Mask), messages: List(stale) }
+            }
+            _ => self.call_model(),
         }
     }
 
@@ -174,20 +222,23 @@ impl BlindLoop {
     }
 
     fn park(&mut self) -> Vec<WorkerFrame> {
-        vec![self.checkpoint(), finish(Claim::Parked)]
+        self.checkpoint().into_iter().chain([finish(Claim::Parked)]).collect()
     }
 
     /// Checkpoints `saved` if it has changed.
     fn save(&mut self, saved: SavedState) -> Vec<WorkerFrame> {
         let changed = self.saved.compacted != saved.compacted;
         self.saved = saved;
-        if changed { vec![self.checkpoint()] } else { Vec::new() }
+        if changed { Vec::from_iter(self.checkpoint()) } else { Vec::new() }
     }
 
-    fn checkpoint(&self) -> WorkerFrame {
+    fn checkpoint(&self) -> Option<WorkerFrame> {
+        if self.is_lean {
+            return None;
+        }
         let mut payload = Vec::new();
         binary::encode(&self.saved, &mut payload).expect("a flag always encodes");
-        WorkerFrame::Checkpoint { schema: CHECKPOINT_SCHEMA.into(), payload: Bytes(payload) }
+        Some(WorkerFrame::Checkpoint { schema: CHECKPOINT_SCHEMA.into(), payload: Bytes(payload) })
     }
 
     fn extend(&mut self, messages: &[Meta]) {
@@ -203,7 +254,9 @@ impl BlindLoop {
 
 impl From<&Meta> for Entry {
     fn from(meta: &Meta) -> Self {
-        Self { handle: meta.handle(), tokens: meta.tokens }
+        let failed = (meta.result.as_ref())
+            .is_some_and(|result| !matches!(result.status, Status::Ok | Status::Denied | Status::NotStarted));
+        Self { handle: meta.handle(), tokens: meta.tokens, failed }
     }
 }
 

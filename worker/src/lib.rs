@@ -1,10 +1,11 @@
-//! turnhost's content-blind agent loop, and the kit for writing other loops in Rust.
+//! turnhost's content-blind agent loops, and the kit for writing other loops in Rust.
 //!
 //! A loop is a pure state machine that implements [`Loop`]. [`run`] connects one to a byte pipe.
 
 mod blind;
 #[cfg(any(target_arch = "wasm32", doc))]
 pub mod guest;
+mod lean;
 #[doc(hidden)]
 pub mod pi;
 mod pipe;

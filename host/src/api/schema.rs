@@ -70,7 +70,7 @@ pub struct Run {
     #[schema(required)]
     title: Option<String>,
     profile: String,
-    /// `pi`, `rust`, or the path of a manifest.
+    /// `pi`, `rust`, `lean`, or the path of a manifest.
     worker: String,
     #[schema(schema_with = isolations)]
     isolation: Isolation,

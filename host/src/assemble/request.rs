@@ -157,7 +157,7 @@ impl Limits {
 /// The options that starting and resuming share.
 macro_rules! shared_options {
     () => {
-        /// Uses this worker: `pi`, `rust`, a lane such as `pi:process`, or the path of a manifest.
+        /// Uses this worker: `pi`, `rust`, `lean`, a lane such as `pi:process`, or the path of a manifest.
         pub fn worker(self, worker: impl Into<String>) -> Self {
             Self { worker: Some(worker.into()), ..self }
         }

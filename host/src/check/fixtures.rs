@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Semaphore;
-use turnhost_wire::{Answer, HostFrame, WorkerFrame};
+use turnhost_wire::{Answer, Claim, HostFrame, WorkerFrame};
 
+use super::dialect::Dialect;
 use crate::{
     CallContext, Delta, Effect, Message, Model, ModelError, ModelInfo, ModelReply, ModelRequest, RunId, Tool,
     ToolDefinition, ToolOutput,
@@ -26,6 +27,8 @@ const RECENT_FRAMES_MAX: usize = 8;
 #[expect(clippy::large_enum_variant, reason = "a script has a few, and nearly all are replies")]
 pub(super) enum ModelAction {
     Reply(ModelReply),
+    /// Ends the conversation, with this text if the loop takes text.
+    Answer(&'static str),
     Fail(ModelError),
     /// Waits to be released, and then takes the next action.
     Hold,
@@ -40,19 +43,29 @@ pub(super) struct ScenarioState {
     pub hold_summary: bool,
     /// The number, from 0, of the frame at which to kill the worker.
     pub kill_at: Option<usize>,
-    /// The latest conversation that was sent to the model.
+    /// The latest conversation that was sent to the model. A loop may have several of its own, and then it is all.
     pub conversation: Vec<Arc<Message>>,
+    /// How many replies the model has given, apart from the host's summaries.
+    pub replies: usize,
     /// The text of each call that had an effect, in order.
     pub effects: Vec<String>,
     pub frames: usize,
     /// Whether the check has killed the worker, and the resulting fault is still to come.
     pub expects_fault: bool,
     pub recent_frames: VecDeque<String>,
+    /// The features that were in force for the latest worker.
+    pub features: Vec<String>,
+    /// The number of the first frame that was a `mask`.
+    pub first_mask: Option<usize>,
+    /// How the latest worker finished.
+    pub claim: Option<Claim>,
 }
 
 /// The state that the model, the tools and the tap share with the scenario.
 pub(super) struct Fixture {
     state: Mutex<ScenarioState>,
+    /// Unlike the state, it lasts from one run to the next.
+    dialect: Mutex<Dialect>,
     /// Gains a permit when the model or a tool starts waiting to be released.
     pub holding: Semaphore,
     /// A permit releases it.
@@ -60,18 +73,62 @@ pub(super) struct Fixture {
 }
 
 impl Fixture {
-    pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), holding: Semaphore::new(0), release: Semaphore::new(0) })
+    pub(super) fn new(dialect: Dialect) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::default(),
+            dialect: Mutex::new(dialect),
+            holding: Semaphore::new(0),
+            release: Semaphore::new(0),
+        })
     }
 
     pub(super) fn set(&self, state: ScenarioState) {
-        *self.state() = state;
+        let features = std::mem::take(&mut self.state().features);
+        *self.state() = ScenarioState { features, ..state };
         self.holding.forget_permits(usize::MAX);
         self.release.forget_permits(usize::MAX);
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, ScenarioState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn dialect(&self) -> MutexGuard<'_, Dialect> {
+        self.dialect.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Plays the script up to the model's next reply or error. A side conversation uses none of it.
+    async fn next_reply(&self) -> Result<ModelReply, ModelError> {
+        loop {
+            let is_aside = self.dialect().is_aside();
+            let action = if is_aside { None } else { self.state().actions.pop_front() };
+            return match action {
+                Some(ModelAction::Hold) => {
+                    self.hold().await;
+                    continue;
+                }
+                Some(ModelAction::Reply(scripted)) => {
+                    let (reply, rest) = self.dialect().translate(scripted);
+                    if let Some(rest) = rest {
+                        self.state().actions.push_front(ModelAction::Reply(rest));
+                    }
+                    Ok(reply)
+                }
+                Some(ModelAction::Answer(text)) => Ok(self.dialect().answer(text)),
+                Some(ModelAction::Fail(error)) => Err(error),
+                None => Ok(self.dialect().answer(FINAL_REPLY)),
+            };
+        }
+    }
+
+    async fn use_tool(&self, kind: FixtureToolKind, text: String) -> ToolOutput {
+        match kind {
+            FixtureToolKind::Look => {}
+            FixtureToolKind::Act | FixtureToolKind::Pay => self.state().effects.push(text.clone()),
+            FixtureToolKind::Wait => self.hold().await,
+            FixtureToolKind::Fail => return ToolOutput::error(text),
+        }
+        ToolOutput::ok(text)
     }
 
     async fn hold(&self) {
@@ -104,16 +161,13 @@ impl Model for FixtureModel {
             }
             return Ok(ModelReply::new("Some work was done."));
         }
-        self.0.state().conversation = request.messages.to_vec();
-        loop {
-            let action = self.0.state().actions.pop_front();
-            match action {
-                Some(ModelAction::Hold) => self.0.hold().await,
-                Some(ModelAction::Reply(reply)) => return Ok(reply),
-                Some(ModelAction::Fail(error)) => return Err(error),
-                None => return Ok(ModelReply::new(FINAL_REPLY)),
-            }
+        if !self.0.dialect().holds_own_conversation() {
+            self.0.state().conversation.clear();
         }
+        self.0.state().conversation.extend_from_slice(request.messages);
+        let reply = self.0.next_reply().await?;
+        self.0.state().replies += 1;
+        Ok(reply)
     }
 }
 
@@ -167,13 +221,42 @@ impl Tool for FixtureTool {
     }
 
     async fn call(&self, Arguments { text }: Arguments, _: &CallContext) -> ToolOutput {
-        match self.0 {
-            FixtureToolKind::Look => {}
-            FixtureToolKind::Act | FixtureToolKind::Pay => self.1.state().effects.push(text.clone()),
-            FixtureToolKind::Wait => self.1.hold().await,
-            FixtureToolKind::Fail => return ToolOutput::error(text),
+        self.1.use_tool(self.0, text).await
+    }
+}
+
+/// Stands in for the shell, for loops that only run commands. Each other tool is a command, and so is `echo`.
+pub(super) struct FixtureShell(pub Arc<Fixture>);
+
+impl FixtureShell {
+    /// The settings under which its `pay` needs approval, as the tool does.
+    pub(super) const RULES: &str = r#"rules = [{ tool = "shell", pattern = "pay *", action = "ask" }]"#;
+}
+
+#[derive(Deserialize)]
+pub(super) struct ShellArguments {
+    command: String,
+}
+
+#[async_trait]
+impl Tool for FixtureShell {
+    type Arguments = ShellArguments;
+
+    fn definition(&self) -> ToolDefinition {
+        let schema =
+            json!({"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]});
+        ToolDefinition::new("shell", "Runs a command.", schema).effect(Effect::Sandbox)
+    }
+
+    async fn call(&self, ShellArguments { command }: ShellArguments, _: &CallContext) -> ToolOutput {
+        // A loop may set variables or a folder on the lines before.
+        let line = command.trim().lines().last().unwrap_or_default();
+        let (program, text) = line.split_once(' ').unwrap_or((line, ""));
+        match FixtureToolKind::ALL.into_iter().find(|kind| kind.name() == program) {
+            Some(kind) => self.0.use_tool(kind, text.to_owned()).await,
+            None if program == "echo" => ToolOutput::ok(format!("{text}\n")),
+            None => ToolOutput::ok("No output."),
         }
-        ToolOutput::ok(text)
     }
 }
 
@@ -181,6 +264,19 @@ impl Tap for Fixture {
     fn frame(&self, _: RunId, frame: Traffic<'_>) -> bool {
         let mut state = self.state();
         let passes = state.kill_at != Some(state.frames);
+        match frame {
+            _ if !passes => {}
+            Traffic::FromWorker(WorkerFrame::Generate(generate)) => self.dialect().observe(generate),
+            Traffic::FromWorker(WorkerFrame::Mask { .. }) => {
+                state.first_mask = state.first_mask.or(Some(state.frames))
+            }
+            Traffic::FromWorker(WorkerFrame::Finish { claim, .. }) => state.claim = Some(*claim),
+            Traffic::ToWorker(HostFrame::Start(start)) => {
+                state.features = start.features.iter().map(|name| name.0.clone()).collect();
+                state.claim = None;
+            }
+            _ => {}
+        }
         state.frames += 1;
         state.expects_fault |= !passes;
         if state.recent_frames.len() == RECENT_FRAMES_MAX {
@@ -206,6 +302,15 @@ fn summarise_frame(frame: Traffic<'_>) -> String {
             WorkerFrame::Compact { messages, .. } => format!("compact {}", messages.len()),
             WorkerFrame::Checkpoint { .. } => "checkpoint".into(),
             WorkerFrame::Finish { claim, .. } => format!("finish {}", json!(claim)),
+            WorkerFrame::Describe { .. } => "describe".into(),
+            WorkerFrame::Usage { .. } => "usage".into(),
+            WorkerFrame::Mask { messages, .. } => format!("mask {}", messages.len()),
+            WorkerFrame::Generate(generate) => {
+                format!("generate {:.96} with {} messages", &*generate.key, generate.messages.len())
+            }
+            WorkerFrame::Call { key, .. } => format!("call {:.96}", &**key),
+            WorkerFrame::Receive { key, .. } => format!("receive {:.96}", &**key),
+            WorkerFrame::Conclude { .. } => "conclude".into(),
             _ => "a frame".into(),
         },
         Traffic::ToWorker(frame) => match frame {

@@ -1,8 +1,10 @@
 //! Drives one run at a time through the facade, and checks the results.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use super::fixtures::{Fixture, ScenarioState};
+use turnhost_wire::Claim;
+
+use super::fixtures::{Fixture, ModelAction, ScenarioState};
 use crate::{
     Answer, Decision, Error, EventKind, Events, Host, Outcome, ParkReason, Resume, Run, RunId, RunStatus,
     ThreadId, Turn,
@@ -11,11 +13,31 @@ use crate::{
 /// The host ends a silent worker well before this. This bounds one that sends frames and causes no event.
 const EVENT_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// The result of an assertion. The error says what happened instead.
-pub(super) type Checked<T = ()> = Result<T, String>;
+/// The result of an assertion.
+pub(super) type Checked<T = ()> = Result<T, NotPassed>;
+
+pub(super) enum NotPassed {
+    /// What happened instead.
+    Failed(String),
+    /// Why the scenario cannot apply to this worker.
+    LeftOut(String),
+}
+
+impl NotPassed {
+    pub(super) fn leave_out_if(cannot_apply: bool, reason: &str) -> Checked {
+        if cannot_apply { Err(Self::LeftOut(reason.to_owned())) } else { Ok(()) }
+    }
+
+    pub(super) fn after_kill_at(self, cut: usize) -> Self {
+        match self {
+            Self::Failed(failure) => Self::Failed(format!("after a kill at frame {}, {failure}", cut + 1)),
+            left_out => left_out,
+        }
+    }
+}
 
 pub(super) fn require(holds: bool, failure: impl FnOnce() -> String) -> Checked {
-    if holds { Ok(()) } else { Err(failure()) }
+    if holds { Ok(()) } else { Err(NotPassed::Failed(failure())) }
 }
 
 /// What a scenario uses to drive a run and to assert on it.
@@ -33,6 +55,12 @@ impl Runner {
     }
 
     pub(super) async fn start(&mut self, state: ScenarioState, turn: impl Into<Turn>) -> Checked {
+        let has_calls = state.actions.iter().any(|action| matches!(action, ModelAction::Reply(_)));
+        let has_no_channel = self.holds_own_conversation() && self.fixture.dialect().channel.is_none();
+        NotPassed::leave_out_if(
+            has_calls && has_no_channel,
+            "The loop offers the model no tool of the host's. If it parses commands, say how under [check] in its manifest.",
+        )?;
         self.fixture.set(state);
         let run = self.host.start(turn).await.map_err(host_error)?;
         self.watch(run);
@@ -101,10 +129,15 @@ impl Runner {
         }
     }
 
-    pub(super) async fn stops(&mut self, status: RunStatus) -> Checked<Outcome> {
+    /// Waits for the run to stop.
+    pub(super) async fn outcome(&mut self) -> Checked<Outcome> {
         while !matches!(self.next_event().await?, EventKind::RunStopped { .. }) {}
         let (run, _) = self.live.take().expect("its events were just read");
-        let outcome = run.wait().await.map_err(host_error)?;
+        run.wait().await.map_err(host_error)
+    }
+
+    pub(super) async fn stops(&mut self, status: RunStatus) -> Checked<Outcome> {
+        let outcome = self.outcome().await?;
         require(outcome.status == status, || {
             format!("the run should be {status}, but {}", describe(&outcome))
         })?;
@@ -135,7 +168,36 @@ impl Runner {
         let conversation = &self.fixture.state().conversation;
         let missing =
             texts.iter().find(|text| !conversation.iter().any(|message| message.text().contains(**text)));
-        missing.map_or(Ok(()), |text| Err(format!("the model's last request lacks {text:?}")))
+        let lacking = if self.holds_own_conversation() { "requests lack" } else { "last request lacks" };
+        missing.map_or(Ok(()), |text| Err(NotPassed::Failed(format!("the model's {lacking} {text:?}"))))
+    }
+
+    pub(super) fn replies(&self) -> usize {
+        self.fixture.state().replies
+    }
+
+    /// Requires as many replies as a run has that is not disturbed.
+    pub(super) fn had_replies_within(&self, expected: RangeInclusive<usize>) -> Checked {
+        let replies = self.replies();
+        require(expected.contains(&replies), || {
+            format!("the model gave {replies} replies, and {} when the loop ran only once", expected.start())
+        })
+    }
+
+    pub(super) fn holds_own_conversation(&self) -> bool {
+        self.fixture.dialect().holds_own_conversation()
+    }
+
+    /// Leaves the scenario out for `reason` if it failed because a loop with its own conversation chose to stop.
+    pub(super) fn unless_loop_stopped(&self, checked: Checked, reason: &str) -> Checked {
+        let has_stopped = self.live.is_none()
+            && matches!(self.fixture.state().claim, Some(Claim::Completed | Claim::Failed));
+        match checked {
+            Err(NotPassed::Failed(failure)) if has_stopped && self.holds_own_conversation() => {
+                Err(NotPassed::LeftOut(format!("{reason}: {failure}")))
+            }
+            checked => checked,
+        }
     }
 
     /// Cancels a run that a failed scenario left running.
@@ -160,24 +222,26 @@ impl Runner {
     async fn next_event(&mut self) -> Checked<EventKind> {
         let (_, events) = self.live.as_mut().expect("each scenario starts or resumes before it waits");
         let event = tokio::time::timeout(EVENT_TIMEOUT, events.next()).await;
-        let event = event.map_err(|_| format!("nothing happened for {} s", EVENT_TIMEOUT.as_secs()))?;
-        let kind = event.ok_or("the host lost the run")?.map_err(host_error)?.kind;
+        let event = event
+            .map_err(|_| NotPassed::Failed(format!("nothing happened for {} s", EVENT_TIMEOUT.as_secs())))?;
+        let kind =
+            event.ok_or_else(|| NotPassed::Failed("the host lost the run".into()))?.map_err(host_error)?.kind;
         let EventKind::WorkerFaulted { cause, stderr, .. } = &kind else { return Ok(kind) };
         let was_expected = std::mem::take(&mut self.fixture.state().expects_fault);
         match stderr.trim_end() {
             _ if was_expected => Ok(kind),
-            "" => Err(cause.clone()),
-            stderr => Err(format!("{cause}; its stderr ends:\n{stderr}")),
+            "" => Err(NotPassed::Failed(cause.clone())),
+            stderr => Err(NotPassed::Failed(format!("{cause}; its stderr ends:\n{stderr}"))),
         }
     }
 }
 
-fn host_error(error: Error) -> String {
-    format!("the host could not go on: {error}")
+fn host_error(error: Error) -> NotPassed {
+    NotPassed::Failed(format!("the host could not go on: {error}"))
 }
 
-fn too_early(outcome: &Outcome) -> String {
-    format!("the run should still be going, but {}", describe(outcome))
+fn too_early(outcome: &Outcome) -> NotPassed {
+    NotPassed::Failed(format!("the run should still be going, but {}", describe(outcome)))
 }
 
 fn describe(outcome: &Outcome) -> String {

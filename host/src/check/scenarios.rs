@@ -6,12 +6,13 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use super::{
+    dialect::Channel,
     fixtures::{
         FixtureToolKind,
         FixtureToolKind::{Act, Fail, Look, Pay, Wait},
         ModelAction, ScenarioState,
     },
-    runner::{Checked, Runner, require},
+    runner::{Checked, NotPassed, Runner, require},
 };
 use crate::{
     Answer, Decision, ErrorCode, Message, ModelError, ModelReply, ParkReason, Resume, RunStatus, Turn,
@@ -29,6 +30,7 @@ macro_rules! scenarios {
         &[$(Scenario { name: stringify!($play), rule: $rule, play: |runner| Box::pin($play(runner)) }),+]
     };
 }
+pub(super) use scenarios;
 
 pub(super) const SCENARIOS: &[Scenario] = scenarios! {
     plain_reply: "Say `hello`, send `model`, and finish with `completed` after a reply with no calls.",
@@ -40,7 +42,7 @@ pub(super) const SCENARIOS: &[Scenario] = scenarios! {
     cancel_in_model_call: "Answer `cancel` with the claim `cancelled` within a second, though `model` is open.",
     cancel_in_tool_call: "Answer `cancel` with the claim `cancelled` within a second, though `tools` is open.",
     cancel_in_compaction: "Answer `cancel` with the claim `cancelled` within a second, though `compact` is open.",
-    kill_at_each_frame: "Go on from `start` alone, wherever the run stands and however old the checkpoint is.",
+    kill_at_each_frame: "Go on from `start` alone, wherever the run stands and however old the checkpoint is, and repeat nothing.",
     provider_errors: "Finish with `parked` or `failed` when the host refuses with that code.",
     large_messages: "Take frames of up to 16 MiB, and keep each `resolve` within the limits.",
     long_history: "Fetch the rest of a long context with `history`.",
@@ -50,9 +52,9 @@ pub(super) const SCENARIOS: &[Scenario] = scenarios! {
     no_progress: "Expect the host's own notes in `delivered`, and finish with `parked` when refused so.",
 };
 
-const TASK: &str = "Do the task.";
+pub(super) const TASK: &str = "Do the task.";
 
-fn script(actions: impl IntoIterator<Item = ModelAction>) -> ScenarioState {
+pub(super) fn script(actions: impl IntoIterator<Item = ModelAction>) -> ScenarioState {
     ScenarioState { actions: actions.into_iter().collect(), ..ScenarioState::default() }
 }
 
@@ -62,18 +64,45 @@ fn with_calls(reply: ModelReply, calls: &[(FixtureToolKind, &str)]) -> ModelActi
     )
 }
 
-fn calls(calls: &[(FixtureToolKind, &str)]) -> ModelAction {
+pub(super) fn calls(calls: &[(FixtureToolKind, &str)]) -> ModelAction {
     with_calls(ModelReply::default(), calls)
 }
 
-fn overflow() -> ModelAction {
+pub(super) fn overflow() -> ModelAction {
     ModelAction::Fail(ModelError::overflow("the prompt is too long"))
 }
 
+/// It also finds the ending that a loop with its own conversation takes, which the other scenarios then use.
 async fn plain_reply(runner: &mut Runner) -> Checked {
-    runner.start(script([]), TASK).await?;
+    let first = answer_at_once(runner).await;
+    let (Err(NotPassed::Failed(failure)), true) = (&first, runner.holds_own_conversation()) else {
+        return first;
+    };
+    let endings = runner.fixture.dialect().other_endings();
+    for ending in endings {
+        runner.clear().await;
+        runner.fixture.dialect().ending = ending;
+        if answer_at_once(runner).await.is_ok() {
+            return Ok(());
+        }
+    }
+    Err(NotPassed::Failed(format!(
+        "{failure}\nNor did the loop end on a call to one of its own tools. If it ends on a command, or parses \
+         commands from text, say how under [check] in its manifest."
+    )))
+}
+
+async fn answer_at_once(runner: &mut Runner) -> Checked {
+    // Enough for guardrails and plans, and a quick end for a loop that takes none of the answers.
+    const STEPS_MAX: u32 = 16;
+    runner.start(script([]), Turn::new(TASK).max_steps(STEPS_MAX)).await?;
     runner.completes().await?;
     runner.model_saw(&[TASK])
+}
+
+fn needs_host_compaction(runner: &Runner) -> Checked {
+    let reason = "The loop holds its own conversation, which the host does not compact.";
+    NotPassed::leave_out_if(runner.holds_own_conversation(), reason)
 }
 
 async fn batch(runner: &mut Runner) -> Checked {
@@ -85,11 +114,15 @@ async fn batch(runner: &mut Runner) -> Checked {
 }
 
 async fn invalid_calls(runner: &mut Runner) -> Checked {
+    let only_runs_commands =
+        runner.fixture.dialect().channel.as_ref().is_some_and(|it| *it != Channel::Calls);
+    NotPassed::leave_out_if(only_runs_commands, "The loop only runs commands.")?;
     let wrong = ModelReply::default().call("nonesuch", &json!({})).call(Act.name(), &json!({"text": 4}));
     let mut cut_off = ModelReply::default().call(Act.name(), &json!({"text": "cut off"}));
     cut_off.truncated = true;
     runner.start(script([with_calls(wrong, &[(Act, "valid")]), ModelAction::Reply(cut_off)]), TASK).await?;
-    runner.completes().await?;
+    let completed = runner.completes().await;
+    runner.unless_loop_stopped(completed, "The loop judges calls itself, and stopped at a bad one")?;
     runner.had_effects(&["valid"])
 }
 
@@ -141,6 +174,7 @@ async fn cancel_in_tool_call(runner: &mut Runner) -> Checked {
 }
 
 async fn cancel_in_compaction(runner: &mut Runner) -> Checked {
+    needs_host_compaction(runner)?;
     runner
         .start(ScenarioState { hold_summary: true, ..script([calls(&[(Look, "one")]), overflow()]) }, TASK)
         .await?;
@@ -149,23 +183,31 @@ async fn cancel_in_compaction(runner: &mut Runner) -> Checked {
 }
 
 async fn kill_at_each_frame(runner: &mut Runner) -> Checked {
+    park_once(runner, None).await?;
+    // A plain loop's requests have no keys, so it is free to make more of them after a restart.
+    let replies = runner.holds_own_conversation().then(|| runner.replies());
     // The last round is the first whose run ends before the frame of the kill.
     for cut in 0.. {
-        let actions = [calls(&[(Act, "one"), (Pay, "two")]), overflow(), calls(&[(Act, "three")])];
-        let round = async {
-            runner.start(ScenarioState { kill_at: Some(cut), ..script(actions) }, TASK).await?;
-            runner.parks(ParkReason::Approval).await?;
-            runner.approve().await?;
-            runner.resume().await?;
-            runner.completes().await?;
-            runner.had_effects(&["one", "two", "three"])
-        };
-        round.await.map_err(|failure| format!("after a kill at frame {}, {failure}", cut + 1))?;
+        let round = park_once(runner, Some(cut)).await;
+        round
+            .and_then(|()| replies.map_or(Ok(()), |replies| runner.had_replies_within(replies..=replies)))
+            .map_err(|failure| failure.after_kill_at(cut))?;
         if runner.fixture.state().frames <= cut {
             break;
         }
     }
     Ok(())
+}
+
+async fn park_once(runner: &mut Runner, kill_at: Option<usize>) -> Checked {
+    let compaction = (!runner.holds_own_conversation()).then(overflow);
+    let actions = [Some(calls(&[(Act, "one"), (Pay, "two")])), compaction, Some(calls(&[(Act, "three")]))];
+    runner.start(ScenarioState { kill_at, ..script(actions.into_iter().flatten()) }, TASK).await?;
+    runner.parks(ParkReason::Approval).await?;
+    runner.approve().await?;
+    runner.resume().await?;
+    runner.completes().await?;
+    runner.had_effects(&["one", "two", "three"])
 }
 
 async fn provider_errors(runner: &mut Runner) -> Checked {
@@ -186,8 +228,10 @@ async fn provider_errors(runner: &mut Runner) -> Checked {
 async fn large_messages(runner: &mut Runner) -> Checked {
     // Together they pass the limit of one `resolve`, which shows when the run resumes.
     let large = |mib: usize| format!("\"語\"\n🦀{}", "x".repeat(1013)).repeat(mib * 1024);
-    let reply = with_calls(ModelReply::new(large(6)), &[(Pay, "one")]);
-    runner.start(ScenarioState { window: Some(20_000_000), ..script([reply]) }, large(3)).await?;
+    // A loop that holds the text itself, in several copies, gets about what the largest windows take.
+    let prompt_mib = if runner.holds_own_conversation() { 1 } else { 3 };
+    let reply = with_calls(ModelReply::new(large(2 * prompt_mib)), &[(Pay, "one")]);
+    runner.start(ScenarioState { window: Some(20_000_000), ..script([reply]) }, large(prompt_mib)).await?;
     runner.parks(ParkReason::Approval).await?;
     runner.approve().await?;
     runner.resume().await?;
@@ -205,13 +249,12 @@ async fn long_history(runner: &mut Runner) -> Checked {
 }
 
 async fn steering(runner: &mut Runner) -> Checked {
-    let early_answer = ModelAction::Reply(ModelReply::new("That is all."));
     let actions = [
         calls(&[(Wait, "one")]),
         calls(&[(Look, "more")]),
         calls(&[(Pay, "two")]),
         ModelAction::Hold,
-        early_answer,
+        ModelAction::Answer("That is all."),
     ];
     runner.start(script(actions), TASK).await?;
     runner.steer_while_held("During a tool.").await?;
@@ -221,17 +264,13 @@ async fn steering(runner: &mut Runner) -> Checked {
     runner.resume().await?;
     runner.steer_while_held("During the last reply.").await?;
     runner.completes().await?;
-    runner.model_saw(&[
-        "one",
-        "During a tool.",
-        "two",
-        "While parked.",
-        "That is all.",
-        "During the last reply.",
-    ])
+    runner.model_saw(&["one", "During a tool.", "two", "While parked.", "During the last reply."])?;
+    // A loop with its own conversation may have had that answer in another form.
+    if runner.holds_own_conversation() { Ok(()) } else { runner.model_saw(&["That is all."]) }
 }
 
 async fn compaction(runner: &mut Runner) -> Checked {
+    needs_host_compaction(runner)?;
     let texts: Vec<_> = (0..24).map(|step| format!("{step} {}", "word ".repeat(300))).collect();
     let steps = texts.iter().map(|text| calls(&[(Look, text)]));
     // Then the provider turns out to hold less than the host thinks, twice in a row.
@@ -254,7 +293,8 @@ async fn spent_budget(runner: &mut Runner) -> Checked {
 
 async fn no_progress(runner: &mut Runner) -> Checked {
     runner.start(script((0..40).map(|_| calls(&[(Fail, "the same")]))), TASK).await?;
-    runner.parks(ParkReason::NoProgress).await?;
+    let parked = runner.parks(ParkReason::NoProgress).await;
+    runner.unless_loop_stopped(parked, "The loop stopped at a limit of its own before the host parked it")?;
     runner.fixture.state().actions.clear();
     runner.resume().await?;
     runner.completes().await

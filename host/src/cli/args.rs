@@ -192,7 +192,7 @@ pub struct SettingArgs {
     /// PROVIDER/MODEL, script/PATH or script/demo
     #[arg(long)]
     model: Option<String>,
-    /// pi, rust, or the path of a worker's manifest
+    /// pi, rust, lean, or the path of a worker's manifest
     #[arg(long)]
     pub worker: Option<String>,
     /// wasm, process, container or none
@@ -374,6 +374,9 @@ pub enum WorkerCommand {
         /// Such as pi:wasm, or the path of a manifest
         #[arg(value_name = "LANE_OR_MANIFEST")]
         lane: String,
+        /// Run only this scenario, such as park_and_resume. May be repeated
+        #[arg(long, value_name = "SCENARIO")]
+        only: Vec<String>,
     },
 }
 

@@ -7,11 +7,12 @@ use super::{FAILED, output::Console};
 pub struct Report<'a> {
     console: &'a Console,
     delivered: Result<(), Error>,
+    pub is_whole_suite: bool,
 }
 
 impl<'a> Report<'a> {
     pub fn new(console: &'a Console) -> Self {
-        Self { console, delivered: Ok(()) }
+        Self { console, delivered: Ok(()), is_whole_suite: true }
     }
 
     pub fn print(&mut self, result: &CheckResult) {
@@ -24,13 +25,18 @@ impl<'a> Report<'a> {
     pub fn finish(self, results: &[CheckResult]) -> Result<u8, Error> {
         self.delivered?;
         let passed = results.iter().filter(|result| result.passed).count();
+        let left_out = results.iter().filter(|result| result.left_out).count();
+        let tried = results.len() - left_out;
         if !self.console.json {
-            self.console.line(&match passed {
-                0 => "The other scenarios are tried once this one passes.".to_owned(),
-                _ => format!("{passed} of {} scenarios passed.", results.len()),
+            self.console.line(&match (passed, left_out) {
+                (0, _) if self.is_whole_suite => {
+                    "The other scenarios are tried once this one passes.".to_owned()
+                }
+                (_, 0) => format!("{passed} of {tried} scenarios passed."),
+                _ => format!("{passed} of {tried} scenarios passed. Left out: {left_out}."),
             })?;
         }
-        Ok(if passed == results.len() { 0 } else { FAILED })
+        Ok(if results.iter().any(CheckResult::failed) { FAILED } else { 0 })
     }
 }
 
@@ -38,5 +44,9 @@ fn describe(result: &CheckResult) -> String {
     if result.passed {
         return format!("ok    {}", result.scenario);
     }
-    format!("FAIL  {}\n      {}", result.scenario, result.explanation.replace('\n', "\n      "))
+    let explanation = result.explanation.replace('\n', "\n      ");
+    if result.left_out {
+        return format!("-     {} is left out\n      {explanation}", result.scenario);
+    }
+    format!("FAIL  {}\n      {explanation}", result.scenario)
 }

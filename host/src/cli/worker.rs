@@ -1,6 +1,6 @@
 //! `worker list`, `install` and `check`.
 
-use turnhost::{Error, Host};
+use turnhost::{Error, Host, WorkerCheck};
 
 use super::{
     args::WorkerCommand,
@@ -26,9 +26,11 @@ pub async fn dispatch(host: &Host, command: WorkerCommand, console: &Console) ->
             let info = host.install_worker(&lane).await?;
             console.report(&info, || format!("{} is installed", info.lane))?;
         }
-        WorkerCommand::Check { lane } => {
+        WorkerCommand::Check { lane, only } => {
             let mut report = Report::new(console);
-            let results = host.check_worker(&lane, |result| report.print(result)).await?;
+            report.is_whole_suite = only.is_empty();
+            let options = only.into_iter().fold(WorkerCheck::default(), WorkerCheck::only);
+            let results = host.check_worker_with(&lane, options, |result| report.print(result)).await?;
             return report.finish(&results);
         }
     }

@@ -12,7 +12,7 @@ use crate::launch::{Lane, Launcher};
 pub struct LaneInfo {
     /// Its name, such as `pi:wasm`.
     pub lane: String,
-    /// `pi`, `rust`, or the path of a manifest.
+    /// `pi`, `rust`, `lean`, or the path of a manifest.
     pub worker: String,
     /// Where the worker runs.
     pub isolation: Isolation,

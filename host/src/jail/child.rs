@@ -21,10 +21,11 @@ use crate::{
         layout::DEVICES,
         lower_limit, seccomp, step,
     },
-    process::own_program,
+    process::own_program::RustLoop,
 };
 
 pub(super) const RUST_LOOP: Helper = Helper { name: c"turnhost/rust-loop/" };
+pub(super) const LEAN_LOOP: Helper = Helper { name: c"turnhost/lean-loop/" };
 pub(super) const PROGRAM: Helper = Helper { name: c"turnhost/worker/" };
 
 #[used]
@@ -33,9 +34,11 @@ pub(super) const PROGRAM: Helper = Helper { name: c"turnhost/worker/" };
 static CONSTRUCTOR: extern "C" fn() = before_main;
 
 extern "C" fn before_main() {
-    RUST_LOOP.take_over(run_rust_loop);
+    RUST_LOOP.take_over(|plan| run_rust_loop(RustLoop::Plain, plan));
+    LEAN_LOOP.take_over(|plan| run_rust_loop(RustLoop::Lean, plan));
     PROGRAM.take_over(run_program);
-    helper::take_over_as(own_program::RUST_LOOP, serve_rust_loop);
+    helper::take_over_as(RustLoop::Plain.file_name(), || serve_rust_loop(RustLoop::Plain));
+    helper::take_over_as(RustLoop::Lean.file_name(), || serve_rust_loop(RustLoop::Lean));
 }
 
 /// A loop only routes messages, so even a very long run needs a small part of this.
@@ -78,20 +81,15 @@ impl JailPlan {
     }
 }
 
-fn run_rust_loop(plan: io::Result<String>) -> io::Result<()> {
+fn run_rust_loop(agent: RustLoop, plan: io::Result<String>) -> io::Result<()> {
     confine(&serde_json::from_str(&plan?)?, &[])?;
-    serve_rust_loop()
+    serve_rust_loop(agent)
 }
 
-fn serve_rust_loop() -> io::Result<()> {
+fn serve_rust_loop(agent: RustLoop) -> io::Result<()> {
     // Rust's own stdout would flush at every newline byte of a frame.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    turnhost_worker::run(
-        turnhost_worker::BlindLoop::default(),
-        turnhost_wire::Codec::Bincode,
-        io::stdin().lock(),
-        output,
-    )
+    turnhost_worker::run(agent.start(), turnhost_wire::Codec::Bincode, io::stdin().lock(), output)
 }
 
 fn run_program(plan: io::Result<String>) -> io::Result<()> {

@@ -31,13 +31,13 @@ use turnhost_contracts::{Error, ErrorCode};
 use self::child::JailPlan;
 #[cfg(target_os = "linux")]
 use crate::confine::landlock::Landlock;
-use crate::paths;
+use crate::{paths, process::own_program::RustLoop};
 
 /// What to run in the jail.
 #[derive(Clone, Debug)]
 pub(crate) enum WorkerProgram {
-    /// The Rust loop, in another process of this executable.
-    RustLoop,
+    /// A Rust loop, in another process of this executable.
+    RustLoop(RustLoop),
     /// Any program. It may read and execute `readable`, even where that names a part of a protected folder,
     /// as an installed worker in the cache does. A protected path that `readable` merely covers stays closed.
     Command { argv: Vec<OsString>, readable: Vec<PathBuf> },
@@ -113,7 +113,8 @@ pub(crate) async fn start(program: &WorkerProgram, provisions: &Provisions<'_>) 
             .caused_by(error)
     };
     let (helper, plan) = match program {
-        WorkerProgram::RustLoop => (child::RUST_LOOP, JailPlan::new()),
+        WorkerProgram::RustLoop(RustLoop::Plain) => (child::RUST_LOOP, JailPlan::new()),
+        WorkerProgram::RustLoop(RustLoop::Lean) => (child::LEAN_LOOP, JailPlan::new()),
         WorkerProgram::Command { argv, readable } => {
             let path = dependencies::find_program(argv)?;
             (child::PROGRAM, dependencies::plan(path, &argv[1..], readable, provisions).map_err(failed)?)

@@ -91,7 +91,8 @@ async fn a_script_runs_on_its_interpreter() {
 #[tokio::test]
 async fn the_rust_loop_says_hello_and_outlives_the_thread_that_started_it() {
     let runtime = tokio::runtime::Handle::current();
-    let start_there = move || runtime.block_on(start(&WorkerProgram::RustLoop, &bare(&[]))).unwrap();
+    let start_there =
+        move || runtime.block_on(start(&WorkerProgram::RustLoop(RustLoop::Plain), &bare(&[]))).unwrap();
     let mut worker = std::thread::spawn(start_there).join().unwrap();
     assert!(worker.stdout.read_u32().await.unwrap() > 0);
     assert_eq!(worker.stdout.read_u8().await.unwrap(), 2, "the wire's version");

@@ -19,11 +19,7 @@ use super::{Cause, engines::container_name, link::Pipe, process::ProcessPipe};
 use crate::{
     jail::WorkerProgram,
     paths,
-    process::{
-        StderrTail,
-        own_program::{LOADER, RUST_LOOP},
-        search,
-    },
+    process::{StderrTail, own_program::LOADER, search},
     sandbox::{Engine, Job, JobProgram},
 };
 
@@ -89,7 +85,7 @@ impl Contained {
     fn job(&self, run: RunId, protected: &[PathBuf], variables: BTreeMap<String, String>) -> io::Result<Job> {
         let mut files = BTreeMap::new();
         let program = match &self.program {
-            WorkerProgram::RustLoop => JobProgram::Own(RUST_LOOP),
+            WorkerProgram::RustLoop(agent) => JobProgram::Own(agent.file_name()),
             WorkerProgram::Command { argv, readable } => {
                 let protected: Vec<_> = protected.iter().map(|path| paths::real(path)).collect();
                 for path in readable {

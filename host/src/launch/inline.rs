@@ -1,4 +1,4 @@
-//! The Rust loop inside the host. It exchanges the same bytes as any other worker.
+//! A Rust loop inside the host. It exchanges the same bytes as any other worker.
 
 use std::task::{Context, Poll};
 
@@ -17,8 +17,8 @@ pub(super) struct InlinePipe {
 }
 
 impl InlinePipe {
-    pub(super) fn start() -> Self {
-        let mut pipe = Self::default();
+    pub(super) fn start(agent: BlindLoop) -> Self {
+        let mut pipe = Self { agent, ..Self::default() };
         pipe.failure = Codec::Bincode.encode(&WorkerFrame::Hello(pipe.agent.hello()), &mut pipe.output).err();
         pipe
     }

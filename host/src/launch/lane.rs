@@ -4,33 +4,37 @@ use std::{fmt, path::Path};
 
 use turnhost_contracts::{Error, ErrorCode, Isolation, Visibility};
 
-use super::manifest::Manifest;
+use super::manifest::{CheckHints, Manifest};
 use crate::nearest::closest;
 
 pub(super) const PI: &str = "pi";
 pub(super) const RUST: &str = "rust";
+pub(super) const LEAN: &str = "lean";
 
 /// A worker's first lane is its default.
-const BUILT_IN: [(&str, Isolation, Visibility); 6] = [
+const BUILT_IN: [(&str, Isolation, Visibility); 9] = [
     (PI, Isolation::Wasm, Visibility::Resolved),
     (PI, Isolation::Process, Visibility::Resolved),
     (RUST, Isolation::Process, Visibility::Blind),
     (RUST, Isolation::None, Visibility::Blind),
+    (LEAN, Isolation::Process, Visibility::Blind),
+    (LEAN, Isolation::None, Visibility::Blind),
     (PI, Isolation::Container, Visibility::Resolved),
     (RUST, Isolation::Container, Visibility::Blind),
+    (LEAN, Isolation::Container, Visibility::Blind),
 ];
 
 /// Which loop runs, where, and what it may learn.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Lane {
-    /// `pi`, `rust`, or the absolute path of a manifest.
+    /// `pi`, `rust`, `lean`, or the absolute path of a manifest.
     pub worker: String,
     pub isolation: Isolation,
     pub visibility: Visibility,
 }
 
 impl Lane {
-    /// The lane that `worker` names: `pi`, `rust` or a manifest's path, with or without `:ISOLATION`.
+    /// The lane that `worker` names: `pi`, `rust`, `lean` or a manifest's path, with or without `:ISOLATION`.
     ///
     /// Alone, a worker gets its first isolation. This reads the manifest, and nothing else.
     pub(crate) fn resolve(worker: &str, isolation: Option<Isolation>) -> Result<Self, Error> {
@@ -46,12 +50,19 @@ impl Lane {
         let Some(isolation) = suffix.or(isolation) else { return Ok(lanes[0].clone()) };
         lanes.iter().find(|lane| lane.isolation == isolation).cloned().ok_or_else(|| {
             let reason = match isolation {
-                Isolation::None => "only the built-in Rust loop runs unconfined",
+                Isolation::None => "only the built-in Rust loops run unconfined",
                 _ => "that worker has no such isolation",
             };
             let choices: Vec<_> = lanes.iter().map(Self::to_string).collect();
             invalid(format!("{name}:{isolation} is not a lane: {reason}; use {}", choices.join(" or ")))
         })
+    }
+
+    pub(crate) fn check_hints(&self) -> Result<CheckHints, Error> {
+        if !is_path(&self.worker) {
+            return Ok(CheckHints::default());
+        }
+        Ok(Manifest::read(Path::new(&self.worker)).map_err(invalid)?.check)
     }
 
     /// The lanes that need no manifest.
@@ -70,8 +81,8 @@ impl Lane {
         }
         if !is_path(name) {
             return Err(invalid(format!(
-                "{name:?} is not a worker; did you mean {}? A worker is {PI}, {RUST}, or the path of a manifest",
-                nearest(name, [PI, RUST])
+                "{name:?} is not a worker; did you mean {}? A worker is {PI}, {RUST}, {LEAN}, or the path of a manifest",
+                nearest(name, [PI, RUST, LEAN])
             )));
         }
         let manifest = Manifest::read(Path::new(name)).map_err(invalid)?;

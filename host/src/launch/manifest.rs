@@ -34,6 +34,7 @@ pub(super) struct Manifest {
     pub image: Option<String>,
     pub granted: Granted,
     pub env: Environment,
+    pub check: CheckHints,
 }
 
 /// What the operator lets a worker learn and do.
@@ -68,6 +69,21 @@ impl Granted {
     }
 }
 
+/// What `worker check` must be told of a loop, because only the loop's prompt says it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CheckHints {
+    /// The text of a reply that has the loop run a command.
+    pub action: Option<String>,
+    /// The command that the loop ends on.
+    pub last_command: Option<String>,
+}
+
+impl CheckHints {
+    /// Stands for the command in `action`.
+    pub(crate) const COMMAND: &str = "{command}";
+}
+
 /// The forms that a worker comes in.
 #[derive(Debug, PartialEq)]
 pub(super) enum Code {
@@ -94,6 +110,8 @@ struct ManifestFile {
     readable: Vec<PathBuf>,
     #[serde(default)]
     env: BTreeMap<String, String>,
+    #[serde(default)]
+    check: CheckHints,
 }
 
 impl Manifest {
@@ -157,12 +175,19 @@ impl Manifest {
             _ => return Err(ONE_FORM.into()),
         };
         keys.image.as_deref().map(check_image).transpose().map_err(|error| error.message)?;
+        if keys.check.action.as_ref().is_some_and(|action| !action.contains(CheckHints::COMMAND)) {
+            return Err(format!(
+                "`check.action` has no place for the command; put {} in it",
+                CheckHints::COMMAND
+            ));
+        }
         let path = path.into_os_string().into_string().map_err(|_| "its path is not UTF-8; move it")?;
         let implied = matches!(code, Code::Agent(_)).then_some(Visibility::Resolved);
         Ok(Self {
             path,
             folder,
             code,
+            check: keys.check,
             image: keys.image,
             granted: Granted::read(keys.visibility.or(implied), &keys.grants, keys.models)?,
             env: Environment::new(keys.env).map_err(|error| error.message)?,

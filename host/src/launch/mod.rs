@@ -33,6 +33,7 @@ pub(crate) use self::{
     engines::WorkerDriver,
     lane::{Lane, is_path},
     link::Link,
+    manifest::CheckHints,
     tap::{Tap, Traffic, wire_log},
 };
 use self::{
@@ -144,6 +145,11 @@ impl Launcher {
             || recipe.packages().iter().all(|package| package.is_installed(&self.cache))
     }
 
+    /// Tells the user of slow work on a worker.
+    pub(crate) fn report_progress(&self, text: &str) {
+        (self.cache.progress)(text);
+    }
+
     pub(crate) fn version(lane: &Lane) -> Option<String> {
         Recipe::of(lane)?.version()
     }
@@ -230,7 +236,7 @@ impl PreparedLane {
         let unavailable = |cause| unavailable(&self.lane, cause);
         Ok(match &*self.runnable().await.map_err(unavailable)? {
             Runnable::Agent => return Err(unavailable("it is an agent program, and no worker".into())),
-            Runnable::Inline => Box::new(InlinePipe::start()),
+            Runnable::Inline(agent) => Box::new(InlinePipe::start(agent.start())),
             Runnable::Process(program) => {
                 let provisions = Provisions {
                     protected: &self.protected,

@@ -13,11 +13,11 @@ use super::{
     command,
     container::Contained,
     install::{BUN, BUN_GLUE, PI_BUNDLE, Package, pi_version},
-    lane::{Lane, PI, RUST},
+    lane::{LEAN, Lane, PI, RUST},
     manifest::{Code, Granted, Manifest, read_file},
     wasm::Guest,
 };
-use crate::{jail::WorkerProgram, paths, sandbox::Environment};
+use crate::{jail::WorkerProgram, paths, process::own_program::RustLoop, sandbox::Environment};
 
 /// An outside worker's module or bundle.
 const CODE_BYTES_MAX: u64 = 64 * 1024 * 1024;
@@ -25,8 +25,8 @@ const CODE_BYTES_MAX: u64 = 64 * 1024 * 1024;
 /// Equal recipes make the same worker, so code that the host compiles is held by value.
 #[derive(PartialEq)]
 pub(super) enum Recipe {
-    RustInline,
-    RustProcess,
+    RustInline(RustLoop),
+    RustProcess(RustLoop),
     Command {
         folder: PathBuf,
         program: String,
@@ -48,7 +48,7 @@ pub(super) enum Recipe {
 
 /// A worker that can be started at once.
 pub(super) enum Runnable {
-    Inline,
+    Inline(RustLoop),
     Process(WorkerProgram),
     Container(Contained),
     Wasm(Box<Guest>),
@@ -60,20 +60,21 @@ impl Runnable {
     pub(super) fn program(&self) -> Option<&WorkerProgram> {
         match self {
             Self::Process(program) | Self::Container(Contained { program, .. }) => Some(program),
-            Self::Inline | Self::Wasm(_) | Self::Agent => None,
+            Self::Inline(_) | Self::Wasm(_) | Self::Agent => None,
         }
     }
 }
 
 impl Recipe {
     pub(super) fn built_in(lane: &Lane) -> Option<Self> {
+        let agent = if lane.worker == LEAN { RustLoop::Lean } else { RustLoop::Plain };
         match (lane.worker.as_str(), lane.isolation) {
             (PI, Isolation::Wasm) => Some(Self::QuickJs(None)),
             (PI, Isolation::Process) => Some(Self::Bun(None)),
-            (RUST, Isolation::Process) => Some(Self::RustProcess),
             (PI, Isolation::Container) => Some(Self::Bun(None).in_container(None)),
-            (RUST, Isolation::Container) => Some(Self::RustProcess.in_container(None)),
-            (RUST, Isolation::None) => Some(Self::RustInline),
+            (RUST | LEAN, Isolation::Process) => Some(Self::RustProcess(agent)),
+            (RUST | LEAN, Isolation::Container) => Some(Self::RustProcess(agent).in_container(None)),
+            (RUST | LEAN, Isolation::None) => Some(Self::RustInline(agent)),
             _ => None,
         }
     }
@@ -124,7 +125,7 @@ impl Recipe {
     /// Tells one loop's code from another's. A command may load any file, so it has no version. This blocks.
     pub(super) fn version(&self) -> Option<String> {
         match self {
-            Self::RustInline | Self::RustProcess => Some(env!("CARGO_PKG_VERSION").to_owned()),
+            Self::RustInline(_) | Self::RustProcess(_) => Some(env!("CARGO_PKG_VERSION").to_owned()),
             Self::QuickJs(None) | Self::Bun(None) => pi_version(),
             Self::Module(code) | Self::QuickJs(Some(code)) => Some(digest([&code[..]])),
             Self::Bun(Some(path)) => Some(digest([&read_file(path, CODE_BYTES_MAX).ok()?[..]])),
@@ -147,8 +148,8 @@ impl Recipe {
     pub(super) fn build(&self, cache: &Cache, search_path: &OsStr) -> Result<Runnable, String> {
         Ok(match self {
             Self::Agent(_) => Runnable::Agent,
-            Self::RustInline => Runnable::Inline,
-            Self::RustProcess => Runnable::Process(WorkerProgram::RustLoop),
+            Self::RustInline(agent) => Runnable::Inline(*agent),
+            Self::RustProcess(agent) => Runnable::Process(WorkerProgram::RustLoop(*agent)),
             Self::Command { folder, program, arguments, readable } => Runnable::Process(command::resolve(
                 program,
                 arguments,
@@ -175,7 +176,8 @@ impl Recipe {
                         on_bun(cache, search_path, bundle.as_deref())?,
                         search_path,
                     )?,
-                    _ => Contained::new(WorkerProgram::RustLoop),
+                    Self::RustProcess(agent) => Contained::new(WorkerProgram::RustLoop(*agent)),
+                    _ => return Err("it cannot run in a container".into()),
                 };
                 contained.image.clone_from(image);
                 Runnable::Container(contained)

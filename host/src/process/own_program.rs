@@ -2,11 +2,36 @@
 
 use std::{io, path::PathBuf};
 
+use turnhost_worker::BlindLoop;
+
 /// The executable's name in that folder. Under this name it is an executor, and never reaches `main`.
 pub(crate) const EXECUTOR: &str = "turnhost-executor";
 
-/// Its second name there, under which it is the Rust loop, with the container as its only confinement.
-pub(crate) const RUST_LOOP: &str = "turnhost-rust-loop";
+/// A loop that is part of this program.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RustLoop {
+    Plain,
+    Lean,
+}
+
+impl RustLoop {
+    pub(crate) const ALL: [Self; 2] = [Self::Plain, Self::Lean];
+
+    /// Another name of the executable, under which it is this loop, with the container as its only confinement.
+    pub(crate) fn file_name(self) -> &'static str {
+        match self {
+            Self::Plain => "turnhost-rust-loop",
+            Self::Lean => "turnhost-lean-loop",
+        }
+    }
+
+    pub(crate) fn start(self) -> BlindLoop {
+        match self {
+            Self::Plain => BlindLoop::default(),
+            Self::Lean => BlindLoop::lean(),
+        }
+    }
+}
 
 /// The loader's name in that folder.
 pub(crate) const LOADER: &str = "ld.so";

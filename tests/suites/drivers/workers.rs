@@ -37,7 +37,7 @@ fn parks_and_completes(world: &Engine, flags: &[&str], worker: &str) {
 
 #[test]
 #[ignore = "needs rootless Podman, and npm"]
-fn both_loops_run_with_no_image_named_and_in_any_image() {
+fn the_loops_run_with_no_image_named_and_in_any_image() {
     let config = format!(
         "[drivers.small]\nkind = 'container'\nimage = '{APP}'\n[drivers.large]\nkind = 'container'\nimage = '{DEBIAN}'\n\
          [profiles.small]\nworker_driver = 'small'\n[profiles.large]\nworker_driver = 'large'"
@@ -47,6 +47,7 @@ fn both_loops_run_with_no_image_named_and_in_any_image() {
     let world = with_pi(world);
     parks_and_completes(&world, &[], "pi");
     parks_and_completes(&world, &["--worker", "rust", "--image", BUSYBOX], "rust");
+    parks_and_completes(&world, &["--worker", "lean"], "lean");
     for profile in ["small", "large"] {
         for worker in ["pi", "rust"] {
             world.run(&["--profile", profile, "--worker", worker]).exits(0);
@@ -54,7 +55,7 @@ fn both_loops_run_with_no_image_named_and_in_any_image() {
     }
     let lanes = world.cli(&["worker", "list", "--json"]).exits(0).events();
     let lanes: Vec<_> = lanes.iter().map(|lane| text(&lane["lane"])).collect();
-    assert!(lanes.ends_with(&["pi:container", "rust:container"]), "{lanes:?}");
+    assert!(lanes.ends_with(&["pi:container", "rust:container", "lean:container"]), "{lanes:?}");
 }
 
 const PROBE: &str = r#"

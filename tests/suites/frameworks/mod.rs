@@ -60,3 +60,14 @@ fn across_a_park_and_a_kill(world: &World) -> Ran {
 fn follow_up(world: &World, prompt: &str) -> String {
     world.cli(&["run", "--continue", prompt]).exits(0).stdout.trim_end().to_owned()
 }
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn the_check_allows_for_an_output_tool_and_for_commands_in_text() {
+    for name in ["pydantic-ai", "mini-swe-agent"] {
+        let provider = Provider::replying([]);
+        let world = example(name, &provider, Api::Chat);
+        let report = world.cli(&["worker", "check", "../agent", "--only", "batch"]).exits(0).stdout;
+        assert_eq!(report, "ok    batch\n1 of 1 scenarios passed.\n");
+    }
+}

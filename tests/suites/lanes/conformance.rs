@@ -181,3 +181,29 @@ fn each_broken_worker_fails_the_scenario_that_it_breaks() {
         assert_has(text(&result["explanation"]), words);
     }
 }
+
+#[test]
+fn only_the_named_scenarios_are_reported_and_one_that_cannot_apply_is_left_out() {
+    let check = |flags: &[&str]| World::new().cli(&[&["worker", "check", "rust:none"], flags].concat());
+    assert_eq!(
+        check(&["--only", "masking", "--only", "denial"]).exits(0).stdout,
+        "ok    denial\n-     masking is left out\n      The loop does not ask for `mask`.\n\
+         1 of 1 scenarios passed. Left out: 1.\n"
+    );
+    let result = check(&["--only", "masking", "--json"]).exits(0).events().remove(0);
+    assert_eq!((&result["passed"], &result["left_out"]), (&json!(false), &json!(true)));
+    check(&["--only", "denail"]).refused(&["did you mean denial?"]);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_slow_scenario_says_that_it_is_running() {
+    let world = World::new();
+    let slow = edited_python(
+        &world,
+        "    sent = len(context)\n",
+        "    sent = len(context)\n    __import__('time').sleep(3)\n",
+    );
+    let checked = world.cli(&["worker", "check", &slow, "--only", "plain_reply"]).exits(0);
+    assert_has(&checked.stderr, "plain_reply is running after");
+}

@@ -100,8 +100,12 @@ impl Host {
                 Err(mismatch) => format!("{}\nWhat happened: {:.2000}", scenario.rule, mismatch.to_string()),
             };
             let explanation = self.0.mask().text(&explanation).into_owned();
-            let result =
-                CheckResult { scenario: scenario.name.to_owned(), passed: played.is_ok(), explanation };
+            let result = CheckResult {
+                scenario: scenario.name.to_owned(),
+                passed: played.is_ok(),
+                left_out: false,
+                explanation,
+            };
             on_result(&result);
             results.push(result);
             if !results[0].passed {

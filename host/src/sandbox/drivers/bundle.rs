@@ -10,7 +10,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use crate::process::own_program::{self, EXECUTOR, LOADER, RUST_LOOP};
+use crate::process::own_program::{self, EXECUTOR, LOADER, RustLoop};
 
 /// Another program that shares the cache may be linking a younger copy just now.
 const UNUSED_COPY_AGE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -113,7 +113,9 @@ fn shared_copy(cache: &Path, stamp: &str, files: &Sources) -> io::Result<PathBuf
         fs::copy(path, draft.path().join(name))?;
         fs::set_permissions(draft.path().join(name), Permissions::from_mode(0o555))?;
     }
-    fs::hard_link(draft.path().join(EXECUTOR), draft.path().join(RUST_LOOP))?;
+    for agent in RustLoop::ALL {
+        fs::hard_link(draft.path().join(EXECUTOR), draft.path().join(agent.file_name()))?;
+    }
     match fs::rename(draft.path(), &shared) {
         // Another process was first.
         Err(_) if shared.exists() => Ok(shared),

@@ -1,4 +1,5 @@
 mod acp;
+mod ai_sdk;
 mod api;
 mod approvals;
 mod attachments;

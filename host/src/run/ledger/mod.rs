@@ -46,7 +46,7 @@ pub(crate) struct Ledger {
     pub(crate) used_tools: UsedTools,
     pub(crate) loop_requests: LoopRequests,
     /// The notes that the latest run's worker has written and not sent to the model.
-    unsent_notes: BTreeSet<Ordinal>,
+    pub(crate) unsent_notes: BTreeSet<Ordinal>,
     pub(crate) unsent_note_bytes: usize,
     /// The latest run.
     pub(crate) run: RunState,

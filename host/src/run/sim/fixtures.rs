@@ -23,6 +23,8 @@ use crate::{
 pub(super) const SECRET: &str = "plantedtext";
 pub(super) const PROMPT: &str = "The plantedtext task.";
 
+pub(super) const LEAN: &str = "lean";
+
 const SERVED_WINDOW: u64 = 1600;
 
 pub(super) const READ: &str = "look";
@@ -69,10 +71,16 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
     let has_grants = rng.one_in(4);
     let mut run_rules = vec![Rule::new(Permission::Deny, DENIED)];
     run_rules.extend(rng.one_in(3).then(|| Rule::new(Permission::Ask, DEFERRED)));
+    let is_lean = !has_grants && rng.one_in(4);
+    let context_tokens = match rng.one_in(3) {
+        _ if is_lean => 14_000,
+        true if !has_grants => 1400,
+        _ => 128_000,
+    };
     Setup {
         thread: ThreadId::from_random([1; 16]),
         profile: "sandboxed".into(),
-        worker: "rust".into(),
+        worker: if is_lean { LEAN } else { "rust" }.into(),
         isolation: Isolation::None,
         visibility: if has_grants || rng.one_in(3) { Visibility::Resolved } else { Visibility::Blind },
         grants: if has_grants { Grant::ALL.into() } else { Vec::new() },
@@ -86,7 +94,7 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
         workspace: "/work".into(),
         model: "script/sim".into(),
         scripted: true,
-        context_tokens: if !has_grants && rng.one_in(3) { 1400 } else { 128_000 },
+        context_tokens,
         reply_tokens: 100,
         run_rules,
         host_rules: Vec::new(),

@@ -11,7 +11,7 @@ use turnhost_contracts::{
 use super::{
     World,
     disk::Write,
-    fixtures::{self, GATED, SECRET, TOOLS},
+    fixtures::{self, GATED, LEAN, SECRET, TOOLS},
     worker::SimWorker,
 };
 use crate::{
@@ -187,10 +187,10 @@ impl SimHost {
             self.pipe = Some(Pipe::Untried);
         }
         let status = if interrupted { ToolStatus::Interrupted } else { ToolStatus::Ok };
-        self.feed(
-            Input::Tool(call, ToolOutput::new(status, SECRET.repeat(world.rng.below(60) as usize))),
-            world,
-        )
+        // Only results of some size are masked.
+        let repeats_max = if self.machine.ledger().run.setup.worker == LEAN { 400 } else { 60 };
+        let output = SECRET.repeat(world.rng.below(repeats_max) as usize);
+        self.feed(Input::Tool(call, ToolOutput::new(status, output)), world)
     }
 
     fn run_worker(&mut self, world: &mut World) -> Result<(), Crash> {
@@ -215,12 +215,13 @@ impl SimHost {
                 inputs.extend(self.perform(action, world)?);
             }
         }
-        let Ledger { catalog, unread, run, loop_requests, .. } = self.machine.ledger();
+        let Ledger { catalog, unread, run, loop_requests, unsent_notes, .. } = self.machine.ledger();
         let results: Vec<_> =
             (0..run.batch.calls().len()).filter_map(|index| run.batch.result(index)).collect();
         let is_needed = |ordinal| {
             unread.contains(&ordinal)
                 || loop_requests.replies.contains(&ordinal)
+                || unsent_notes.contains(&ordinal)
                 || results.contains(&ordinal) && !run.batch.is_settled()
         };
         assert!(catalog.held_outside_context().all(is_needed), "content outside the context stays in memory");
@@ -237,11 +238,7 @@ impl SimHost {
             Action::Persist(Durability::Soon) => {}
             Action::Persist(durability) => self.commit(durability == Durability::Synced, world)?,
             Action::LaunchWorker => {
-                let worker = SimWorker::start(
-                    self.may_read,
-                    !self.machine.ledger().run.setup.grants.is_empty(),
-                    world,
-                );
+                let worker = SimWorker::start(self.may_read, &self.machine.ledger().run.setup, world);
                 if !self.machine.ledger().loop_requests.keys.is_empty() {
                     world.judge.observations.push("loop ran again");
                 }

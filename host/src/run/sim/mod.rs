@@ -192,6 +192,7 @@ fn the_promises_hold_in_random_histories() {
         "failed write",
         "host crash",
         "omission",
+        "results masked",
         "loop ran again",
         "input received",
         "power loss",

@@ -1,9 +1,14 @@
-//! The simulated worker: the real Rust loop, or a loop with grants, behind the real codec.
+//! The simulated worker: a real Rust loop, or a loop with grants, behind the real codec.
 
+use turnhost_contracts::record::Setup;
 use turnhost_wire::{Answer, Codec, Deframer, Handle, HostFrame, List, WorkerFrame};
 use turnhost_worker::{BlindLoop, Loop};
 
-use super::{World, fixtures::SECRET, granted_loop::GrantedLoop};
+use super::{
+    World,
+    fixtures::{LEAN, SECRET},
+    granted_loop::GrantedLoop,
+};
 
 /// The id of the requests that the loop itself knows nothing of.
 const RESOLVE_ID: u32 = u32::MAX;
@@ -23,9 +28,16 @@ pub(super) struct SimWorker {
 }
 
 impl SimWorker {
-    pub(super) fn start(may_read: bool, has_grants: bool, world: &mut World) -> Self {
+    pub(super) fn start(may_read: bool, setup: &Setup, world: &mut World) -> Self {
+        let agent: Box<dyn Loop> = if !setup.grants.is_empty() {
+            Box::<GrantedLoop>::default()
+        } else if setup.worker == LEAN {
+            Box::new(BlindLoop::lean())
+        } else {
+            Box::<BlindLoop>::default()
+        };
         let mut worker = Self {
-            agent: if has_grants { Box::<GrantedLoop>::default() } else { Box::<BlindLoop>::default() },
+            agent,
             codec: if world.rng.one_in(2) { Codec::Json } else { Codec::Bincode },
             input: Deframer::default(),
             pipe: Vec::new(),
@@ -57,6 +69,9 @@ impl SimWorker {
                 assert!(messages.len() == 1 && messages[0].text.len() < bytes, "another message is read");
             }
             Some((frame, _)) => {
+                if matches!(frame, HostFrame::Reply { answer: Answer::Mask { .. }, .. }) {
+                    world.judge.observations.push("results masked");
+                }
                 self.read_an_old_message(&frame, world);
                 self.agent.handle(frame).iter().for_each(|frame| self.send(frame));
             }

@@ -16,7 +16,7 @@ use crate::{
 const RECORD_VERSION: u32 = 1;
 
 /// A SHA-256 digest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Hash(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Hash {

@@ -33,6 +33,13 @@ pub struct Lease {
     on_drop: Option<Box<dyn FnOnce(bool) + Send + Sync>>,
 }
 
+/// Names a lease to the store, and does not keep it.
+#[derive(Clone, Copy, Debug)]
+pub struct Fence {
+    pub(crate) run: RunId,
+    pub(crate) epoch: i64,
+}
+
 /// What a store's claim has taken.
 #[derive(Clone, Copy)]
 pub(crate) struct Claimed {
@@ -66,6 +73,11 @@ impl Lease {
             has_ended: AtomicBool::new(false),
             on_drop: Some(Box::new(on_drop)),
         }
+    }
+
+    /// Its name, for a write that is no commit.
+    pub fn fence(&self) -> Fence {
+        Fence { run: self.run, epoch: self.epoch }
     }
 
     /// Fails with `lease_lost` if the deadline has passed.

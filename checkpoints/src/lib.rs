@@ -20,6 +20,7 @@ mod receipt;
 mod schedule;
 mod search;
 mod secret;
+mod snapshots;
 mod sqlite;
 mod store;
 
@@ -30,13 +31,14 @@ pub use delivery::{ClaimedDelivery, Delivery, DeliveryQueue};
 pub use guard::{guard, unguard};
 pub use journal::{Chain, Entry, Hash, Row, read_journal};
 pub use key::{PublicKey, Signature, SigningKey};
-pub use lease::Lease;
+pub use lease::{Fence, Lease};
 pub use mail::{Mail, MailId, Posted};
 #[cfg(feature = "postgres")]
 pub use postgres::{PostgresAddress, PostgresStore};
-pub use receipt::{ReceiptWriter, Verified, verify_receipt};
+pub use receipt::{ReceiptWriter, Verified, read_receipt, verify_receipt};
 pub use search::{Dialect, RunSearch, Term};
 pub use secret::{RunSecret, random};
+pub use snapshots::{Blob, NewSnapshot, Owner, SnapshotStore, Sweep, WorkspaceState};
 pub use sqlite::SqliteStore;
 pub use store::{
     Commit, Committed, Created, IdKind, Idempotency, NewRun, News, Request, RunFilter, RunRow, SandboxRow,

@@ -1,7 +1,10 @@
 //! Receipts: a run's journal as signed JSON lines. `docs/receipts.md` is the normative description.
 
 use serde::{Deserialize, Serialize};
-use turnhost_contracts::{Error, ErrorCode, RunId, RunStatus};
+use turnhost_contracts::{
+    Error, ErrorCode, RunId, RunStatus,
+    record::{Content, Record},
+};
 
 use crate::{Hash, PublicKey, Row, RunSecret, Signature, SigningKey, too_new};
 
@@ -88,6 +91,32 @@ fn line(value: &impl Serialize) -> String {
 
 /// Checks that `key` signed exactly this receipt.
 pub fn verify_receipt(receipt: &[u8], key: &PublicKey) -> Result<Verified, Error> {
+    check(receipt, key, |_, _| {})
+}
+
+/// The same, and passes each record that this version knows to `visit`. They count only if there is no error.
+pub fn read_receipt(
+    receipt: &[u8],
+    key: &PublicKey,
+    mut visit: impl FnMut(Record, Option<Content>),
+) -> Result<Verified, Error> {
+    #[derive(Deserialize)]
+    struct ContentLine {
+        content: Content,
+    }
+    check(receipt, key, |body, content| {
+        if let Some(record) = parse(body) {
+            visit(record, content.and_then(parse::<ContentLine>).map(|line| line.content));
+        }
+    })
+}
+
+/// `visit` gets the line of each record, and that of its content.
+fn check(
+    receipt: &[u8],
+    key: &PublicKey,
+    mut visit: impl FnMut(&[u8], Option<&[u8]>),
+) -> Result<Verified, Error> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(receipt);
     if is_malformed {
         return Err(refused("it is not valid text"));
@@ -122,9 +151,11 @@ pub fn verify_receipt(receipt: &[u8], key: &PublicKey) -> Result<Verified, Error
             return Err(refused(format!("record {seq} differs from the one that was signed")));
         }
         let digest = parse::<Fields>(body).and_then(|fields| fields.content).filter(|_| header.content);
-        if digest.is_some() && digest != lines.next().and_then(|line| content_digest(line)) {
+        let content = digest.and_then(|_| lines.next().copied());
+        if digest != content.and_then(content_digest) {
             return Err(refused(format!("the content of record {seq} differs from what was signed")));
         }
+        visit(body, content);
         previous = *hash;
     }
     if lines.next().is_some() {
@@ -172,8 +203,6 @@ fn refused(problem: impl std::fmt::Display) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use turnhost_contracts::record::{Content, Record};
-
     use super::*;
     use crate::{Chain, Entry};
 

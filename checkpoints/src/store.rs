@@ -16,7 +16,7 @@ pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Keeps runs. Every write is atomic, and is synced before it returns unless it says otherwise.
 #[async_trait]
-pub trait Store: DeliveryQueue + Send + Sync + 'static {
+pub trait Store: DeliveryQueue + crate::SnapshotStore + Send + Sync + 'static {
     /// Adds a run with its first records, and claims it unless it is queued.
     async fn create(&self, run: NewRun) -> Result<Created, Error>;
 

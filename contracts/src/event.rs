@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ApprovalKind, CallId, Decision, Error, Grant, Isolation, Message, Outcome, Role, RunId, SandboxId,
-    SandboxLevel, ThreadId, ToolCall, ToolStatus, Usage, Visibility,
-    record::{Content, Millis, Record, Setup, Source, Spend, Stop},
+    ApprovalKind, CallId, Decision, Error, FileChange, Grant, Isolation, Message, Outcome, Role, RunId,
+    SandboxId, SandboxLevel, ThreadId, ToolCall, ToolStatus, Usage, Visibility,
+    record::{Content, FileReport, Millis, Record, Setup, Source, Spend, Stop},
 };
 
 /// Something that happened in a run.
@@ -180,6 +180,24 @@ pub enum EventKind {
     #[serde(rename = "context.masked")]
     #[non_exhaustive]
     ContextMasked { messages: Vec<u32> },
+    /// A snapshot with this `root` was taken in `step`, and shows no change of the run's. `left_out` is as for
+    /// [`EventKind::FilesChanged`]. The first snapshot of a folder that the user brought has a `notice`.
+    #[serde(rename = "files.captured")]
+    #[non_exhaustive]
+    FilesCaptured { step: u32, root: String, left_out: Vec<String>, notice: Option<String> },
+    /// The calls of `step` changed these `files`, and so many `unlisted` ones. The snapshot after them has this `root`,
+    /// and has `left_out` these paths beside what is ignored.
+    #[serde(rename = "files.changed")]
+    #[non_exhaustive]
+    FilesChanged { step: u32, files: Vec<FileChange>, unlisted: u32, root: String, left_out: Vec<String> },
+    /// A snapshot could not be taken. A warning says why.
+    #[serde(rename = "files.skipped")]
+    #[non_exhaustive]
+    FilesSkipped {},
+    /// The workspace was restored from the store, without what the `lost` calls changed.
+    #[serde(rename = "files.restored")]
+    #[non_exhaustive]
+    FilesRestored { lost: Vec<CallId> },
     /// What a newer host's event of a new type is parsed as. No host sends it.
     #[serde(other, rename = "unknown")]
     Unknown,
@@ -230,6 +248,9 @@ pub struct RunInfo {
     pub scripted: bool,
     /// The tools' working folder.
     pub workspace: PathBuf,
+    /// For an undo, which calls no model: the run whose changes it puts back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<RunId>,
     /// The names of the variables that users set for the tools.
     pub env: Vec<String>,
     /// The hosts that tools may reach.
@@ -269,6 +290,7 @@ impl From<&Setup> for RunInfo {
             model: setup.model.clone(),
             scripted: setup.scripted,
             workspace: setup.workspace.clone(),
+            undoes: setup.undoes.map(|target| target.run),
             env: setup.env.clone(),
             hosts: setup.hosts.clone(),
             credentials: setup.credentials.clone(),
@@ -285,6 +307,7 @@ impl Stop {
         outcome.reply_by_loop = self.reply_by_loop;
         outcome.usage = self.usage;
         outcome.steps = self.steps;
+        outcome.files_changed = self.files_changed;
         outcome.error = self.error.map(|code| Error::new(code, ""));
         if let Some(Content::Outcome { reply, output, pending, message, remedies }) = content {
             outcome.reply = reply.clone();
@@ -339,6 +362,10 @@ impl EventKind {
             Some(Content::Arguments(arguments)) => arguments.clone(),
             _ => Value::Null,
         };
+        let report = || match content {
+            Some(Content::Files(report)) => report.clone(),
+            _ => FileReport::default(),
+        };
         match record {
             Record::Started { setup } => Self::RunStarted(Box::new((&*setup).into())),
             Record::Resumed { setup, .. } => Self::RunResumed(Box::new((&*setup).into())),
@@ -384,6 +411,16 @@ impl EventKind {
             Record::FilesObserved { files } => {
                 Self::FilesObserved { calls: files.into_iter().map(|(call, _)| call).collect() }
             }
+            Record::FilesCaptured { step, snapshot } => {
+                let FileReport { left_out, notice, .. } = report();
+                Self::FilesCaptured { step, root: hex::encode(snapshot.root), left_out, notice }
+            }
+            Record::FilesChanged { step, snapshot, .. } => {
+                let FileReport { files, unlisted, left_out, .. } = report();
+                Self::FilesChanged { step, files, unlisted, root: hex::encode(snapshot.root), left_out }
+            }
+            Record::FilesSkipped => Self::FilesSkipped {},
+            Record::FilesRestored { lost } => Self::FilesRestored { lost },
             Record::ToolStarted { call, tool } => Self::ToolStarted { call, tool },
             Record::ToolDeferred { call, tool } => Self::ToolDeferred { call, tool, arguments: arguments() },
             Record::ToolCompleted { call, status } => {

@@ -50,6 +50,7 @@ macro_rules! named_enum {
 
 mod error;
 mod event;
+mod files;
 mod id;
 mod lane;
 pub mod limits;
@@ -64,6 +65,7 @@ mod usage;
 
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventKind, RunInfo};
+pub use files::{Change, FileChange};
 pub use id::{CallId, RunId, SandboxId, ThreadId};
 pub use lane::{Grant, Isolation, SandboxLevel, Visibility};
 pub use message::{

@@ -119,6 +119,9 @@ pub struct Outcome {
     pub usage: Usage,
     /// The model calls that it has completed.
     pub steps: u32,
+    /// How many files it had changed when it stopped, as far as snapshots show.
+    #[serde(default, skip_serializing_if = "crate::record::is_default")]
+    pub files_changed: u32,
     /// Why it failed, or the detail of why it is parked.
     pub error: Option<Error>,
 }
@@ -136,6 +139,7 @@ impl Outcome {
             pending: Vec::new(),
             usage,
             steps: 0,
+            files_changed: 0,
             error: None,
         }
     }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ApprovalKind, CallId, Decision, ErrorCode, Grant, Isolation, Message, ParkReason, PendingCall, Remedy,
-    Rule, RunStatus, SandboxId, SandboxLevel, ThreadId, ToolSpec, ToolStatus, Usage, Visibility,
-    outcome::present, strict::known,
+    ApprovalKind, CallId, Decision, ErrorCode, FileChange, Grant, Isolation, Message, ParkReason,
+    PendingCall, Remedy, Rule, RunId, RunStatus, SandboxId, SandboxLevel, ThreadId, ToolSpec, ToolStatus,
+    Usage, Visibility, outcome::present, strict::known,
 };
 
 /// A message's place among all messages of its thread, counted from 0 in the order they were stored.
@@ -103,6 +103,19 @@ pub enum Record {
     /// The run began to wait. Each of these open calls would change a file, which had this keyed digest then.
     #[serde(rename = "files.observed")]
     FilesObserved { files: Vec<(CallId, String)> },
+    /// A snapshot in `step` that shows no change of the run's. Its content, if any, is a [`FileReport`].
+    #[serde(rename = "files.captured")]
+    FilesCaptured { step: u32, snapshot: Snapshot },
+    /// The calls of `step` made `snapshot` of the last one. The run has now changed `total` files. Its content is a
+    /// [`FileReport`].
+    #[serde(rename = "files.changed")]
+    FilesChanged { step: u32, snapshot: Snapshot, total: u32 },
+    /// A snapshot could not be taken, and none is tried again before the next resume.
+    #[serde(rename = "files.skipped")]
+    FilesSkipped,
+    /// The workspace was restored from the store. What the `lost` calls changed is not in it.
+    #[serde(rename = "files.restored")]
+    FilesRestored { lost: Vec<CallId> },
     /// The intent to run a call.
     #[serde(rename = "tool.started")]
     ToolStarted { call: CallId, tool: String },
@@ -175,6 +188,8 @@ pub enum Content {
     Reply(Box<Message>),
     /// Why an agent program's request failed.
     Reason(String),
+    /// The paths that a snapshot is about.
+    Files(FileReport),
     /// The textual part of an outcome.
     Outcome {
         /// The model's answer.
@@ -190,6 +205,48 @@ pub enum Content {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         remedies: Vec<Remedy>,
     },
+}
+
+/// A workspace at one moment, as the hashes of two trees in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// What was captured.
+    #[serde(with = "hex")]
+    pub root: [u8; 32],
+    /// The paths that were there, and were not captured.
+    #[serde(with = "hex")]
+    pub left_out: [u8; 32],
+}
+
+/// The paths that a snapshot is about.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileReport {
+    /// The first of the files that have changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileChange>,
+    /// The number of the others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unlisted: u32,
+    /// The first of the paths that were left out, although they are neither ignored nor git's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// For the first snapshot of a folder that the user brought: what that means.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
+}
+
+/// What a run is to undo, in place of calling a model.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UndoTarget {
+    /// The run whose changes are put back.
+    pub run: RunId,
+    /// The last of its steps that is kept.
+    pub step: u32,
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// What precedes the messages in every request of a run. It never changes once one is made, so that caches hold.
@@ -354,6 +411,15 @@ pub struct Setup {
     pub caveats: Vec<String>,
     /// The sandbox's working folder.
     pub workspace: PathBuf,
+    /// Which of the folders that hosts have had for that workspace it is. Each restore makes another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workspace_copy: i64,
+    /// Whether snapshots are taken of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshots: bool,
+    /// Set if the run is an undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<UndoTarget>,
     /// `PROVIDER/MODEL`.
     pub model: String,
     /// Whether the model plays back a script.
@@ -455,6 +521,12 @@ pub struct Stop {
     pub usage: Usage,
     /// The model calls that it has completed.
     pub steps: u32,
+    /// The files that it has changed, as far as snapshots show.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files_changed: u32,
+    /// Whether calls may have changed files since the last snapshot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uncaptured: bool,
     /// Why it failed, or the detail of why it parked.
     #[serde(default, deserialize_with = "known")]
     pub error: Option<ErrorCode>,

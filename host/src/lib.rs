@@ -53,27 +53,31 @@ mod scheduler;
 mod secret;
 mod server_name;
 mod services;
+mod snapshot;
 mod text;
 mod tool;
 mod webhook;
 
-pub use assemble::{Resume, Turn};
+pub use assemble::{Resume, Turn, Undo, Undone};
 pub use async_trait::async_trait;
 pub use check::{CheckResult, WorkerCheck};
 pub use config::Setting;
 pub use control::Answer;
 pub use export::ExportFormat;
-pub use facade::{DriverInfo, Finding, Host, HostBuilder, LaneInfo, NewSandbox, verify_receipt};
-pub use inspect::{DecidedCall, Events, Run, RunQuery, RunSummary};
+pub use facade::{
+    DriverInfo, Finding, FolderMatch, Host, HostBuilder, LaneInfo, NewSandbox, verify_folder, verify_receipt,
+};
+pub use inspect::{DecidedCall, Events, PatchQuery, Run, RunQuery, RunSummary};
 pub use model::{Delta, ListedModel, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub use run::{Difference, Replayed};
 pub use scheduler::Scheduler;
 pub use services::{Collected, Download, EntryKind, FolderEntry, SandboxFile, SandboxInfo};
+pub use snapshot::{FileStat, Patch};
 pub use tool::{CallContext, CommandOutput, Effect, SandboxHandle, Tool, ToolDefinition, ToolOutput};
 pub use turnhost_checkpoints::Verified;
 pub use turnhost_contracts::{
-    ApprovalKind, Assistant, CallId, Decision, Error, ErrorCode, Event, EventKind, Grant, Image, Isolation,
-    Message, Outcome, ParkReason, Passage, PendingCall, Permission, ProviderData, Remedy, Role, Rule, RunId,
-    RunInfo, RunStatus, SandboxId, SandboxLevel, ThreadId, ToolCall, ToolResult, ToolSpec, ToolStatus, Usage,
-    Visibility,
+    ApprovalKind, Assistant, CallId, Change, Decision, Error, ErrorCode, Event, EventKind, FileChange, Grant,
+    Image, Isolation, Message, Outcome, ParkReason, Passage, PendingCall, Permission, ProviderData, Remedy,
+    Role, Rule, RunId, RunInfo, RunStatus, SandboxId, SandboxLevel, ThreadId, ToolCall, ToolResult, ToolSpec,
+    ToolStatus, Usage, Visibility,
 };

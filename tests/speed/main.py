@@ -8,6 +8,7 @@ import finding
 import searching
 import served
 import single
+import snapshots
 from model import Model
 
 BENCHMARKS = [
@@ -17,6 +18,7 @@ BENCHMARKS = [
     containers.containers,
     searching.search,
     finding.finding,
+    snapshots.snapshots,
     served.threads,
     served.live,
     served.parked,

@@ -16,6 +16,7 @@ WORK = {
     b"files": [("write", {"path": "file.txt", "content": TEXT}), ("read", {"path": "file.txt"})],
     b"write": [("write", {"path": "STEP.txt", "content": "x"})],
     b"shell": [("shell", {"command": "true # STEP"})],
+    b"change": [("shell", {"command": "echo STEP $TURNHOST_RUN_ID > package_0/changed"})],
 }
 WORK[b"mixed"] = WORK[b"shell"] + WORK[b"files"] * 49
 

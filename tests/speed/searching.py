@@ -23,14 +23,14 @@ CASES: dict[str, tuple[dict[str, str], list[str]]] = {
 }
 
 
-def plant(root: Path) -> None:
+def plant(root: Path, files: int) -> None:
     """A repository of source-like files of about 2 KiB, 20 to a folder and three folders deep."""
     chance = random.Random(1)
     words = ["let", "value", "return", "self", "match", "index", "buffer", "=", "(", ")", "0", "error"]
     lines = [" ".join(chance.choices(words, k=8)) + "\n" for _ in range(500)]
     (root / ".git").mkdir()
     (root / ".gitignore").write_text("*.log\n/target\nnode_modules/\n")
-    for number in range(FILES):
+    for number in range(files):
         group = number // 20
         folder = root / f"package_{group // 100}" / f"module_{group // 10 % 10}" / f"part_{group % 10}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -61,7 +61,7 @@ def run_ripgrep(site: Site, flags: list[str]) -> tuple[float, str]:
 def search(_: Model) -> None:
     rows = []
     with Site("", "rust:process") as site:
-        plant(site.workspace)
+        plant(site.workspace, FILES)
         os.sync()
         for name, (arguments, flags) in CASES.items():
             ours, theirs = [], []

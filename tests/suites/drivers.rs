@@ -7,6 +7,7 @@ mod files;
 mod hostile;
 mod kills;
 mod programs;
+mod snapshots;
 mod ssh;
 mod uses;
 mod workers;

@@ -41,12 +41,15 @@ fn restored_sqlite() -> World {
 }
 
 fn restored_postgres(server: &Postgres) -> World {
-    let database = server.database();
-    let world = golden_world().env("TURNHOST_STORE", server.url(&database));
-    server.restore(&database, &repository().join("tests/golden/postgres-store-1.sql"));
-    for body in server.sql(&database, "SELECT body FROM sandboxes").lines() {
+    restored_postgres_in(server, &server.database())
+}
+
+fn restored_postgres_in(server: &Postgres, database: &str) -> World {
+    let world = golden_world().env("TURNHOST_STORE", server.url(database));
+    server.restore(database, &repository().join("tests/golden/postgres-store-1.sql"));
+    for body in server.sql(database, "SELECT body FROM sandboxes").lines() {
         let moved = relocated(&world, body);
-        server.sql(&database, &format!("UPDATE sandboxes SET body = $${moved}$$ WHERE body = $${body}$$"));
+        server.sql(database, &format!("UPDATE sandboxes SET body = $${moved}$$ WHERE body = $${body}$$"));
     }
     world
 }
@@ -109,6 +112,73 @@ fn resumes_from_its_checkpoint(world: &World, worker: &str) {
     let resumed = world.resume(text(&run["run"]), &[]).exits(0);
     assert_eq!((resumed.statuses(), resumed.all("run.warning")), (vec!["ok".to_owned(); 2], vec![]));
     assert!(world.frames().iter().any(|line| line["frame"]["start"]["checkpoint"].is_string()));
+    // It has snapshots from its resume on.
+    assert_has(&world.cli(&["diff", text(&run["run"])]).exits(0).stdout, "diff --git");
+}
+
+/// The tables of format 1.
+const TABLES: [&str; 5] = ["runs", "journal", "checkpoints", "inbox", "sandboxes"];
+
+/// Has `world` upgrade its store. `rows` gives the rows of a query as text, and `columns` is a query for a table's.
+fn migrates_whole(world: &World, rows: impl Fn(&str) -> String, columns: &str, version: &str) {
+    let queries = TABLES.map(|table| {
+        let columns = rows(&columns.replace("TABLE", table)).replace('\n', ", ");
+        format!("SELECT {columns} FROM {table} ORDER BY 1, 2")
+    });
+    let before = queries.each_ref().map(|query| rows(query));
+    assert!(before.iter().all(|rows| !rows.is_empty()) && rows(version) == "1");
+    assert_eq!(world.cli(&["runs", "--json"]).exits(0).events().len(), 3);
+    assert_eq!((queries.map(|query| rows(&query)), &*rows(version)), (before, "2"));
+}
+
+#[test]
+fn the_first_format_migrates_whole_to_the_schema_of_a_new_store() {
+    let rows = |world: &World, query: &str| {
+        let store = rusqlite::Connection::open(world.store()).unwrap();
+        let mut query = store.prepare(query).unwrap();
+        let cells = query.column_count();
+        let cell = |row: &rusqlite::Row, index| match row.get_unwrap(index) {
+            rusqlite::types::Value::Text(text) => text,
+            rusqlite::types::Value::Integer(number) => number.to_string(),
+            other => format!("{other:?}"),
+        };
+        let line =
+            |row: &rusqlite::Row| Ok(Vec::from_iter((0..cells).map(|index| cell(row, index))).join("|"));
+        query.query_map([], line).unwrap().map(Result::unwrap).collect::<Vec<_>>().join("\n")
+    };
+    let (old, new) = (restored_sqlite(), World::new());
+    migrates_whole(
+        &old,
+        |query| rows(&old, query),
+        "SELECT name FROM pragma_table_info('TABLE')",
+        "PRAGMA user_version",
+    );
+    new.cli(&["runs"]).exits(0);
+    let schema = "SELECT own.type, own.name, info.name, info.type FROM sqlite_schema AS own
+                  LEFT JOIN pragma_table_info(own.name) AS info ORDER BY 2, 3";
+    assert_eq!(rows(&old, schema), rows(&new, schema));
+    let run = old.cli(&["runs", "--json", "--status", "completed"]).id();
+    old.cli(&["undo", &run]).refused(&["no snapshots"]);
+}
+
+#[test]
+#[ignore = "needs TEST_POSTGRES_BIN, which tests/run sets"]
+fn the_first_postgres_format_migrates_whole_to_the_schema_of_a_new_store() {
+    let server = Postgres::shared();
+    let (old, new) = (server.database(), server.database());
+    let columns = "information_schema.columns WHERE table_schema = current_schema()";
+    migrates_whole(
+        &restored_postgres_in(&server, &old),
+        |query| server.sql(&old, query),
+        &format!("SELECT column_name FROM {columns} AND table_name = 'TABLE' ORDER BY ordinal_position"),
+        "SELECT version FROM identity",
+    );
+    World::new().env("TURNHOST_STORE", server.url(&new)).cli(&["runs"]).exits(0);
+    let schema = format!(
+        "SELECT table_name || column_name || data_type FROM {columns}
+         UNION SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema() ORDER BY 1"
+    );
+    assert_eq!(server.sql(&old, &schema), server.sql(&new, &schema));
 }
 
 #[test]

@@ -47,6 +47,7 @@ mod scheduler;
 mod settings;
 mod shared_machine;
 mod shortage;
+mod snapshots;
 mod sockets;
 mod storage;
 mod stores;

@@ -17,6 +17,7 @@ const LAYERS: &[&str] = &[
     "config",
     "run",
     "webhook",
+    "snapshot",
     "policy",
     "model",
     "tool",

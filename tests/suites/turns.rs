@@ -42,7 +42,9 @@ fn live_events_are_the_stored_ones_and_count_up_by_one() {
     assert!(deltas.iter().all(|event| event["type"] == "model.delta"));
     assert_eq!(world.cli(&["events", "--json", &ran.id()[..6], "--after", "3"]).events(), stored[3..]);
 
-    let shown = world.show(&ran.id());
+    let mut shown = world.show(&ran.id());
+    let files = shown.as_object_mut().unwrap().remove("files");
+    assert_eq!(files, Some(json!([{ "path": "a", "change": "added" }])));
     for event in [&stored[0], &ran.stopped()] {
         let mut fields = event
             .as_object()

@@ -15,6 +15,7 @@ mod open;
 mod queue;
 mod runs;
 mod sandboxes;
+mod snapshots;
 mod sql;
 mod target;
 mod terms;

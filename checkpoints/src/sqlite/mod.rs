@@ -11,6 +11,7 @@ mod removal;
 mod reserve;
 mod runs;
 mod sandboxes;
+mod snapshots;
 mod sql;
 mod terms;
 mod thread;

@@ -158,7 +158,7 @@ impl Client {
             FileRequest::Search(_) => (SEARCH_WAIT_MAX, CONTENT_BYTES_MAX),
             FileRequest::Tree { step, .. } => (SEARCH_WAIT_MAX, step.answer_bytes_max()),
             FileRequest::List { .. } => (ANSWER_WAIT_MAX, CONTENT_BYTES_MAX),
-            FileRequest::Read { length, .. } => (ANSWER_WAIT_MAX, *length as usize),
+            FileRequest::Read { length, .. } => (ANSWER_WAIT_MAX, CONTENT_BYTES_MAX.min(*length as usize)),
             FileRequest::Locate { .. } | FileRequest::Write { .. } => (ANSWER_WAIT_MAX, 0),
         };
         let [mut stream] = self.open(&Request::File(request))?;
@@ -166,7 +166,7 @@ impl Client {
             stream.write_all(&content).await?;
             stream.shutdown().await?;
             let reply: Result<FileReply, FileError> = receive(&mut stream).await?;
-            let bytes = receive_content(&mut stream, bytes_max.min(CONTENT_BYTES_MAX)).await?;
+            let bytes = receive_content(&mut stream, bytes_max).await?;
             Ok(reply.map(|reply| (reply, bytes)))
         };
         match self.within(wait_max, exchange).await.map_err(FileError::Lost)? {

@@ -12,7 +12,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::fchown},
     },
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use rustix::{
@@ -22,7 +22,9 @@ use rustix::{
 use tokio_util::sync::CancellationToken;
 use turnhost_contracts::limits::RESULT_KEPT_BYTES_MAX;
 
-use crate::{Access, Excerpt, FileError, FileReply, FileRequest, resolve, search::search, tree};
+use crate::{
+    Access, Excerpt, FileError, FileReply, FileRequest, resolve, scanner::Scanner, search::search, tree,
+};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const NEW_FILE: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
@@ -60,12 +62,19 @@ pub struct Files {
     workspace: PathBuf,
     reach: Box<dyn Reach>,
     handle: OnceLock<Arc<OwnedFd>>,
+    /// What the last scan for a snapshot found.
+    pub(crate) scanner: Mutex<Option<Scanner>>,
 }
 
 impl Files {
     /// `workspace` is canonical.
     pub fn new(workspace: PathBuf, reach: impl Reach + 'static) -> Arc<Self> {
-        Arc::new(Self { workspace, reach: Box::new(reach), handle: OnceLock::new() })
+        Arc::new(Self {
+            workspace,
+            reach: Box::new(reach),
+            handle: OnceLock::new(),
+            scanner: Mutex::default(),
+        })
     }
 
     /// As [`Session::file`](crate::Session::file). Dropping the future ends a search, but not a write.
@@ -120,7 +129,7 @@ impl Files {
             FileRequest::Tree { root, step } => {
                 let root = self.locate(Path::new(&root), step.access())?;
                 let root = Root { handle: root.folder()?, real: root.real };
-                Ok((FileReply::Tree, tree::perform(&root, step, content, cancel)?))
+                Ok((FileReply::Tree, tree::perform(self, &root, step, content, cancel)?))
             }
         }
     }
@@ -214,6 +223,11 @@ impl Root {
     pub(crate) fn exactly(&self, inner: &Path) -> Location {
         Location { root: self.handle.clone(), inner: inner.into(), real: self.real.join(inner) }
     }
+
+    /// The part of a real path that lies in it.
+    pub(crate) fn inner<'p>(&self, real: &'p Path) -> Option<&'p Path> {
+        real.strip_prefix(&self.real).ok()
+    }
 }
 
 /// A path that has passed the checks.
@@ -242,11 +256,6 @@ impl Location {
             Err(FileError::Folder) => Ok(self.root.clone()),
             Err(error) => Err(error),
         }
-    }
-
-    /// A folder's entries in order, and whether each is a folder itself. A link to one is not.
-    pub(crate) fn list(&self) -> Result<Vec<(OsString, bool)>, FileError> {
-        Ok(entries(&*self.folder()?)?.into_iter().map(|(name, kind)| (name, kind.is_dir())).collect())
     }
 
     /// Makes the file and its folders, or replaces it in one step and keeps its mode and owner.

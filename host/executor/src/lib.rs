@@ -13,9 +13,12 @@ mod files;
 mod fold;
 mod frame;
 mod hash_cache;
+mod ignores;
+pub mod item;
 mod pipe;
 mod protocol;
 mod resolve;
+mod scanner;
 mod search;
 mod server;
 mod session;
@@ -28,9 +31,11 @@ pub use self::{
     files::{Files, Reach},
     fold::{fold, fold_char},
     frame::Frame,
+    ignores::{IGNORE_FILE_BYTES_MAX, IGNORE_FILES},
     pipe::Stream,
     protocol::{CopyInfo, GREETING, Ready, Start, Workspace},
     resolve::{Resolved, resolve},
+    scanner::Filter,
     search::{LINE_SHOWN_BYTES_MAX, Line, lines},
     server::{Opened, serve},
     session::{

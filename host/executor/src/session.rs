@@ -209,6 +209,9 @@ pub enum FileError {
     Special,
     #[error("it is read-only")]
     ReadOnly,
+    /// Only of a scan that has limits.
+    #[error("it holds too much")]
+    TooLarge,
     #[error("{0}")]
     Failed(String),
     /// The way to the sandbox broke, so a write may or may not have happened.

@@ -13,6 +13,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
+    sync::PoisonError,
 };
 
 use rustix::{
@@ -26,20 +27,25 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Access, FileError,
     describe::{describe, describe_all},
-    files::{Location, Root},
-    hash_cache::{Hash, HashCache},
+    files::{Files, Location, Root},
+    hash_cache::{HashCache, hash_file},
+    ignores::RULE_HOLDERS,
+    item::{self, Update},
     protocol::CONTENT_BYTES_MAX,
-    shortage::optional,
+    scanner::{Filter, Scanner},
 };
 
 /// The most of a file that one step carries.
 pub const CHUNK_BYTES: usize = 1024 * 1024;
 
+/// The answer to a scan for a snapshot.
+const UPDATES_BYTES_MAX: usize = 256 * 1024 * 1024;
+
 const ENTRIES_MAX: usize = 500_000;
 /// The names in a path. A folder that could hold a deeper or a longer path is `Unknown`.
-const DEPTH_MAX: usize = 128;
-const PATH_BYTES_MAX: usize = 4096;
-const NAME_BYTES_MAX: usize = 255;
+pub(crate) const DEPTH_MAX: usize = 128;
+pub(crate) const PATH_BYTES_MAX: usize = 4096;
+pub(crate) const NAME_BYTES_MAX: usize = 255;
 
 const TOO_MANY: &str = "the workspace has too many files to be copied";
 
@@ -50,11 +56,16 @@ pub struct Tree(pub BTreeMap<TreePath, Entry>);
 /// A relative path of plain names, which therefore cannot lead out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "Vec<u8>", into = "Vec<u8>")]
-pub struct TreePath(PathBuf);
+pub struct TreePath(pub(crate) PathBuf);
 
 impl TreePath {
     pub fn as_path(&self) -> &Path {
         &self.0
+    }
+
+    /// The folders that it lies in, the nearest first.
+    pub fn parents(&self) -> impl Iterator<Item = Self> {
+        self.0.ancestors().skip(1).filter(|above| above.parent().is_some()).map(|above| Self(above.into()))
     }
 }
 
@@ -108,6 +119,10 @@ pub enum TreeRequest {
     Describe { path: Option<TreePath> },
     /// Gives the name and the [`Found`](crate::Found) of each entry of a folder, in JSON.
     List { path: Option<TreePath> },
+    /// Gives the encoded [`item`]s that pass `filter`, and remembers them for the session. `cache` is as above.
+    Watch { filter: Filter, cache: Option<PathBuf> },
+    /// Gives the updates since the last such answer, or `only` those of these paths, which are as tools take them.
+    Updates { only: Option<Vec<String>> },
     /// Gives up to [`CHUNK_BYTES`] of a file.
     Get { path: TreePath, offset: u64 },
     /// Adds the content to the draft of a file, which starts afresh at offset 0.
@@ -118,23 +133,37 @@ pub enum TreeRequest {
     Replace { path: TreePath, draft: TreePath },
     /// Turns `old` into `new`, which for a file is its draft. A folder is removed only if it is empty.
     Change { path: TreePath, old: Option<Entry>, new: Option<Entry> },
+    /// Sets a folder's permissions.
+    SetMode { path: TreePath, mode: u16 },
 }
 
 impl TreeRequest {
     pub(crate) fn access(&self) -> Access {
         match self {
-            Self::Scan { .. } | Self::Describe { .. } | Self::List { .. } | Self::Get { .. } => Access::Read,
-            Self::Draft { .. } | Self::Discard { .. } | Self::Replace { .. } | Self::Change { .. } => {
-                Access::Write
-            }
+            Self::Scan { .. }
+            | Self::Describe { .. }
+            | Self::List { .. }
+            | Self::Watch { .. }
+            | Self::Updates { .. }
+            | Self::Get { .. } => Access::Read,
+            Self::Draft { .. }
+            | Self::Discard { .. }
+            | Self::Replace { .. }
+            | Self::Change { .. }
+            | Self::SetMode { .. } => Access::Write,
         }
     }
 
     pub(crate) fn answer_bytes_max(&self) -> usize {
         match self {
             Self::Scan { .. } | Self::List { .. } => CONTENT_BYTES_MAX,
+            Self::Watch { .. } | Self::Updates { .. } => UPDATES_BYTES_MAX,
             Self::Describe { .. } | Self::Get { .. } => CHUNK_BYTES,
-            Self::Draft { .. } | Self::Discard { .. } | Self::Replace { .. } | Self::Change { .. } => 0,
+            Self::Draft { .. }
+            | Self::Discard { .. }
+            | Self::Replace { .. }
+            | Self::Change { .. }
+            | Self::SetMode { .. } => 0,
         }
     }
 }
@@ -185,20 +214,40 @@ impl Tree {
 }
 
 pub(crate) fn perform(
+    files: &Files,
     root: &Root,
     request: TreeRequest,
     content: &[u8],
     cancel: &CancellationToken,
 ) -> Result<Vec<u8>, FileError> {
     let at = |path: Option<TreePath>| root.exactly(&path.map(|path| path.0).unwrap_or_default());
-    let mut bytes = Vec::new();
+    let (mut bytes, bytes_max) = (Vec::new(), request.answer_bytes_max());
     match request {
         TreeRequest::Scan { only, cache } => {
-            let mut hashes = HashCache::load(cache.as_deref());
-            bytes = scan(root, only, &mut hashes, cancel)?.encode()?;
-            if let Some(file) = cache {
-                hashes.save(&file);
+            let only = only.map(|name| vec![name.0]);
+            let mut tree = Tree::default();
+            for (path, item) in scan(&mut Scanner::default(), root, only.as_deref(), cache, cancel)? {
+                match item {
+                    Some(item) => tree.0.insert(path, item.entry()),
+                    None => tree.0.remove(&path),
+                };
             }
+            bytes = tree.encode()?;
+        }
+        TreeRequest::Watch { filter, cache } => {
+            let mut kept = files.scanner.lock().unwrap_or_else(PoisonError::into_inner);
+            *kept = None;
+            let mut scanner = Scanner::with_filter(filter);
+            bytes = encode(&scan(&mut scanner, root, None, cache, cancel)?);
+            *kept = Some(scanner);
+        }
+        TreeRequest::Updates { only } => {
+            let mut kept = files.scanner.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut scanner =
+                kept.take().ok_or_else(|| io::Error::other("the session has no earlier scan"))?;
+            let only = only.map(|paths| real_paths(files, root, &paths)).transpose()?.flatten();
+            bytes = encode(&scan(&mut scanner, root, only.as_deref(), None, cancel)?);
+            *kept = Some(scanner);
         }
         TreeRequest::Describe { path } => {
             serde_json::to_writer(&mut bytes, &describe(&at(path))?).map_err(io::Error::from)?;
@@ -232,8 +281,11 @@ pub(crate) fn perform(
             discard(&draft);
             changed?;
         }
+        TreeRequest::SetMode { path, mode } => {
+            rustix::fs::fchmod(root.exactly(&path.0).folder()?, Mode::from_raw_mode((mode & 0o777) as _))?;
+        }
     }
-    if bytes.len() > CONTENT_BYTES_MAX {
+    if bytes.len() > bytes_max {
         return Err(FileError::Failed(TOO_MANY.to_owned()));
     }
     Ok(bytes)
@@ -258,56 +310,42 @@ fn discard(draft: &Location) {
 }
 
 fn scan(
+    scanner: &mut Scanner,
     root: &Root,
-    only: Option<TreePath>,
-    hashes: &mut HashCache,
+    only: Option<&[PathBuf]>,
+    cache: Option<PathBuf>,
     cancel: &CancellationToken,
-) -> Result<Tree, FileError> {
-    let open = |path: &Path| {
-        if path.iter().count() >= DEPTH_MAX || path.as_os_str().len() + NAME_BYTES_MAX >= PATH_BYTES_MAX {
-            return Err(FileError::from(Errno::NAMETOOLONG));
-        }
-        let folder = root.exactly(path);
-        Ok((folder.folder()?, folder.list()?))
-    };
-    let mut tree = Tree::default();
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
-        let is_top = folder == Path::new("");
-        let opened = if is_top { Some(open(&folder)?) } else { optional(open(&folder))? };
-        let Some((handle, names)) = opened else {
-            tree.0.insert(TreePath(folder), Entry::Unknown);
-            continue;
-        };
-        for (name, _) in names {
-            if cancel.is_cancelled() {
-                return Err(io::Error::from(io::ErrorKind::Interrupted).into());
-            }
-            if is_draft(&name) || is_top && only.as_ref().is_some_and(|only| only.0 != name) {
-                continue;
-            }
-            let path = folder.join(name);
-            let found = optional(look_with(&handle, &root.exactly(&path), hashes))?;
-            let Some(entry) = found.unwrap_or(Some(Entry::Unknown)) else { continue };
-            if entry == Entry::Folder {
-                folders.push(path.clone());
-            }
-            tree.0.insert(TreePath(path), entry);
-        }
+) -> Result<Vec<Update>, FileError> {
+    let mut hashes = HashCache::load(cache.as_deref());
+    let updates = scanner.scan(root, only, &mut hashes, cancel)?;
+    if let Some(file) = cache {
+        hashes.save(&file);
     }
-    Ok(tree)
+    Ok(updates)
+}
+
+fn encode(updates: &[Update]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for (path, item) in updates {
+        item::encode(path, item.as_ref(), &mut bytes);
+    }
+    bytes
+}
+
+/// Where writes to `paths` went in `root`, unless one went to an ignore file, which bears on other paths too.
+fn real_paths(files: &Files, root: &Root, paths: &[String]) -> Result<Option<Vec<PathBuf>>, FileError> {
+    let mut found = Vec::new();
+    for path in paths {
+        let location = crate::shortage::optional(files.locate(Path::new(path), Access::Write))?;
+        found.extend(location.and_then(|location| root.inner(location.real()).map(Path::to_owned)));
+    }
+    found.retain(|path| path.parent().is_some());
+    let has_rules = found.iter().any(|path| RULE_HOLDERS.iter().any(|name| path.ends_with(name)));
+    Ok((!has_rules).then_some(found))
 }
 
 /// What is at `location`, which lies in `folder`.
 fn look(folder: &OwnedFd, location: &Location) -> Result<Option<Entry>, FileError> {
-    look_with(folder, location, &mut HashCache::load(None))
-}
-
-fn look_with(
-    folder: &OwnedFd,
-    location: &Location,
-    hashes: &mut HashCache,
-) -> Result<Option<Entry>, FileError> {
     let name = location.real().file_name().unwrap_or_default();
     let stat = match rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => return Ok(None),
@@ -317,30 +355,15 @@ fn look_with(
         FileType::Directory => Entry::Folder,
         FileType::Symlink => Entry::Link { target: rustix::fs::readlinkat(folder, name, [])?.into_bytes() },
         FileType::RegularFile => {
-            let (size, hash) = match hashes.get(&stat) {
-                Some(hash) => (stat.st_size as u64, hash),
-                None => {
-                    let (file, opened) = location.open()?;
-                    let (size, hash) = hash_content(file)?;
-                    hashes.insert(&opened, hash);
-                    (size, hash)
-                }
-            };
-            Entry::File { mode: (stat.st_mode & 0o777) as _, size, hash: hex::encode(hash) }
+            let (stat, hash) = hash_file(location)?;
+            Entry::File {
+                mode: (stat.st_mode & 0o777) as _,
+                size: stat.st_size as u64,
+                hash: hex::encode(hash),
+            }
         }
         _ => Entry::Unknown,
     }))
-}
-
-fn hash_content(mut file: File) -> io::Result<(u64, Hash)> {
-    let mut hash = Sha256::new();
-    let mut size = 0;
-    let mut chunk = vec![0; 64 * 1024];
-    while let count @ 1.. = file.read(&mut chunk)? {
-        hash.update(&chunk[..count]);
-        size += count as u64;
-    }
-    Ok((size, hash.finalize().into()))
 }
 
 fn change(
@@ -360,7 +383,8 @@ fn change(
             rustix::fs::fchmod(draft.open()?.0, Mode::from_raw_mode((mode & 0o777) as _))?;
         }
         Some(Entry::Link { target }) => {
-            rustix::fs::symlinkat(OsStr::from_bytes(target), &folder, draft_name)?
+            discard(draft);
+            rustix::fs::symlinkat(OsStr::from_bytes(target), &folder, draft_name)?;
         }
         Some(Entry::Unknown) => return Err(FileError::Special),
         Some(Entry::Folder) | None => {}

@@ -60,6 +60,12 @@ pub struct Run {
     usage: Usage,
     /// The model calls that it has completed.
     steps: u32,
+    /// How many files it had changed when it stopped. It is absent if there are none.
+    #[schema(nullable = false)]
+    files_changed: Option<u32>,
+    /// For an undo, which calls no model: the run whose changes it puts back.
+    #[schema(nullable = false, format = "uuid")]
+    undoes: Option<String>,
     #[schema(required)]
     error: Option<Error>,
     /// Present if the loop wrote `reply` in the model's place.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use turnhost_checkpoints::{RunRow, Store, read_journal};
+use turnhost_checkpoints::{RunFilter, RunRow, Store, read_journal};
 use turnhost_contracts::{
-    Error, Role, RunId,
-    record::{Content, Record, Source},
+    Error, Message, Passage, Role, RunId,
+    record::{Content, Record, Snapshot, Source},
 };
 
 use super::{
@@ -15,9 +15,11 @@ use super::{
     validate::check_rule,
 };
 use crate::{
-    inspect::Run,
-    run::{load_contents, recover},
+    inspect::{INCOMPLETE, Run, read_history},
+    run::{HOST_NOTE_HEADING, load_contents, read_run, recover},
+    sandbox::{DriverChoice, LOCAL},
     services::{SandboxRecord, Services, invalid},
+    snapshot::{left_out_of, name_paths},
 };
 
 pub(crate) async fn fork(
@@ -64,13 +66,18 @@ pub(crate) async fn fork(
         turn.worker = Some(format!("{}:{}", setup.worker, setup.isolation));
     }
     let names_a_sandbox = turn.workspace.is_some() || turn.sandbox.is_some();
-    let seed = ThreadSeed {
+    let mut seed = ThreadSeed {
         messages: messages.collect(),
         parent: Some(setup.clone()),
         preamble: Some(preamble.clone()),
-        sandbox: if names_a_sandbox { None } else { Some(share_workspace(services, &row, &turn).await?) },
         labels: labels::of_fork(run, step),
+        ..ThreadSeed::default()
     };
+    if turn.with_files {
+        add_files(services, &row, step, &turn, &mut seed).await?;
+    } else if !names_a_sandbox {
+        seed.sandbox = Some(share_workspace(services, &row, &turn).await?);
+    }
     start_with_seed(services, seed, turn, Admission::Direct).await
 }
 
@@ -113,7 +120,7 @@ async fn share_workspace(services: &Services, parent: &RunRow, turn: &Turn) -> R
         let message = "the run's sandbox is gone; give the fork another with `workspace` or `sandbox`";
         return Err(invalid(message).option("workspace").option("sandbox"));
     };
-    let parent = SandboxRecord::from_row(&row)?;
+    let parent = services.sandboxes().record(&row)?;
     if !parent.works_in(&parent.workspace) {
         // Its files are only in its container.
         return services.sandboxes().load_as_chosen(parent.id, &turn.choice).await;
@@ -122,4 +129,57 @@ async fn share_workspace(services: &Services, parent: &RunRow, turn: &Turn) -> R
     let mut sandbox = services.sandboxes().plan(Some(&parent.workspace), parent.env, &choice).await?;
     sandbox.owned = parent.owned;
     Ok(sandbox)
+}
+
+/// Gives the fork a sandbox like that of `parent`, to be filled with the files as they were after `step`.
+async fn add_files(
+    services: &Services,
+    parent: &RunRow,
+    step: u32,
+    turn: &Turn,
+    seed: &mut ThreadSeed,
+) -> Result<(), Error> {
+    let (store, sandboxes) = (&**services.store().await?, services.sandboxes());
+    let history = read_history(services, parent, None).await?;
+    let snapshot = match history.snapshots.at(step) {
+        Some(snapshot) => snapshot,
+        None => nearest_snapshot(store, parent).await?,
+    };
+    let record = sandboxes.row(parent.sandbox).await?.map(|row| sandboxes.record(&row)).transpose()?;
+    let (driver, image) = (history.setup.driver.unwrap_or_else(|| LOCAL.to_owned()), history.setup.image);
+    let choice = turn.choice.over(&DriverChoice { driver: Some(driver), image });
+    let needs_folder =
+        record.as_ref().is_none_or(|record| record.workdir().is_none() || record.choice() != choice);
+    let env = record.map(|record| record.env).unwrap_or_default();
+    seed.sandbox = Some(sandboxes.plan_own(needs_folder, env, &choice).await?);
+    seed.files = Some(snapshot);
+
+    let mut note = format!(
+        "{HOST_NOTE_HEADING}The conversation goes on in a new workspace, which has the files as they were at this point. \
+         Absolute paths from before may lead to the old one."
+    );
+    if let left_out @ [_, ..] = &left_out_of(store, snapshot).await?[..] {
+        let paths = name_paths(left_out);
+        note += &format!(" These paths were never captured, and were not brought along: {paths}.");
+        seed.warnings.push(format!("the fork's workspace lacks what snapshots leave out: {paths}"));
+    }
+    seed.warnings.extend(history.snapshots.has_gap.then(|| INCOMPLETE.to_owned()));
+    seed.messages.push((Source::History, Message::Note(Passage::new(note, Vec::new()))));
+    Ok(())
+}
+
+/// For a run that changed no files: how an earlier turn left its sandbox, or else how a later one found it.
+async fn nearest_snapshot(store: &dyn Store, run: &RunRow) -> Result<Snapshot, Error> {
+    let mut turns = store.runs(RunFilter::Thread(run.thread)).await?;
+    turns.retain(|other| other.sandbox == run.sandbox);
+    turns.sort_by_key(|other| (other.turn > run.turn, other.turn.abs_diff(run.turn)));
+    for other in turns {
+        let snapshots = read_run(store, &other).await?.snapshots;
+        if let Some(snapshot) = if other.turn > run.turn { snapshots.at(0) } else { snapshots.latest() } {
+            return Ok(snapshot);
+        }
+    }
+    let message =
+        "the run's thread has changed no files, and so has no snapshot of them; fork without `files`";
+    Err(invalid(message).option("files"))
 }

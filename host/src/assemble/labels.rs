@@ -18,9 +18,13 @@ pub(super) fn of_fork(parent: RunId, step: u32) -> Vec<(String, String)> {
     FORK_KEYS.map(str::to_owned).into_iter().zip([parent.to_string(), step.to_string()]).collect()
 }
 
+pub(super) fn is_passed_on(key: &str) -> bool {
+    !FORK_KEYS.contains(&key)
+}
+
 /// Puts the labels of an `earlier` run beneath those of `turn`.
 pub(super) fn inherit(turn: &mut Turn, earlier: &Setup) {
-    for (key, value) in earlier.labels.iter().filter(|(key, _)| !FORK_KEYS.contains(&key.as_str())) {
+    for (key, value) in earlier.labels.iter().filter(|(key, _)| is_passed_on(key)) {
         turn.labels.entry(key.clone()).or_insert_with(|| value.clone());
     }
 }

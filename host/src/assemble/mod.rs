@@ -8,6 +8,7 @@
 
 mod briefing;
 mod definitions;
+mod failover;
 mod follow_up;
 mod fork;
 mod idempotency;
@@ -21,14 +22,19 @@ mod resume;
 mod skills;
 mod start;
 mod tools;
+mod undo;
 mod validate;
 
-pub use self::request::{Resume, Turn};
 pub(crate) use self::{
     fork::fork,
     request::{Admission, PrivateData},
     resume::{resume, resume_claimed, run_held},
     start::start,
     tools::RunTools,
+    undo::undo,
     validate::{UnknownTools, check_fork, check_price, check_rule_target, check_turn},
+};
+pub use self::{
+    request::{Resume, Turn},
+    undo::{Undo, Undone},
 };

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use turnhost_checkpoints::{RunRow, unguard};
 use turnhost_contracts::{
     Error, ErrorCode, Image, Isolation, Message, Permission, Rule, RunInfo, SandboxId, ThreadId,
-    record::{Budget, Preamble, Setup, Source},
+    record::{Budget, Preamble, Setup, Snapshot, Source},
 };
 
 use crate::{
@@ -34,6 +34,7 @@ pub struct Turn {
     pub(super) workspace: Option<PathBuf>,
     pub(super) sandbox: Option<SandboxId>,
     pub(super) choice: DriverChoice,
+    pub(super) with_files: bool,
     pub(super) env: Vec<(String, String)>,
     pub(super) rules: Vec<Rule>,
     pub(super) tools: Vec<ToolDefinition>,
@@ -100,6 +101,9 @@ pub(super) struct ThreadSeed {
     pub(super) parent: Option<Setup>,
     pub(super) preamble: Option<Arc<Preamble>>,
     pub(super) sandbox: Option<SandboxRecord>,
+    /// What that sandbox is to be filled with.
+    pub(super) files: Option<Snapshot>,
+    pub(super) warnings: Vec<String>,
     pub(super) labels: Vec<(String, String)>,
 }
 
@@ -271,6 +275,11 @@ impl Turn {
     /// Has tools work in this existing sandbox.
     pub fn sandbox(self, sandbox: SandboxId) -> Self {
         Self { sandbox: Some(sandbox), ..self }
+    }
+
+    /// For a [fork](crate::Host::fork): has it work in a new workspace, with the files as they were at its step.
+    pub fn with_files(self) -> Self {
+        Self { with_files: true, ..self }
     }
 
     /// Has this driver make the thread's sandbox: `local`, `podman`, `docker`, or one from the settings.

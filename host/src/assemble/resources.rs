@@ -19,6 +19,7 @@ use crate::{
     },
     sandbox::{Environment, Sandbox},
     services::{LiveRun, SandboxRecord, Services},
+    snapshot::{Recorder, Snapshotter},
     tool::Caller,
 };
 
@@ -77,6 +78,9 @@ impl RunResources {
         );
         let (store, level, worker, key) = (store?.clone(), level?, worker?, key?.clone());
         setup.sandbox_level = level;
+        setup.workspace = sandbox.working_folder().to_owned();
+        setup.workspace_copy = sandbox.copy;
+        setup.snapshots = services.settings.snapshots;
         setup.visibility = worker.lane().visibility;
         setup.grants.clone_from(&worker.granted().grants);
         setup.other_models.clone_from(&worker.granted().models);
@@ -160,6 +164,16 @@ impl RunResources {
         spec.warnings = Some(sender);
         let (command, program) = program.map(|program| program.join(&mut spec)).unzip();
         let preamble = ledger.run.preamble.clone();
+        let snapshots = ledger.run.setup.snapshots;
+        let recorder = snapshots.then(|| {
+            let subject = services.sandboxes().subject(&sandbox, Some(journal.lease().fence()));
+            let earlier = &ledger.run.snapshots;
+            Recorder::new(
+                Snapshotter::new(store.clone(), mask.clone(), subject),
+                earlier.latest(),
+                earlier.spans(..),
+            )
+        });
         let io = DriverIo {
             worker,
             greeted,
@@ -179,7 +193,8 @@ impl RunResources {
                 mask.clone(),
                 info.images,
                 journal.events().clone(),
-            ),
+            )
+            .with_recorder(recorder),
             program,
             accesses,
             signals: Arc::default(),
@@ -201,6 +216,7 @@ impl RunResources {
             other_models: other_models.into_iter().map(|(name, model)| (name, model.info())).collect(),
             checkpoint,
             attended,
+            snapshots,
         };
         let driver = RunDriver::new(Machine::new(row.id, row.secret.clone(), ledger, config), journal, io);
         let drive = async move {

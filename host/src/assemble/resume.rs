@@ -13,11 +13,13 @@ use turnhost_wire::WorkerFrame;
 
 use super::{
     definitions,
+    failover::restore_records,
     preamble::with_servers,
     program,
     request::{PrivateData, Resume},
     resources::{DriveOptions, RunResources},
     tools::is_of_server,
+    undo,
 };
 use crate::{
     inspect::Run,
@@ -55,6 +57,14 @@ pub(crate) async fn resume_claimed(
         return Ok(Run::stopped(services, &row));
     }
     let (mut ledger, chain) = services.threads.recover(&**services.store().await?, &row).await?;
+    if ledger.run.setup.undoes.is_some() {
+        let finished = undo::finish(services, &row, lease).await;
+        let row = services.row(row.id).await?;
+        return match finished {
+            Err(error) if !row.status.is_finished() => Err(error),
+            _ => Ok(Run::stopped(services, &row)),
+        };
+    }
     let mut setup = ledger.run.setup.clone();
     // A worker that is named goes on from the transcript, and not from a checkpoint.
     let fresh = options.names_a_lane();
@@ -116,12 +126,16 @@ pub(crate) async fn resume_claimed(
         restored = Some((checkpoint, greeted));
     }
 
+    let restore = restore_records(&resources, &ledger.run, ledger.run.batch.answer().is_some()).await?;
     let outbox = services.outbox(&resources.store, row.id, &setup);
     let mut journal = JournalWriter::new(resources.store.clone(), lease, chain, outbox)
         .with_key(resources.key.clone(), saved_position);
     journal.record(ledger.record(now(), Record::Resumed { setup: Box::new(setup), fresh }, preamble));
     for message in warnings.into_iter().chain(warning) {
         journal.record(ledger.record(now(), Record::Warning { message }, None));
+    }
+    for (record, content) in restore {
+        journal.record(ledger.record(now(), record, content));
     }
     to_completion(async move {
         journal.persist(true).await?;

@@ -11,7 +11,9 @@ use turnhost_contracts::{
 };
 
 use super::{
-    definitions, follow_up, idempotency, labels,
+    definitions,
+    failover::restore_records,
+    follow_up, idempotency, labels,
     preamble::preamble,
     program,
     request::{Admission, Grants, Inherit, PrivateData, ThreadSeed, Turn},
@@ -24,7 +26,7 @@ use crate::{
     model::ModelInfo,
     policy::Policy,
     run::{JournalWriter, Ledger, now},
-    sandbox::Environment,
+    sandbox::{Access, Environment},
     services::{NewWorkspaceGuard, SandboxRecord, Services, internal, invalid, sandbox_busy, to_completion},
     webhook::Outbox,
 };
@@ -91,6 +93,9 @@ pub(super) async fn start_with_seed(
     let others_variables = resources.open_other_models(&setup, None)?;
     let new_workspace = resources.sandbox.create_workspace()?;
     setup.workspace = resources.sandbox.working_folder().to_owned();
+    if let Some(snapshot) = seed.files {
+        services.sandboxes().fill(&mut resources.sandbox, snapshot, Access::Write).await?;
+    }
     // Only a run that is driven starts anything.
     let queue_max = if let Admission::Queued { queue_max } = admission { Some(queue_max) } else { None };
     let mut pending_servers = Vec::new();
@@ -106,6 +111,7 @@ pub(super) async fn start_with_seed(
     let (preamble, left_out) = preamble(&mut resources, &turn, &setup, &pending_servers, inherited).await?;
     let ModelInfo { mut warnings, vendor_variables, .. } = resources.model.info();
     warnings.extend(left_out);
+    warnings.extend(seed.warnings);
     warnings.extend(settings.mcp_file.iter().flat_map(|file| file.warnings.clone()));
     warnings.extend(check_sandbox(&mut resources, &mut setup, last.map(|run| run.setup.sandbox)).await?);
     warnings.extend(last_setup.into_iter().flat_map(|last| follow_up::warnings(last, &setup)));
@@ -115,6 +121,11 @@ pub(super) async fn start_with_seed(
         warnings.extend(Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox));
     }
     let lane = resources.worker.lane().to_string();
+
+    let restore = match last {
+        Some(last) => restore_records(&resources, last, false).await?,
+        None => Vec::new(),
+    };
 
     let at = now();
     let mut row = RunRow {
@@ -140,7 +151,7 @@ pub(super) async fn start_with_seed(
     };
     let mut chain = Chain::new(row.id, row.secret.clone());
     let outbox = services.outbox(&resources.store, row.id, &setup);
-    let records = first_records(setup, preamble, seed.messages, warnings);
+    let records = first_records(setup, preamble, seed.messages, warnings).chain(restore);
     let entries = (1..).zip(records).map(|(seq, (record, content))| Entry { seq, at, record, content });
     let entries: Vec<_> = entries.collect();
     let (ledger, rows) = fold_and_chain(&entries, history, &mut chain)?;
@@ -176,6 +187,9 @@ impl UnstoredRun {
         if matches!(created, Ok(Created::Yes(_) | Created::Queued) | Err(_)) {
             new_workspace.keep();
         }
+        if matches!(created, Ok(Created::Yes(_) | Created::Queued)) {
+            services.sandboxes().label_folder(&resources.sandbox).await;
+        }
         match (created?, &row.idempotency) {
             (Created::Yes(lease), _) => {
                 let journal = JournalWriter::new(resources.store.clone(), lease, chain, outbox);
@@ -195,10 +209,17 @@ impl UnstoredRun {
                 idempotency::repeat(services, &earlier, request, &admission, attended).await
             }
             (Created::QueueFull, _) => Err(queue_full(queue_max.unwrap_or_default())),
-            (Created::Blocked(other), _) if other.thread == row.thread => Err(thread_busy(other.id)),
-            (Created::Blocked(other), _) => Err(sandbox_busy(row.sandbox, other.id)),
-            _ => Err(services.not_found(IdKind::Sandbox, &row.sandbox)),
+            (refused, _) => Err(refusal_of(services, &row, refused)),
         }
+    }
+}
+
+/// The error for a new run whose thread or sandbox the store found taken or gone.
+pub(super) fn refusal_of(services: &Services, row: &RunRow, refused: Created) -> Error {
+    match refused {
+        Created::Blocked(other) if other.thread == row.thread => thread_busy(other.id),
+        Created::Blocked(other) => sandbox_busy(row.sandbox, other.id),
+        _ => services.not_found(IdKind::Sandbox, &row.sandbox),
     }
 }
 
@@ -294,6 +315,9 @@ fn new_setup(
         soft_limits: Vec::new(),
         caveats: Vec::new(),
         workspace: sandbox.workspace.clone(),
+        workspace_copy: 0,
+        snapshots: false,
+        undoes: None,
         model: model.name,
         scripted: model.scripted,
         context_tokens: 0,
@@ -326,7 +350,7 @@ fn first_records(
 }
 
 /// Adds a run's first records to its thread's `ledger`, if it has one, and to its new `chain`.
-fn fold_and_chain(
+pub(super) fn fold_and_chain(
     entries: &[Entry],
     mut ledger: Option<Ledger>,
     chain: &mut Chain,
@@ -339,7 +363,7 @@ fn fold_and_chain(
     Ok((ledger.ok_or_else(|| internal("a new run has no ledger"))?, rows))
 }
 
-fn thread_busy(run: RunId) -> Error {
+pub(super) fn thread_busy(run: RunId) -> Error {
     let message = format!("the thread has an unfinished run, {run}; resume it, steer it or cancel it");
     Error::new(ErrorCode::ThreadBusy, message)
         .remedy(Remedy::Resume { run })

@@ -36,6 +36,9 @@ pub(crate) fn check_turn(turn: &Turn) -> Result<(), Error> {
     if !turn.has_prompt() {
         return Err(invalid("the prompt is empty; say what the agent should do"));
     }
+    if turn.with_files {
+        return Err(invalid("only a fork can begin with a run's `files`").option("files"));
+    }
     check_options(turn)
 }
 
@@ -45,6 +48,10 @@ pub(crate) fn check_fork(turn: &Turn) -> Result<(), Error> {
         return Err(invalid(
             "a fork is a new thread with the run's history; give it no thread and no history",
         ));
+    }
+    if turn.with_files && (turn.workspace.is_some() || turn.sandbox.is_some()) {
+        let message = "a fork with `files` gets a new workspace; leave `workspace` and `sandbox` out";
+        return Err(invalid(message).option("files").option("workspace").option("sandbox"));
     }
     check_options(turn)
 }

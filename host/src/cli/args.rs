@@ -84,6 +84,28 @@ pub enum Command {
         #[arg(long)]
         follow: bool,
     },
+    /// Print what a run has changed, as a patch that `git apply` takes
+    Diff {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// Only what this step changed
+        #[arg(long, value_name = "N")]
+        step: Option<u32>,
+        /// Only list the files, with their lines added and removed
+        #[arg(long)]
+        stat: bool,
+    },
+    /// Put back what a finished run changed. Exits with 2, and changes nothing, if one of those files has changed since
+    Undo {
+        /// The run's id, or a unique prefix
+        run: String,
+        /// Keep what it changed up to and including this step
+        #[arg(long, value_name = "STEP", default_value_t = 0)]
+        to: u32,
+        /// Replace files that have changed since, too. Undoing the undo brings them back
+        #[arg(long)]
+        force: bool,
+    },
     /// Print a run as a signed receipt, or in another program's format
     Export {
         /// The run's id, or a unique prefix
@@ -99,6 +121,12 @@ pub enum Command {
         /// What `turnhost key` prints on the host that made it
         #[arg(long, value_name = "HEX")]
         public_key: String,
+        /// Also check that this folder has the files as the run left them
+        #[arg(long, value_name = "DIR")]
+        folder: Option<PathBuf>,
+        /// Check the folder against the files after this step
+        #[arg(long, value_name = "N", requires = "folder")]
+        step: Option<u32>,
     },
     /// Run a worker against a run's recorded replies, with no model and no tools. Exits with 1 if a request differs
     Replay {
@@ -111,7 +139,7 @@ pub enum Command {
         #[arg(long, value_parser = isolation)]
         isolation: Option<Isolation>,
     },
-    /// Go on from a step of a run in a new thread, as `run` would. Files are not rewound
+    /// Go on from a step of a run in a new thread, as `run` would. Files are rewound only with --files
     #[command(mut_arg("thread", |arg| arg.hide(true)), mut_arg("history", |arg| arg.hide(true)))]
     #[command(mut_arg("prompt", |arg| arg.help("What to say after that step, if anything")))]
     Fork {
@@ -120,6 +148,9 @@ pub enum Command {
         /// How many of its steps to keep, with their results
         #[arg(long, value_name = "STEP")]
         at: u32,
+        /// Work in a new workspace, with the files as they were after that step
+        #[arg(long)]
+        files: bool,
         #[command(flatten)]
         turn: Box<RunArgs>,
     },
@@ -139,7 +170,7 @@ pub enum Command {
     Serve(ServeArgs),
     /// Serve an editor or a harness over the Agent Client Protocol, on stdin and stdout
     Acp(Box<AcpArgs>),
-    /// Remove idle sandboxes and finished threads
+    /// Remove idle sandboxes and finished threads, and the snapshots that only they needed
     Gc {
         /// Only those that have not been used for this long
         #[arg(long, value_name = "AGE", default_value = "30days", value_parser = duration)]

@@ -70,6 +70,7 @@ pub async fn fork(
     host: &Host,
     run: &str,
     step: u32,
+    with_files: bool,
     mut args: RunArgs,
     console: &Console,
 ) -> Result<u8, Error> {
@@ -78,10 +79,12 @@ pub async fn fork(
     let run = host.find_run(run).await?;
     let turn = turn(host, args, console).await?;
     let start = async {
-        let fork = host.fork(run, step, turn).await?;
-        console.note(&format!(
-            "forked {run} at step {step}. Files are not rewound: the workspace is as it is now"
-        ));
+        let fork = host.fork(run, step, if with_files { turn.with_files() } else { turn }).await?;
+        let files = match with_files {
+            true => "A new workspace has the files as they were then",
+            false => "Files are not rewound without --files: the workspace is as it is now",
+        };
+        console.note(&format!("forked {run} at step {step}. {files}"));
         Ok(fork)
     };
     drive(host, start, None, console).await

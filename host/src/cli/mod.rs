@@ -10,6 +10,7 @@ mod conformance;
 mod control;
 mod drive;
 mod driver;
+mod files;
 mod input;
 mod keyboard;
 mod logging;
@@ -29,7 +30,7 @@ mod worker;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use turnhost::{Error, ErrorCode, Host, HostBuilder};
+use turnhost::{Error, ErrorCode, Host, HostBuilder, Undo};
 
 use self::{
     args::{Cli, Command, SandboxCommand},
@@ -89,8 +90,8 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
         return console.write(&script).map(|()| 0);
     }
     // Verifying a receipt needs no home folder and no settings.
-    if let Command::Verify { file, public_key } = &cli.command {
-        return record::verify(file, public_key, console);
+    if let Command::Verify { file, public_key, folder, step } = &cli.command {
+        return record::verify(file, public_key, folder.as_deref(), *step, console);
     }
     let host = configure(&cli).build()?;
     logging::start(&host);
@@ -103,9 +104,7 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
         Command::Bench(_) => std::thread::available_parallelism().map_or(1, usize::from),
         _ => 1,
     };
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-    let runtime =
-        runtime.map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))?;
+    let runtime = runtime(threads)?;
     let code = match &cli.command {
         Command::Acp(args) => runtime.block_on(acp::serve(&host, configure(&cli), args, console)),
         _ => runtime.block_on(dispatch(&host, cli.command, console)),
@@ -113,6 +112,11 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
     runtime.block_on(host.flush_webhooks());
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     code
+}
+
+fn runtime(threads: usize) -> Result<tokio::runtime::Runtime, Error> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    runtime.map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))
 }
 
 fn configure(cli: &Cli) -> HostBuilder {
@@ -131,7 +135,9 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
         Command::Run(run) => return drive::run(host, *run, console).await,
         Command::Chat(args) => return chat::chat(host, *args, console).await,
         Command::Resume(resume) => return drive::resume(host, resume, console).await,
-        Command::Fork { run, at, turn } => return drive::fork(host, &run, at, *turn, console).await,
+        Command::Fork { run, at, files, turn } => {
+            return drive::fork(host, &run, at, files, *turn, console).await;
+        }
         Command::Replay { run, worker, isolation } => {
             return record::replay(host, &run, worker.as_deref(), isolation, console).await;
         }
@@ -144,6 +150,19 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
         Command::Runs(args) => report::runs(host, args, console).await,
         Command::Show { run } => report::show(host, &run, console).await,
         Command::Events { run, after, follow } => report::events(host, &run, after, follow, console).await,
+        Command::Diff { run, step, stat } => {
+            files::diff(host, host.find_run(&run).await?, step, stat, console).await
+        }
+        Command::Undo { run, to, force } => {
+            let options = Undo::default().to(to);
+            files::undo(
+                host,
+                host.find_run(&run).await?,
+                if force { options.force() } else { options },
+                console,
+            )
+            .await
+        }
         Command::Export { run, format } => record::export(host, &run, format, console).await,
         Command::Sandbox(command) => return sandbox::dispatch(host, command, console).await,
         Command::Worker(command) => return worker::dispatch(host, command, console).await,

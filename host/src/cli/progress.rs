@@ -5,7 +5,10 @@ use std::{collections::HashMap, time::Instant};
 use serde_json::Value;
 use turnhost::{CallId, Event, EventKind, Isolation, Outcome, Role, RunInfo, ToolCall, ToolStatus, Usage};
 
-use super::output::{Console, excerpt, printable};
+use super::{
+    files::files_changed,
+    output::{Console, excerpt, printable},
+};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const OUTPUT_LINE_BYTES_MAX: usize = 4096;
@@ -165,11 +168,14 @@ impl<'a> ProgressView<'a> {
     }
 
     pub fn finish(&mut self, outcome: &Outcome) {
+        let files =
+            (outcome.files_changed > 0).then(|| format!("; {}", files_changed(outcome.files_changed)));
         self.print_line(&format!(
-            "{} after {} steps; {}",
+            "{} after {} steps; {}{}",
             status_text(outcome),
             outcome.steps,
-            usage(&outcome.usage)
+            usage(&outcome.usage),
+            files.unwrap_or_default()
         ));
     }
 
@@ -290,6 +296,13 @@ pub fn notice_line(kind: &EventKind) -> Option<String> {
         EventKind::ProgramRefused { reason, .. } => {
             format!("a request of the program failed: {}", excerpt(reason, 300))
         }
+        EventKind::FilesCaptured { notice: Some(notice), .. } => notice.clone(),
+        EventKind::FilesRestored { lost, .. } => match lost.len() {
+            0 => "restored the workspace from the store".to_owned(),
+            calls => format!(
+                "restored the workspace from the store, without the changes of its last {calls} calls"
+            ),
+        },
         EventKind::WorkerFaulted { cause, .. } => cause.clone(),
         EventKind::Warning { message, .. } => {
             format!("warning: {}", super::remedies::with_flag(message, "inherit"))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use turnhost::{Error, ExportFormat, Host, Isolation};
 
-use super::{FAILED, input, output::Console};
+use super::{FAILED, files::path_list, input, output::Console};
 
 pub async fn export(host: &Host, run: &str, format: ExportFormat, console: &Console) -> Result<(), Error> {
     let text = host.export(host.find_run(run).await?, format).await?;
@@ -17,16 +17,31 @@ pub async fn export(host: &Host, run: &str, format: ExportFormat, console: &Cons
     }
 }
 
-pub fn verify(file: &Path, public_key: &str, console: &Console) -> Result<u8, Error> {
-    let verified = turnhost::verify_receipt(&input::receipt(file)?, public_key)?;
+pub fn verify(
+    file: &Path,
+    public_key: &str,
+    folder: Option<&Path>,
+    step: Option<u32>,
+    console: &Console,
+) -> Result<u8, Error> {
+    let receipt = input::receipt(file)?;
+    let verified = turnhost::verify_receipt(&receipt, public_key)?;
     let content = if verified.content { "with" } else { "without" };
-    let text = || {
-        format!(
-            "verified: run {}, {}, {} records {content} content",
-            verified.run, verified.status, verified.records
-        )
-    };
-    console.report(&verified, text).map(|()| 0)
+    let mut text = format!(
+        "verified: run {}, {}, {} records {content} content",
+        verified.run, verified.status, verified.records
+    );
+    let mut json = serde_json::json!(verified);
+    if let Some(folder) = folder {
+        let matched =
+            super::runtime(1)?.block_on(turnhost::verify_folder(&receipt, public_key, folder, step))?;
+        text += &format!("\n{} matches its root {}", folder.display(), matched.root);
+        if !matched.left_out.is_empty() {
+            text += &format!("\nnot compared: {}", path_list(&matched.left_out));
+        }
+        json["folder"] = serde_json::json!(matched);
+    }
+    console.report(&json, || text).map(|()| 0)
 }
 
 pub async fn replay(

@@ -11,6 +11,7 @@ use super::{
     FAILED,
     approval::describe,
     args::RunsArgs,
+    files::{file_lines, files_changed, path_list},
     output::{Console, excerpt, table},
     progress::{self, call_line, notice_line, setup_text, status_text, usage},
     remedies::{event_with_flags, run_with_flags, worded},
@@ -79,8 +80,14 @@ pub async fn runs(host: &Host, args: RunsArgs, console: &Console) -> Result<(), 
 
 pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error> {
     let summary = host.show(host.find_run(run).await?).await?;
+    let has_files = summary.outcome.files_changed > 0;
+    let files = if has_files { host.changed_files(summary.run).await? } else { Vec::new() };
     if console.json {
-        return console.object(&run_with_flags(summary));
+        let mut json = serde_json::json!(run_with_flags(summary));
+        if has_files {
+            json["files"] = serde_json::json!(files);
+        }
+        return console.object(&json);
     }
     let RunSummary { run, info, outcome, .. } = &summary;
     let fields = [
@@ -105,6 +112,7 @@ pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error
             if outcome.reply_by_loop { "the loop, not the model".to_owned() } else { String::new() },
         ),
         ("used", format!("{} steps; {}", outcome.steps, usage(&outcome.usage))),
+        ("files", if has_files { files_changed(outcome.files_changed) } else { String::new() }),
     ];
     let rows: Vec<_> = fields
         .into_iter()
@@ -112,7 +120,9 @@ pub async fn show(host: &Host, run: &str, console: &Console) -> Result<(), Error
         .map(|(name, value)| vec![name.to_owned(), value])
         .collect();
     let rest = answer(outcome).into_iter().chain(next_steps(host, *run, outcome).await);
-    console.line(&[table(&rows), String::new()].into_iter().chain(rest).collect::<Vec<_>>().join("\n"))
+    let files = file_lines(&files).into_iter().map(|line| format!("  {line}"));
+    let lines = [table(&rows)].into_iter().chain(files).chain([String::new()]).chain(rest);
+    console.line(&lines.collect::<Vec<_>>().join("\n"))
 }
 
 /// A completed run's checked output if it has a schema, and otherwise its reply.
@@ -130,6 +140,9 @@ pub async fn next_steps(host: &Host, run: RunId, outcome: &Outcome) -> Vec<Strin
     let Ok(summary) = host.show(run).await else { return lines };
     let command = |name: &str, note: &str| format!("  turnhost {name:<7} {run}{}{note}", profile_flag(host));
     if summary.outcome.status.is_finished() {
+        if summary.outcome.files_changed > 0 {
+            lines.push(format!("changes:   turnhost diff {run}{}  # or undo", profile_flag(host)));
+        }
         lines.push(format!(
             "next turn: turnhost run --continue --thread {}{} PROMPT",
             summary.info.thread,
@@ -204,6 +217,11 @@ fn event_line(event: &Event) -> String {
         EventKind::ApprovalDecided { call, decision, by, .. } => format!("{call} {decision}, by {by}"),
         EventKind::FilesObserved { calls, .. } => {
             calls.iter().map(|call| call.as_str()).collect::<Vec<_>>().join(" ")
+        }
+        EventKind::FilesCaptured { root, .. } => format!("root {root:.16}"),
+        EventKind::FilesChanged { step, files, .. } => {
+            let files: Vec<_> = files.iter().map(|file| format!("{} {}", file.change, file.path)).collect();
+            format!("step {step}: {}", path_list(&files))
         }
         EventKind::ToolStarted { call, tool, .. } => format!("{call} {tool}"),
         EventKind::ToolCompleted { call, status, output, .. } => {

@@ -83,14 +83,15 @@ fn in_sandbox(argument: &str) -> Option<(&str, &str)> {
 
 pub async fn gc(host: &Host, age: Duration, dry_run: bool, console: &Console) -> Result<(), Error> {
     let collected = host.gc(age, dry_run).await?;
-    let report =
-        json!({ "dry_run": dry_run, "sandboxes": collected.sandboxes, "threads": collected.threads });
+    let report = json!({ "dry_run": dry_run, "sandboxes": collected.sandboxes, "threads": collected.threads, "blob_bytes": collected.blob_bytes });
     console.report(&report, || {
         let verb = if dry_run { "would remove" } else { "removed" };
         let sandboxes = collected.sandboxes.iter().map(|id| format!("{verb} sandbox {id}\n"));
         let threads = collected.threads.iter().map(|id| format!("{verb} thread {id}\n"));
         let total =
             format!("{verb} {} sandboxes and {} threads", collected.sandboxes.len(), collected.threads.len());
-        sandboxes.chain(threads).chain([total]).collect()
+        let blobs = (collected.blob_bytes > 0)
+            .then(|| format!("freed {} KiB of snapshots\n", collected.blob_bytes.div_ceil(1024)));
+        sandboxes.chain(threads).chain(blobs).chain([total]).collect()
     })
 }

@@ -34,7 +34,7 @@ macro_rules! table {
             max_steps_ceiling: MaxStepsCeiling, max_tokens_ceiling: MaxTokensCeiling,
             max_cost_ceiling: MaxCostCeiling, timeout_ceiling: TimeoutCeiling,
             worker_driver: WorkerDriver, gateway_proxy: GatewayProxy, share_machine: ShareMachine,
-            mcp_file: McpFile, mcp_file_sha256: McpFileSha256, $($own)*
+            mcp_file: McpFile, mcp_file_sha256: McpFileSha256, snapshots: Snapshots, $($own)*
         ] $fields);
     };
     (@with $name:ident [$($scalar:ident: $key:ident,)*] { $($field:ident: $kind:ty,)* }) => {

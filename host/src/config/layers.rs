@@ -97,5 +97,8 @@ pub(super) fn allowances(layers: &[Layer<'_>], paths: &PathResolver<'_>) -> Allo
         max_output_mib: tables().find_map(|table| table.max_output_mib),
         max_copy_mib: tables().find_map(|table| table.max_copy_mib),
         max_copy_files: tables().find_map(|table| table.max_copy_files),
+        max_snapshot_file_mib: tables().find_map(|table| table.max_snapshot_file_mib),
+        max_snapshot_mib: tables().find_map(|table| table.max_snapshot_mib),
+        max_snapshot_files: tables().find_map(|table| table.max_snapshot_files),
     }
 }

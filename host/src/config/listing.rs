@@ -79,6 +79,7 @@ impl Settings {
             Key::Home => path(&self.home),
             Key::Cache => path(&self.cache),
             Key::WorkspaceRoot => path(&self.workspace_root),
+            Key::Snapshots => Some(if self.snapshots { "on" } else { "off" }.to_owned()),
             Key::SigningKey => path(&self.signing_key),
             Key::WireLog => self.wire_log.as_deref().and_then(path),
             Key::Log => Some(given.map_or("warn".to_owned(), |level| level.to_lowercase())),

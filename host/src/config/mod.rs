@@ -72,6 +72,8 @@ pub(crate) struct Settings {
     pub(crate) home: PathBuf,
     pub(crate) cache: PathBuf,
     pub(crate) workspace_root: PathBuf,
+    /// Whether snapshots are taken of workspaces.
+    pub(crate) snapshots: bool,
     /// Without one, the store is SQLite in the namespace.
     pub(crate) shared_store: Option<SharedStore>,
     /// How long an idle sandbox or a finished thread is kept. If it is unset, nothing is removed automatically.
@@ -211,6 +213,7 @@ impl Settings {
             worker_driver: values.text(Key::WorkerDriver),
             drivers: Arc::new(drivers),
             workspace_root: path(Key::WorkspaceRoot).unwrap_or_else(|| home.join("workspaces")),
+            snapshots: values.parse(Key::Snapshots, "on or off", parse_switch)?.unwrap_or(true),
             shared_store: SharedStore::load(&values, &variables)?,
             gc_after: values.parse(Key::GcAfter, "a time such as 12h or 30d", parse_duration)?,
             signing_key: path(Key::SigningKey).unwrap_or_else(|| home.join("signing.key")),
@@ -348,13 +351,16 @@ fn driver_choice(values: &Values, drivers: &Drivers) -> Result<DriverChoice, Err
     })
 }
 
-fn shares_machine(values: &Values, base: &BuiltInProfile) -> Result<bool, Error> {
-    let parse = |text: &str| match text.to_lowercase().as_str() {
-        "true" | "1" => Some(true),
-        "false" | "0" => Some(false),
+fn parse_switch(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "on" | "true" | "1" => Some(true),
+        "off" | "false" | "0" => Some(false),
         _ => None,
-    };
-    let is_on = values.parse(Key::ShareMachine, "true or false", parse)? == Some(true);
+    }
+}
+
+fn shares_machine(values: &Values, base: &BuiltInProfile) -> Result<bool, Error> {
+    let is_on = values.parse(Key::ShareMachine, "true or false", parse_switch)? == Some(true);
     match values.get(Key::ShareMachine) {
         Some(value) if is_on && base.confined => Err(value.error(
             "share_machine gives commands the whole machine, and this profile sandboxes them; inside a container or \

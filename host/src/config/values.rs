@@ -56,6 +56,7 @@ keys! {
     Home = "home",
     Cache = "cache",
     WorkspaceRoot = "workspace_root",
+    Snapshots = "snapshots",
     Store = "store",
     Lease = "lease",
     GcAfter = "gc_after",

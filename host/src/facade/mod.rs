@@ -7,6 +7,7 @@ mod builder;
 mod deferred;
 mod doctor;
 mod drivers;
+mod files;
 mod runs;
 mod sandboxes;
 mod workers;
@@ -17,7 +18,12 @@ use turnhost_contracts::Error;
 
 pub(crate) use self::doctor::temporary_folder;
 pub use self::{
-    builder::HostBuilder, doctor::Finding, drivers::DriverInfo, runs::verify_receipt, sandboxes::NewSandbox,
+    builder::HostBuilder,
+    doctor::Finding,
+    drivers::DriverInfo,
+    files::{FolderMatch, verify_folder},
+    runs::verify_receipt,
+    sandboxes::NewSandbox,
     workers::LaneInfo,
 };
 use crate::{

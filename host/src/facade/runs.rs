@@ -36,7 +36,9 @@ impl Host {
     ///
     /// `turn` may have an empty prompt, and may name another model or worker. The run's rules, variables and labels
     /// carry over, and so do its deferred tools and its output schema unless `turn` has its own.
-    /// **Files are not rewound**: unless `turn` names another, the fork works in the run's workspace as it is now.
+    ///
+    /// Files are rewound only [`with_files`](Turn::with_files). Otherwise, unless `turn` names another workspace, the fork
+    /// works in the run's as it is now.
     pub async fn fork(&self, run: RunId, step: u32, turn: Turn) -> Result<Run, Error> {
         check_fork(&turn)?;
         assemble::fork(&self.0, run, step, turn).await

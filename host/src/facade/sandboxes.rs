@@ -131,7 +131,7 @@ impl Host {
     /// Describes one sandbox.
     pub async fn sandbox(&self, sandbox: SandboxId) -> Result<SandboxInfo, Error> {
         let row = self.0.sandboxes().row(sandbox).await?;
-        SandboxInfo::from_row(row.ok_or_else(|| self.0.not_found(IdKind::Sandbox, &sandbox))?)
+        self.0.sandboxes().info(row.ok_or_else(|| self.0.not_found(IdKind::Sandbox, &sandbox))?)
     }
 
     /// This profile's sandboxes, newest first. One whose record cannot be read is left out, with a logged warning.

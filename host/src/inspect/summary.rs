@@ -120,7 +120,7 @@ pub(super) async fn summarise(services: &Services, row: RunRow, is_held: bool) -
         Some((Record::MessageAdded { source: Source::Prompt }, Some(Content::Message(prompt)))) => {
             Some(prompt.text().chars().take(TITLE_CHARS_MAX).collect())
         }
-        _ => None,
+        _ => setup.undoes.map(|target| format!("Undo run {}", target.run)),
     };
     Ok(RunSummary {
         run: row.id,

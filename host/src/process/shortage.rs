@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use turnhost_executor::shortage::{disguise, is_shortage, optional};
 
 const PAUSE_MIN: Duration = Duration::from_millis(10);
-const PAUSE_MAX: Duration = Duration::from_millis(250);
+pub(crate) const PAUSE_MAX: Duration = Duration::from_millis(250);
 
 /// Repeats `attempt` to start `what` for as long as it fails of a shortage. A failed attempt must have no effect.
 pub(crate) async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(

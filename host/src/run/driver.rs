@@ -269,6 +269,7 @@ impl RunDriver {
                     program.perform(action);
                 }
             }
+            Action::TakeSnapshot(scope) => self.io.tools.take_snapshot(scope),
             Action::Interrupt => self.io.tools.interrupt(),
             Action::LoadMessages { locations, frame } => {
                 self.journal.persist(false).await?;
@@ -340,4 +341,22 @@ pub(crate) async fn finish_cancelled(mut machine: Machine, mut journal: JournalW
             return Ok(());
         }
     }
+}
+
+/// Stops the run of an undo. It takes no mail, since nothing is left to steer or to cancel.
+pub(crate) async fn finish_undo(
+    mut machine: Machine,
+    mut journal: JournalWriter,
+    result: Result<(), Error>,
+) -> Result<(), Error> {
+    machine.end_with(result);
+    let last = machine.conclusion(super::now());
+    let last = last.ok_or_else(|| Error::new(ErrorCode::Internal, "an undo has work left"))?;
+    while !journal.conclude(&last).await? {
+        for (mail, _) in journal.unread().await? {
+            journal.mark_read(mail);
+        }
+    }
+    journal.release(last);
+    Ok(())
 }

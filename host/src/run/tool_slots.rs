@@ -4,12 +4,12 @@ use std::{
     collections::{HashMap, HashSet},
     panic::AssertUnwindSafe,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
 use tokio::{
-    sync::mpsc,
+    sync::{Mutex, mpsc},
     task::{self, JoinSet},
 };
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,7 @@ use crate::{
     process::shortage,
     sandbox::Sandbox,
     secret::Mask,
+    snapshot::{Captured, Recorder, Scope},
     tool::{CallContext, Caller, Capture, ToolOutput, builtin},
 };
 
@@ -41,6 +42,9 @@ pub(crate) struct ToolSlots {
     reaching: JoinSet<Result<(), Error>>,
     /// Whether the last such attempt failed.
     is_out_of_reach: bool,
+    recorder: Option<Arc<Mutex<Recorder>>>,
+    /// The snapshot that is in flight.
+    capturing: JoinSet<Result<Captured, Error>>,
     warnings: mpsc::UnboundedReceiver<String>,
     /// A sandbox repeats some warnings each time that it is attached.
     given_warnings: HashSet<String>,
@@ -69,6 +73,8 @@ impl ToolSlots {
             sandbox: None,
             reaching: JoinSet::new(),
             is_out_of_reach: false,
+            recorder: None,
+            capturing: JoinSet::new(),
             warnings,
             given_warnings: HashSet::new(),
             mask,
@@ -78,6 +84,11 @@ impl ToolSlots {
             running: JoinSet::new(),
             calls: HashMap::new(),
         }
+    }
+
+    /// Lets them take snapshots.
+    pub(crate) fn with_recorder(self, recorder: Option<Recorder>) -> Self {
+        Self { recorder: recorder.map(|recorder| Arc::new(Mutex::new(recorder))), ..self }
     }
 
     pub(super) fn execute(&mut self, permit: Permit) {
@@ -124,6 +135,23 @@ impl ToolSlots {
         self.reaching.spawn(async move { sandbox.reach().await }.in_current_span());
     }
 
+    /// [`ToolSlots::next_input`] gives the result.
+    pub(super) fn take_snapshot(&mut self, scope: Scope) {
+        let Some(recorder) = self.recorder.clone() else { return };
+        let sandbox = self.sandbox();
+        let capture = async move {
+            let began = Instant::now();
+            let captured = recorder.lock().await.capture(&sandbox, scope).await;
+            tracing::debug!(
+                micros = began.elapsed().as_micros(),
+                is_ok = captured.is_ok(),
+                "took a snapshot"
+            );
+            captured
+        };
+        self.capturing.spawn(capture.in_current_span());
+    }
+
     /// The hash of the file at each call's path.
     pub(super) async fn hash_files(
         &mut self,
@@ -162,10 +190,11 @@ impl ToolSlots {
                     }
                 }
                 Some(reached) = self.reaching.join_next() => {
-                    let reached = reached.unwrap_or_else(|crash| Err(Error::new(ErrorCode::Internal, crash.to_string())));
+                    let reached = self.result_of(reached);
                     self.is_out_of_reach = reached.is_err();
-                    return Input::SandboxReached(reached.map_err(|error| self.mask.text(&error.message).into_owned()));
+                    return Input::SandboxReached(reached);
                 }
+                Some(captured) = self.capturing.join_next() => return Input::SnapshotTaken(self.result_of(captured)),
                 Some(joined) = self.running.join_next_with_id() => {
                     let (task, output) = joined.unwrap_or_else(|crash| (crash.id(), crashed()));
                     let call = self.calls.remove(&task).expect("each task is entered when it is spawned");
@@ -174,6 +203,12 @@ impl ToolSlots {
                 else => return std::future::pending().await,
             }
         }
+    }
+
+    /// What a task has given, with its error as masked text.
+    fn result_of<T>(&self, joined: Result<Result<T, Error>, task::JoinError>) -> Result<T, String> {
+        let result = joined.map_err(|crash| crash.to_string())?;
+        result.map_err(|error| self.mask.text(&error.message).into_owned())
     }
 
     /// A warning of the sandbox's that has not been given yet.
@@ -197,6 +232,7 @@ impl ToolSlots {
         while self.running.join_next().await.is_some() {}
         self.calls.clear();
         self.reaching.shutdown().await;
+        self.capturing.shutdown().await;
         // Even with no call since a resume, the sandbox may have files to hand back.
         let stopped = self.sandbox().stop().await;
         self.sandbox = None;

@@ -40,6 +40,9 @@ pub(super) fn trace(entry: &Entry) {
             debug!(seq, request, is_cut, "the program has its reply")
         }
         Record::ProgramRefused { request } => debug!(seq, request, "the program's request failed"),
+        Record::FilesChanged { step, total, .. } => debug!(seq, step, total, "the step changed files"),
+        Record::FilesSkipped => debug!(seq, "snapshots are given up"),
+        Record::FilesRestored { lost } => debug!(seq, lost = lost.len(), "the workspace was restored"),
         Record::InputReceived => debug!(seq, "input arrived"),
         Record::WorkerFaulted { .. } => debug!(seq, "the worker faulted"),
         Record::Cancelling { .. } => debug!(seq, "the run is being cancelled"),

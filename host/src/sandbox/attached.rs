@@ -22,7 +22,7 @@ use super::{
     Listener, Spec,
     baseline::CommandVariables,
     copy::{self, Allowance, CopiedWorkspace},
-    drivers::{AttachRequest, Attacher, Bundle, DriverKind, Place, tidy_stderr},
+    drivers::{AttachRequest, Attacher, Bundle, Place, tidy_stderr},
     errors::{NO_NETWORK, seems_offline, stopped, unavailable},
     git_settings::{self, GitSettings},
     occupancy::{Occupant, Turnstile, is_occupied},
@@ -124,7 +124,7 @@ impl AttachedSession {
         let is_alone = !is_occupied(&spec.private);
         let occupant = Occupant::new(&spec.private).map_err(failed)?;
 
-        let is_mounted = place.record.kind == DriverKind::Container && place.record.workdir.is_none();
+        let is_mounted = place.record.mounts_workspace();
         let (cache, named) =
             (place.drivers.cache.clone(), place.drivers.settings(&place.record.driver)?.executor);
         let prepare = move |spec: &Spec| {

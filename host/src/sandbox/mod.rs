@@ -37,15 +37,16 @@ mod transfer;
 mod warnings;
 mod workspace;
 mod workspace_file;
+mod workspace_tree;
 
 use std::{
     path::Path,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use turnhost_contracts::{Error, SandboxLevel};
-use turnhost_executor::Session;
 pub(crate) use turnhost_executor::{Access, Exit, FileError};
+use turnhost_executor::{Files, Session};
 
 #[cfg(target_os = "linux")]
 use self::linux as platform;
@@ -54,7 +55,7 @@ use self::portable as platform;
 use self::{attached::AttachedSession, local::LocalSession};
 pub(crate) use self::{
     baseline::JAVA_OPTIONS,
-    copy::is_pending as has_uncopied_changes,
+    copy::{Change, Source, is_beneath_dot_git, is_pending as has_uncopied_changes},
     drivers::{
         DriverChoice, DriverKind, DriverSettings, Drivers, Engine, Job, JobProgram, LOCAL, Place, PlaceName,
         PlaceRecord, check_image,
@@ -81,6 +82,8 @@ pub(crate) struct Sandbox {
     /// Whether the last script left background jobs.
     has_jobs: AtomicBool,
     has_looked_for_jobs: AtomicBool,
+    /// The host's side of a workspace that is mounted in a place.
+    mounted_files: OnceLock<Arc<Files>>,
     /// The private folder, if it is to go with this session.
     _scratch: Option<tempfile::TempDir>,
 }
@@ -99,6 +102,7 @@ impl Sandbox {
             spec,
             has_jobs: AtomicBool::new(false),
             has_looked_for_jobs: AtomicBool::new(false),
+            mounted_files: OnceLock::new(),
             _scratch: None,
         }
     }

@@ -27,6 +27,9 @@ pub(crate) struct Allowances {
     pub max_output_mib: Option<u64>,
     pub max_copy_mib: Option<u64>,
     pub max_copy_files: Option<u64>,
+    pub max_snapshot_file_mib: Option<u64>,
+    pub max_snapshot_mib: Option<u64>,
+    pub max_snapshot_files: Option<u64>,
 }
 
 /// Where a session's commands run and its files are.

@@ -1,9 +1,10 @@
 //! Removes sandboxes and old threads.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
+    ffi::OsStr,
     io,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -11,10 +12,12 @@ use serde::Serialize;
 use turnhost_checkpoints::IdKind;
 use turnhost_contracts::{Error, ErrorCode, SandboxId, ThreadId};
 
-use super::{SandboxInfo, SandboxRecord, Services, blocking, sandbox_busy};
+use super::{SandboxInfo, Services, blocking, sandbox_busy, workspaces::copy_file};
 use crate::{
+    paths,
     run::now,
-    sandbox::{self, PlaceName, Sandbox},
+    sandbox::{self, PlaceName},
+    snapshot,
 };
 
 /// What [`Host::gc`](crate::Host::gc) removed, or would remove.
@@ -25,6 +28,8 @@ pub struct Collected {
     pub sandboxes: Vec<SandboxId>,
     /// The finished threads.
     pub threads: Vec<ThreadId>,
+    /// The bytes of blobs that no snapshot needed any more. A dry run does not count them.
+    pub blob_bytes: u64,
 }
 
 /// Removes the sandboxes that have been idle, and the threads that have been finished, for `age`.
@@ -67,6 +72,9 @@ pub(crate) async fn gc(services: &Services, age: Duration, dry_run: bool) -> Res
             );
         }
         services.launcher.remove_abandoned_homes();
+        if services.settings.shared_store.is_some() {
+            remove_unused_copies(services).await?;
+        }
         store.finish_removals().await?;
         services.drop_orphaned_deliveries(cutoff).await?;
     }
@@ -82,7 +90,45 @@ pub(crate) async fn gc(services: &Services, age: Duration, dry_run: bool) -> Res
             collected.threads.push(thread);
         }
     }
+    if !dry_run {
+        collected.blob_bytes = snapshot::sweep(&**store).await?;
+        let caches = sandboxes.caches();
+        blocking(move || {
+            forget_hashes(&caches, age);
+            Ok(())
+        })
+        .await?;
+    }
     Ok(collected)
+}
+
+/// Removes this host's folders for the sandboxes that other hosts have removed.
+async fn remove_unused_copies(services: &Services) -> Result<(), Error> {
+    let sandboxes = services.sandboxes();
+    // A copy is labelled after its sandbox is stored, so that is looked for after the label was seen.
+    let copies = sandboxes.copies().await?;
+    let Some(all) = sandboxes.list().await?.into_iter().collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let used: HashSet<_> = all.iter().flat_map(|info| &info.workspace).collect();
+    let known: HashSet<_> = all.iter().map(|info| info.sandbox).collect();
+    for id in copies {
+        let name = id.to_string();
+        if !known.contains(&id) && !used.contains(OsStr::new(&name)) {
+            let private = sandboxes.private_folder(id);
+            sandbox::stop_all(&private).await?;
+            delete_all(vec![private, services.settings.workspace_root.join(name)]).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes the caches of hashes that have not changed for `age`. That only costs the next snapshot there some time.
+fn forget_hashes(caches: &Path, age: Duration) {
+    for cache in paths::entries(caches).unwrap_or_default() {
+        let modified = cache.metadata().and_then(|metadata| metadata.modified());
+        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age)) {
+            _ = std::fs::remove_dir_all(cache.path());
+        }
+    }
 }
 
 /// Removes this store's places that no sandbox claims. It asks the drivers that the settings or the `known` sandboxes
@@ -133,9 +179,10 @@ pub(crate) async fn remove_sandbox(
     let store = services.store().await?;
     // While it is still open, so that after a failure its user can get at the files.
     if let Some(row) = services.sandboxes().row(id).await?.filter(|row| row.holder.is_none() && !row.stopped)
-        && let Ok(record) = SandboxRecord::from_row(&row)
+        && let Ok(record) = services.sandboxes().record(&row)
+        && !record.owned
     {
-        fetch_uncopied_changes(services, &record).await?;
+        services.sandboxes().fetch_uncopied_changes(&record).await?;
     }
     // Closed first and forgotten last, so that a stop which is cut short can be repeated.
     let row = store.touch_sandbox(id, now(), true).await?;
@@ -143,16 +190,19 @@ pub(crate) async fn remove_sandbox(
     if let Some(holder) = row.holder {
         return Err(sandbox_busy(id, holder));
     }
-    let record = match SandboxRecord::from_row(&row) {
+    let record = match services.sandboxes().record(&row) {
         Ok(record) => Some(record),
         // Its workspace is not known, and therefore stays. Its place is left for `gc` to find.
-        Err(error) if error.code == ErrorCode::StoreDamaged => None,
+        Err(error) if error.code == ErrorCode::StoreDamaged => {
+            _ = std::fs::remove_file(copy_file(&services.settings.workspace_root.join(id.to_string())));
+            None
+        }
         Err(error) => return Err(error),
     };
     let private = services.sandboxes().private_folder(id);
-    if let Some(record) = &record {
+    if let Some(record) = record.as_ref().filter(|record| !record.owned) {
         // A command may have run until now.
-        fetch_uncopied_changes(services, record).await?;
+        services.sandboxes().fetch_uncopied_changes(record).await?;
     }
     if let Some(place) = record.as_ref().and_then(|record| services.sandboxes().place(record)) {
         place.remove(&private).await.map_err(|error| services.masked(error))?;
@@ -176,20 +226,14 @@ pub(crate) async fn remove_sandbox(
             );
         }
     }
-    blocking(move || folders.iter().try_for_each(|folder| delete(folder))).await?;
+    delete_all(folders).await?;
     store.remove_sandbox(id).await
 }
 
-/// After an error the place must stay, since it has their only copy.
-async fn fetch_uncopied_changes(services: &Services, record: &SandboxRecord) -> Result<(), Error> {
-    let sandboxes = services.sandboxes();
-    if record.owned || !sandbox::has_uncopied_changes(&sandboxes.private_folder(record.id)) {
-        return Ok(());
-    }
-    // Stopping a session brings them back.
-    let level = sandboxes.level(record, None).await?;
-    let session = Sandbox::new(sandboxes.spec(record, level, Default::default(), None));
-    session.stop().await.map_err(|error| services.masked(error))
+async fn delete_all(folders: Vec<PathBuf>) -> Result<(), Error> {
+    let delete_with_label =
+        |folder: &PathBuf| delete(folder).map(|()| _ = std::fs::remove_file(copy_file(folder)));
+    blocking(move || folders.iter().try_for_each(delete_with_label)).await
 }
 
 fn delete(folder: &Path) -> Result<(), Error> {

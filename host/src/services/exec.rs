@@ -50,7 +50,7 @@ pub(crate) async fn exec(
     let run = async {
         // A stop that comes after the start ends this use, and the second check sees one that came before.
         sandbox.start().await?;
-        sandboxes.check_usable(id, store.touch_sandbox(id, now(), false).await?, None)?;
+        sandboxes.check_free(id, store.touch_sandbox(id, now(), false).await?, None)?;
         sandbox.check_limits().await?;
         print_warnings(services, &mut warnings, &mut stderr).await;
         sandbox.exec(command, stdin, stdout, &mut stderr).await
@@ -58,6 +58,7 @@ pub(crate) async fn exec(
     let network = gateway.map(|gateway| gateway.close_on_drop());
     let code = run.await;
     drop(network);
+    sandboxes.share_changes(&record, &sandbox).await;
     // A clean-up failure never replaces an outcome.
     if let Err(error) = sandbox.stop().await.and(store.touch_sandbox(id, now(), false).await) {
         tracing::warn!("cleaning up after the command failed: {error}");
@@ -101,6 +102,9 @@ pub(crate) async fn transfer(
     let (source, destination) =
         if direction == Direction::In { (outside, inside) } else { (inside, outside) };
     let copied = sandbox.transfer(direction, source, destination).await;
+    if direction == Direction::In {
+        sandboxes.share_changes(&record, &sandbox).await;
+    }
     let failed = |error| super::invalid(format!("cannot copy {source} to {destination}: {error}"));
     copied.map_err(failed).and(sandbox.stop().await)
 }

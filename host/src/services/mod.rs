@@ -8,6 +8,7 @@ mod sandbox_record;
 mod sandboxes;
 mod task;
 mod webhooks;
+mod workspaces;
 
 use std::{
     sync::{Arc, OnceLock},

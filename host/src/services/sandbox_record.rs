@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use turnhost_checkpoints::{SandboxRow, random};
 use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, SandboxLevel, record::Millis};
 
-use crate::sandbox::{DriverChoice, DriverKind, Environment, LOCAL, PlaceRecord};
+use crate::{
+    config::Settings,
+    sandbox::{DriverChoice, DriverKind, Environment, LOCAL, PlaceRecord},
+};
 
 /// The kind that is stored with a local sandbox. Another has that of its driver, which the first release refuses.
 const LOCAL_KIND: &str = "linux";
@@ -22,6 +25,13 @@ pub(crate) struct SandboxRecord {
     /// A local sandbox has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) place: Option<PlaceRecord>,
+    /// Whether turnhost made the workspace for a shared store with snapshots on, so that it is empty unless the
+    /// store has one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) began_with_snapshots: bool,
+    /// Which copy of the workspace this host has.
+    #[serde(skip)]
+    pub(crate) copy: i64,
     /// Whether it has yet to be stored.
     #[serde(skip)]
     pub(super) is_new: bool,
@@ -45,10 +55,10 @@ impl Drop for NewWorkspaceGuard {
 }
 
 impl SandboxRecord {
-    /// A sandbox on the user's `folder`, or else on a new one beneath `root`. Nothing is made yet.
+    /// A sandbox on the user's `folder`, or else on a new one that turnhost will make. Nothing is made yet.
     pub(super) fn new(
         folder: Option<PathBuf>,
-        root: &Path,
+        settings: &Settings,
         env: Environment,
         place: Option<PlaceRecord>,
     ) -> Self {
@@ -56,10 +66,16 @@ impl SandboxRecord {
         let owned = folder.is_none();
         Self {
             id,
-            workspace: folder.unwrap_or_else(|| root.join(id.to_string())),
+            workspace: folder.unwrap_or_else(|| settings.workspace_root.join(id.to_string())),
             owned,
             env,
+            // An image's own folder does not begin empty.
+            began_with_snapshots: owned
+                && settings.snapshots
+                && settings.shared_store.is_some()
+                && place.as_ref().is_none_or(|place| place.workdir.is_none()),
             place,
+            copy: 0,
             is_new: true,
         }
     }
@@ -73,6 +89,11 @@ impl SandboxRecord {
         let damaged =
             || Error::new(ErrorCode::StoreDamaged, format!("the record of sandbox {} is damaged", row.id));
         turnhost_checkpoints::unguard(&row.body).ok_or_else(damaged)
+    }
+
+    /// For a workspace that turnhost made: the sandbox that it was made for, which a fork's shares it with.
+    pub(crate) fn made_for(&self) -> Option<SandboxId> {
+        self.workspace.file_name()?.to_str()?.parse().ok().filter(|_| self.owned)
     }
 
     /// The choice that would give another sandbox like this one.
@@ -108,7 +129,7 @@ impl SandboxRecord {
         self.workdir().is_none() && folder.canonicalize().is_ok_and(|folder| folder == self.workspace)
     }
 
-    pub(super) fn workdir(&self) -> Option<&Path> {
+    pub(crate) fn workdir(&self) -> Option<&Path> {
         self.place.as_ref()?.workdir.as_deref()
     }
 
@@ -180,10 +201,9 @@ pub struct SandboxInfo {
 }
 
 impl SandboxInfo {
-    pub(crate) fn from_row(row: SandboxRow) -> Result<Self, Error> {
-        let record = SandboxRecord::from_row(&row)?;
+    pub(super) fn new(record: &SandboxRecord, row: SandboxRow) -> Self {
         let DriverChoice { driver, image } = record.choice();
-        Ok(Self {
+        Self {
             sandbox: row.id,
             kind: row.kind,
             driver: driver.unwrap_or_default(),
@@ -194,6 +214,6 @@ impl SandboxInfo {
             held_by: row.holder,
             created_ms: row.created,
             used_ms: row.used,
-        })
+        }
     }
 }

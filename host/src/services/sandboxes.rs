@@ -36,7 +36,19 @@ impl Sandboxes<'_> {
         let folder = given.map(|folder| self.check_workspace(folder)).transpose()?;
         self.check_settings()?;
         let place = self.plan_place(&choice.over(&settings.driver_choice), folder.is_some()).await?;
-        Ok(SandboxRecord::new(folder, &settings.workspace_root, env, place))
+        Ok(SandboxRecord::new(folder, settings, env, place))
+    }
+
+    /// A new sandbox whose workspace turnhost makes in any profile: a folder, or else one that its image may have.
+    pub(crate) async fn plan_own(
+        self,
+        needs_folder: bool,
+        env: Environment,
+        choice: &DriverChoice,
+    ) -> Result<SandboxRecord, Error> {
+        self.check_settings()?;
+        let place = self.plan_place(&choice.over(&self.0.settings.driver_choice), needs_folder).await?;
+        Ok(SandboxRecord::new(None, &self.0.settings, env, place))
     }
 
     /// The claim on a new place, once its driver and its image are known to be there. `local` needs none.
@@ -96,6 +108,7 @@ impl Sandboxes<'_> {
         record.create_workspace()?.keep();
         if let Some(row) = record.new_row(now()) {
             store.add_sandbox(row).await?;
+            self.label_folder(&record).await;
         }
         Ok(record.id)
     }
@@ -104,9 +117,14 @@ impl Sandboxes<'_> {
         Ok(self.0.store().await?.sandboxes(Some(id)).await?.pop())
     }
 
-    /// A stored sandbox that is free to use, or that `run` holds.
+    /// A stored sandbox that is free to use, or that `run` holds. Its workspace is restored if need be.
     pub(crate) async fn load(self, id: SandboxId, run: Option<RunId>) -> Result<SandboxRecord, Error> {
-        self.check_usable(id, self.row(id).await?, run)
+        self.prepare(self.check_free(id, self.row(id).await?, run)?, Access::Write).await
+    }
+
+    async fn prepare(self, mut record: SandboxRecord, access: Access) -> Result<SandboxRecord, Error> {
+        self.make_current(&mut record, access).await?;
+        self.check_folder(&record).map(|()| record)
     }
 
     /// A stored sandbox whose files a user wants now. They can always be read, and written unless a run that is not
@@ -126,7 +144,7 @@ impl Sandboxes<'_> {
                 format!("run {run} is at work in sandbox {id}; write to it once that has parked or finished");
             return Err(Error::new(ErrorCode::SandboxBusy, message).remedy(Remedy::Follow { run }));
         }
-        self.check_usable(id, row, holder)
+        self.prepare(self.check_free(id, row, holder)?, access).await
     }
 
     /// A session for the workspace's files, which starts the sandbox's place only if they are there. The caller stops it.
@@ -192,10 +210,11 @@ impl Sandboxes<'_> {
     }
 
     /// It comes before anything that makes the place.
-    async fn store_claim(self, record: &mut SandboxRecord) -> Result<(), Error> {
+    pub(super) async fn store_claim(self, record: &mut SandboxRecord) -> Result<(), Error> {
         if let Some(row) = record.new_row(now()) {
             self.0.store().await?.add_sandbox(row).await?;
             record.is_new = false;
+            self.label_folder(record).await;
         }
         Ok(())
     }
@@ -210,7 +229,7 @@ impl Sandboxes<'_> {
     /// A session for reading `path` as the run with this setup would, if its sandbox still exists. The caller stops it.
     pub(crate) async fn open_to_look(self, setup: &Setup, path: &str) -> Result<Option<Sandbox>, Error> {
         let Some(row) = self.row(setup.sandbox).await?.filter(|row| !row.stopped) else { return Ok(None) };
-        let record = SandboxRecord::from_row(&row)?;
+        let record = self.record(&row)?;
         // What lies in the host's folder can be read without starting its place.
         let folder = Sandbox::of_folder(&record.workspace);
         if self.is_on_host(&record) && folder.locate(path, Access::Read).await.is_ok() {
@@ -226,7 +245,7 @@ impl Sandboxes<'_> {
         Some(Place { sandbox: record.id, record: record.place.clone()?, drivers, rescue_folder })
     }
 
-    pub(crate) fn check_usable(
+    pub(crate) fn check_free(
         self,
         id: SandboxId,
         row: Option<SandboxRow>,
@@ -236,8 +255,12 @@ impl Sandboxes<'_> {
         if let Some(holder) = row.holder.filter(|holder| Some(*holder) != run) {
             return Err(sandbox_busy(id, holder));
         }
-        let record = SandboxRecord::from_row(&row)?;
-        let folder = record.workspace.display();
+        self.record(&row)
+    }
+
+    /// Checks that this host can work in the sandbox's folder.
+    pub(super) fn check_folder(self, record: &SandboxRecord) -> Result<(), Error> {
+        let (id, folder) = (record.id, record.workspace.display());
         if !record.workspace.exists() {
             let message = format!(
                 "{folder}, the workspace of sandbox {id}, is gone; restore the folder, or use another sandbox"
@@ -250,15 +273,25 @@ impl Sandboxes<'_> {
             return Err(Error::new(ErrorCode::SandboxUnavailable, message));
         }
         self.check_settings()?;
-        self.place(&record).map(|place| place.driver()).transpose()?;
-        Ok(record)
+        self.place(record).map(|place| place.driver()).transpose().map(drop)
+    }
+
+    /// Brings back what a crash has left in a copy of the workspace. After an error only its place has that.
+    pub(crate) async fn fetch_uncopied_changes(self, record: &SandboxRecord) -> Result<(), Error> {
+        if !sandbox::has_uncopied_changes(&self.private_folder(record.id)) {
+            return Ok(());
+        }
+        // Stopping a session brings them back.
+        let session =
+            Sandbox::new(self.spec(record, self.level(record, None).await?, Default::default(), None));
+        session.stop().await.map_err(|error| self.0.masked(error))
     }
 
     /// All of them, newest first. `None` stands for one whose record cannot be read.
     pub(crate) async fn list(self) -> Result<Vec<Option<SandboxInfo>>, Error> {
         let rows = self.0.store().await?.sandboxes(None).await?.into_iter();
         let warn = |error: &Error| tracing::warn!("a sandbox is left out: {error}");
-        Ok(rows.map(|row| SandboxInfo::from_row(row).inspect_err(warn).ok()).collect())
+        Ok(rows.map(|row| self.info(row).inspect_err(warn).ok()).collect())
     }
 
     /// Checks one layer of a sandbox's environment.

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use turnhost_checkpoints::random;
-use turnhost_contracts::{CallId, Error, Image, RunId, ThreadId, ToolSpec, ToolStatus};
+use turnhost_contracts::{CallId, Error, Image, RunId, ThreadId, ToolSpec, ToolStatus, record::Setup};
 
 use super::{SandboxHandle, live_output::OutputSink};
 use crate::{sandbox::Sandbox, secret::Mask};
@@ -76,6 +76,8 @@ pub struct ToolDefinition {
     pub(crate) is_deferred: bool,
     /// The argument that names the one file which a call changes.
     pub(crate) file_argument: Option<&'static str>,
+    /// Whether its effects, wherever they are, leave the workspace as it is.
+    pub(crate) leaves_files: bool,
     /// The MCP server that has the tool.
     pub(crate) server: Option<String>,
 }
@@ -89,6 +91,7 @@ impl ToolDefinition {
             replay_safe: false,
             is_deferred: false,
             file_argument: None,
+            leaves_files: false,
             server: None,
         }
     }
@@ -110,6 +113,20 @@ impl ToolDefinition {
 
     pub(crate) fn changes_file(self, argument: &'static str) -> Self {
         Self { file_argument: Some(argument), ..self }
+    }
+
+    pub(crate) fn changes_no_files(self) -> Self {
+        Self { leaves_files: true, ..self }
+    }
+
+    /// Whether snapshots are taken around its calls in this run. A tool with effects outside the sandbox runs on the
+    /// host, and is no reason to start a driver's place.
+    pub(crate) fn may_change_files(&self, run: &Setup) -> bool {
+        match self.effect {
+            Effect::Read => false,
+            Effect::Sandbox => true,
+            Effect::Outside => !self.leaves_files && run.driver.is_none(),
+        }
     }
 }
 

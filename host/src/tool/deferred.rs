@@ -15,7 +15,7 @@ pub(crate) fn deferred(definition: ToolDefinition) -> Arc<dyn AnyTool> {
     Arc::new(Deferred(ToolDefinition {
         is_deferred: true,
         replay_safe,
-        ..definition.effect(Effect::Outside)
+        ..definition.effect(Effect::Outside).changes_no_files()
     }))
 }
 

@@ -68,6 +68,7 @@ impl Tool for HttpTool {
             "Make an HTTP request to an allowed host. Returns the status and body.",
             schema,
         )
+        .changes_no_files()
     }
 
     async fn call(&self, arguments: Arguments, context: &CallContext) -> ToolOutput {

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use turnhost_contracts::{Error, ErrorCode, ToolCall, ToolSpec};
+use turnhost_contracts::{Error, ErrorCode, ToolCall, ToolSpec, record::Setup};
 
 use super::{AnyTool, ToolDefinition, schema};
 
@@ -51,6 +51,11 @@ impl Toolbox {
 
     pub(crate) fn get(&self, name: &str) -> Option<&Arc<Registered>> {
         self.0.get(name)
+    }
+
+    /// Whether a call of this tool may have changed files in this run. One that is not here may have done anything.
+    pub(crate) fn may_change_files(&self, name: &str, run: &Setup) -> bool {
+        self.get(name).is_none_or(|tool| tool.definition.may_change_files(run))
     }
 
     /// The definitions, in an order that never varies.

@@ -5,6 +5,7 @@ mod deliveries;
 mod journal;
 mod queue;
 mod search;
+mod snapshots;
 
 use std::{sync::Arc, time::Duration};
 
@@ -52,6 +53,8 @@ on_every_store! {
     search::a_search_walks_only_indexes_and_costs_the_same_in_a_store_twenty_times_as_large,
     deliveries::a_delivery_is_stored_only_with_its_records_and_outlasts_its_run,
     deliveries::hosts_share_the_deliveries_and_one_is_due_again_until_it_is_removed,
+    snapshots::a_sweep_spares_what_a_writer_has_used_since_it_began,
+    snapshots::a_snapshot_is_listed_under_a_lease_and_kept_for_its_run_or_its_workspace,
     queue::one_host_drives_and_an_ended_lease_writes_nothing,
     queue::the_runs_of_a_host_that_has_gone_are_due_at_once,
     queue::hosts_share_the_queue_and_no_run_is_taken_twice,

@@ -2,6 +2,33 @@
 
 -- Snapshots.
 
+-- `spared` is the number of the last sweep that must leave the blob. The host has compressed `data`.
+CREATE TABLE blobs (
+    hash   bytea PRIMARY KEY,
+    spared bigint NOT NULL,
+    data   bytea NOT NULL
+);
+ALTER TABLE blobs ALTER data SET STORAGE EXTERNAL;
+
+-- A row with no root says that its workspace has changed, and cannot be captured.
+CREATE TABLE snapshots (
+    number    bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    run       text COLLATE "C",
+    sandbox   text COLLATE "C" NOT NULL,
+    workspace text COLLATE "C",
+    copy      bigint NOT NULL,
+    root      bytea,
+    left_out  bytea
+);
+CREATE INDEX snapshots_by_workspace ON snapshots (workspace, number) WHERE workspace IS NOT NULL;
+
+-- One row: how many sweeps of blobs have begun, and whether the last has yet to end.
+CREATE TABLE sweeps (
+    count  bigint NOT NULL,
+    active boolean NOT NULL
+);
+INSERT INTO sweeps VALUES (0, false);
+
 
 -- Deferred calls.
 

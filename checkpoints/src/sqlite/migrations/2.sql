@@ -2,6 +2,32 @@
 
 -- Snapshots.
 
+-- `spared` is the number of the last sweep that must leave the blob.
+CREATE TABLE blobs (
+    hash   BLOB PRIMARY KEY,
+    spared INTEGER NOT NULL,
+    data   BLOB NOT NULL
+) STRICT;
+
+-- A row with no root says that its workspace has changed, and cannot be captured.
+CREATE TABLE snapshots (
+    number    INTEGER PRIMARY KEY,
+    run       TEXT,
+    sandbox   TEXT NOT NULL,
+    workspace TEXT,
+    copy      INTEGER NOT NULL,
+    root      BLOB,
+    left_out  BLOB
+) STRICT;
+CREATE INDEX snapshots_by_workspace ON snapshots (workspace) WHERE workspace IS NOT NULL;
+
+-- One row: how many sweeps of blobs have begun, and whether the last has yet to end.
+CREATE TABLE sweeps (
+    count  INTEGER NOT NULL,
+    active INTEGER NOT NULL
+) STRICT;
+INSERT INTO sweeps VALUES (0, false);
+
 
 -- Deferred calls.
 

@@ -6,7 +6,6 @@
 use std::{
     borrow::Cow,
     ffi::{OsStr, OsString},
-    io::Read,
     iter::Peekable,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
@@ -14,18 +13,15 @@ use std::{
     vec,
 };
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::FileType;
 
 use crate::{
     Access, FileError, Files,
     files::{entries, open_folder},
+    ignores::{RULE_HOLDERS, Rules, read_ignore_files},
     shortage::optional,
 };
 
-/// Later ones win.
-const IGNORE_FILES: [&str; 3] = [".git/info/exclude", ".gitignore", ".ignore"];
-const IGNORE_FILE_BYTES_MAX: u64 = 1024 * 1024;
 const DEPTH_MAX: usize = 128;
 const BATCH_ENTRIES_MAX: usize = 32;
 
@@ -56,21 +52,9 @@ impl<'a> Origin<'a> {
     }
 
     /// The rules of `folder`, if it has any, in front of those of the folders above it.
-    fn rules(&self, folder: &Path, outer: Option<Arc<Rules>>) -> Result<Option<Arc<Rules>>, FileError> {
-        let mut rules = GitignoreBuilder::new(folder);
-        for name in IGNORE_FILES {
-            let opened = self.files.locate(&folder.join(name), Access::Read).and_then(|file| file.open());
-            let Some((file, _)) = optional(opened)? else { continue };
-            let mut bytes = Vec::new();
-            _ = file.take(IGNORE_FILE_BYTES_MAX).read_to_end(&mut bytes);
-            for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
-                _ = rules.add_line(None, line);
-            }
-        }
-        Ok(match rules.build() {
-            Ok(own) if !own.is_empty() => Some(Arc::new(Rules { own, outer })),
-            _ => outer,
-        })
+    fn rules(&self, folder: &Path, outer: Rules) -> Result<Rules, FileError> {
+        let open = |name: &str| Ok(self.files.locate(&folder.join(name), Access::Read)?.open()?.0);
+        Ok(outer.with(folder, &read_ignore_files(open)?))
     }
 }
 
@@ -82,23 +66,16 @@ fn beneath<'p>(path: &'p Path, folder: &Path) -> Option<&'p Path> {
     Some(Path::new(OsStr::from_bytes(rest)))
 }
 
-struct Rules {
-    own: Gitignore,
-    outer: Option<Arc<Rules>>,
-}
-
 pub(super) struct Folder {
     pub(super) path: PathBuf,
     /// There is one in the workspace, where whatever is no link may be read.
     pub(super) handle: Option<Arc<OwnedFd>>,
-    rules: Option<Arc<Rules>>,
+    rules: Rules,
 }
 
 impl Folder {
     pub(super) fn ignores(&self, path: &Path, is_folder: bool) -> bool {
-        let layers = std::iter::successors(self.rules.as_deref(), |rules| rules.outer.as_deref());
-        let mut verdicts = layers.map(|rules| rules.own.matched(path, is_folder));
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        self.rules.ignores(path, is_folder)
     }
 }
 
@@ -133,7 +110,7 @@ impl<'a> Walk<'a> {
         match real.parent().zip(real.file_name()) {
             Some((parent, name)) if !real.metadata()?.is_dir() => {
                 location.open()?;
-                let folder = Folder { path: parent.into(), handle: None, rules: None };
+                let folder = Folder { path: parent.into(), handle: None, rules: Rules::default() };
                 let only = vec![(name.to_owned(), FileType::RegularFile)];
                 walk.levels.push((Arc::new(folder), only.into_iter().peekable()));
             }
@@ -141,23 +118,17 @@ impl<'a> Walk<'a> {
                 let above =
                     real.ancestors().skip(1).take_while(|folder| folder.starts_with(files.workspace()));
                 let mut outermost_first = above.collect::<Vec<_>>().into_iter().rev();
-                let rules = outermost_first.try_fold(None, |outer, folder| origin.rules(folder, outer))?;
+                let rules = outermost_first
+                    .try_fold(Rules::default(), |outer, folder| origin.rules(folder, outer))?;
                 walk.enter(real.clone(), location.folder()?, rules)?;
             }
         }
         Ok(walk)
     }
 
-    fn enter(
-        &mut self,
-        path: PathBuf,
-        handle: Arc<OwnedFd>,
-        outer: Option<Arc<Rules>>,
-    ) -> Result<(), FileError> {
+    fn enter(&mut self, path: PathBuf, handle: Arc<OwnedFd>, outer: Rules) -> Result<(), FileError> {
         let mut entries = entries(&handle)?;
-        let may_hold_rules =
-            |name: &OsString| [".git", ".gitignore", ".ignore"].iter().any(|own| name == own);
-        let has_rules = entries.iter().any(|(name, _)| may_hold_rules(name));
+        let has_rules = entries.iter().any(|(name, _)| RULE_HOLDERS.iter().any(|own| name == own));
         let rules = if has_rules { self.origin.rules(&path, outer)? } else { outer };
         entries.retain(|(name, _)| name != ".git");
         let handle = beneath(&path, self.origin.files.workspace()).map(|_| handle);

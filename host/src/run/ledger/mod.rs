@@ -8,6 +8,7 @@ mod loop_requests;
 mod meter;
 mod program;
 mod run_state;
+mod snapshots;
 mod stall;
 mod used_tools;
 

@@ -14,6 +14,7 @@ use super::{
     context::{DENSITY_MAX, preamble_tokens},
     meter::Meter,
     program::ProgramState,
+    snapshots::Snapshots,
 };
 
 const REPLY_TOKENS_USUAL_MAX: u64 = 16_384;
@@ -31,6 +32,7 @@ pub(crate) struct RunState {
     pub(crate) last_reply: Option<(Ordinal, Usage, Option<CutOff>)>,
     pub(crate) meter: Meter,
     pub(crate) program: ProgramState,
+    pub(crate) snapshots: Snapshots,
     /// The latest question about each call that has asked for approval, oldest first.
     pub(crate) questions: Vec<Question>,
     /// Each call that has been deferred, oldest first.
@@ -85,6 +87,7 @@ impl RunState {
             last_reply: None,
             meter: Meter::new(entry.at),
             program: ProgramState::default(),
+            snapshots: Snapshots::default(),
             questions: Vec::new(),
             deferred_calls: Vec::new(),
             corrections: 0,
@@ -106,6 +109,7 @@ impl RunState {
         self.location.seq = entry.seq;
         self.meter.observe(entry, self.batch.waits_for_a_person());
         self.program.observe(&entry.record);
+        self.snapshots.observe(&entry.record, self.meter.steps);
         if let Some(Content::Message(message)) = &entry.content {
             self.add_message(&entry.record, message);
         }

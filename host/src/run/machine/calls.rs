@@ -186,6 +186,7 @@ impl Machine {
                     && self.hand_back_by.is_none()
                     && self.has_time()
                     && self.sandbox_is_in_reach(effect)
+                    && self.snapshot_is_current(&tool.definition)
                     && self.files_are_checked() =>
             {
                 let is_approved = matches!(self.ledger.run.batch.stage(index), Stage::Approved { .. });
@@ -195,6 +196,7 @@ impl Machine {
                     self.act(Action::Persist(Durability::Synced));
                 }
                 self.calls.running.push((index, effect));
+                self.expect_changes(call, &tool.definition);
                 self.act(Action::Execute(Permit { call: call.clone(), tool }));
             }
             Next::Run | Next::Wait => {}
@@ -306,7 +308,8 @@ impl Machine {
     fn answer_tool_requests(&mut self) {
         let is_idle = !self.calls.any_running()
             && self.file_check != FileCheck::InFlight
-            && !self.waits_for_the_sandbox();
+            && !self.waits_for_the_sandbox()
+            && !self.waits_for_a_snapshot();
         let Some(session) = self.worker.session() else { return };
         let batch = &self.ledger.run.batch;
         let result = |named: &NamedCall| match *named {

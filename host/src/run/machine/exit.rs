@@ -96,7 +96,8 @@ impl Machine {
         let Some(deadline) = self.hand_back_by else { return false };
         let is_calling = self.attempt.as_ref().is_some_and(|attempt| attempt.retry_at().is_none());
         let is_worth_waiting = is_calling || self.ledger.run.batch.answer().is_some();
-        self.halt.is_none() && !self.calls.any_running() && (deadline <= self.now || !is_worth_waiting)
+        let is_safe = !self.calls.any_running() && !self.owes_a_snapshot();
+        self.halt.is_none() && is_safe && (deadline <= self.now || !is_worth_waiting)
     }
 
     pub(super) fn on_claim(&mut self, claim: Claim, reason: Option<&str>) {
@@ -174,12 +175,20 @@ impl Machine {
         })
     }
 
+    /// Ends a run that has no worker, with the result of what the host did in its place.
+    pub(in crate::run) fn end_with(&mut self, result: Result<(), Error>) {
+        match result {
+            Ok(()) => self.worker = Worker::Absent { claim: Some(Claim::Completed) },
+            Err(error) => self.fail(error),
+        }
+    }
+
     /// The run's last entry, if it is ready to stop.
     ///
     /// The machine does not take it into account, because the store refuses it while mail is unread. The
     /// driver then delivers that mail, and the run may go on.
     pub(crate) fn conclusion(&self, now: Millis) -> Option<Conclusion> {
-        let (status, reason) = self.stop()?;
+        let (status, reason) = self.stop().filter(|_| !self.owes_a_snapshot())?;
         let run = &self.ledger.run;
         let (error, retry_at) = match self.halt.clone().filter(|_| status != RunStatus::Completed) {
             Some(Halt::Park { error, retry_at, .. }) => (Some(error), retry_at),
@@ -192,8 +201,19 @@ impl Machine {
         };
         let (usage, steps) = (run.meter.usage(), run.meter.steps);
         let reply_by_loop = run.reply_by_loop && status == RunStatus::Completed;
-        let stop =
-            Stop { thread: run.setup.thread, status, reply_by_loop, reason, usage, steps, error, retry_at };
+        let (files_changed, uncaptured) = (run.snapshots.files_changed, self.has_uncaptured_changes());
+        let stop = Stop {
+            thread: run.setup.thread,
+            status,
+            reply_by_loop,
+            reason,
+            usage,
+            steps,
+            files_changed,
+            uncaptured,
+            error,
+            retry_at,
+        };
         let answer = run.batch.answer().filter(|_| status == RunStatus::Completed);
         let content = Content::Outcome {
             reply: answer.map(str::to_owned),

@@ -25,6 +25,7 @@ mod references;
 mod reply;
 mod sandbox;
 mod session;
+mod snapshots;
 mod unusable;
 mod window;
 mod worker;
@@ -33,13 +34,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use turnhost_checkpoints::{Checkpoint, Entry, Mail, MailId, RunSecret};
 use turnhost_contracts::{
-    CallId, Message, RunId, ThreadId,
-    record::{Access, Content, Millis, Ordinal, Record},
+    CallId, Message, Passage, RunId, ThreadId,
+    record::{Access, Content, Millis, Ordinal, Record, Source},
 };
 use turnhost_wire::{HostFrame, WorkerFrame};
 
 use self::{
-    calls::Calls, files::FileCheck, halt::Halt, model::Attempt, sandbox::SandboxCheck, worker::Worker,
+    calls::Calls, files::FileCheck, halt::Halt, model::Attempt, sandbox::SandboxCheck, snapshots::Capture,
+    worker::Worker,
 };
 pub(crate) use self::{
     calls::Permit,
@@ -58,8 +60,15 @@ use super::{
 use crate::{
     model::{ModelError, ModelInfo, ModelReply, Prices},
     policy::Policy,
+    snapshot::{Captured, Scope},
     tool::{ToolOutput, Toolbox},
 };
+
+/// How each note of the host's to the model begins.
+pub(crate) const HOST_NOTE_HEADING: &str = "[A note from the host, not from the user]\n";
+/// How the note about a failover begins, by which a replay knows it.
+pub(crate) const RESTORE_HEADING: &str =
+    "[A note from the host, not from the user]\nThe workspace has been restored from its last snapshot.";
 
 /// Something that happened outside the machine.
 #[derive(Debug)]
@@ -97,6 +106,10 @@ pub(crate) enum Input {
     FilesObserved(Vec<(CallId, [u8; 32])>),
     /// Follows [`Action::ReachSandbox`]. An error says why it cannot be reached.
     SandboxReached(Result<(), String>),
+    /// Follows [`Action::TakeSnapshot`]. An error says why there is none.
+    SnapshotTaken(Result<Captured, String>),
+    /// A note of the host's for the next model call.
+    Note(String),
     /// [`Machine::deadline`] may have passed.
     Tick,
 }
@@ -121,6 +134,8 @@ pub(crate) enum Action {
     ObserveFiles(Vec<(CallId, String)>),
     /// Attach to the sandbox's place, unless the pipe to it still holds.
     ReachSandbox,
+    /// Take a snapshot of the workspace, and go on meanwhile.
+    TakeSnapshot(Scope),
     /// Stop every running tool. Each still gives its result.
     Interrupt,
     /// Fetch content that `frame` needs and that is not in memory.
@@ -155,6 +170,8 @@ pub(crate) struct MachineConfig {
     pub(crate) checkpoint: Option<Checkpoint>,
     /// Whether someone is there to answer, so that the run waits for approvals and does not park.
     pub(crate) attended: bool,
+    /// Whether the driver takes snapshots.
+    pub(crate) snapshots: bool,
 }
 
 /// Decides everything that happens in a run, and does no I/O.
@@ -185,6 +202,7 @@ pub(crate) struct Machine {
     program_stdout: Option<String>,
     file_check: FileCheck,
     sandbox_check: SandboxCheck,
+    capture: Capture,
     /// Why the run must stop, if the host has decided that.
     halt: Option<Halt>,
     /// Set once the run is to be handed back: when that becomes urgent.
@@ -195,7 +213,7 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub(crate) fn new(run: RunId, secret: RunSecret, ledger: Ledger, config: MachineConfig) -> Self {
-        Self {
+        let mut machine = Self {
             run,
             secret,
             policy: Policy::new(&ledger.run.setup),
@@ -213,10 +231,13 @@ impl Machine {
             program_stdout: None,
             file_check: FileCheck::Idle,
             sandbox_check: SandboxCheck::Due,
+            capture: Capture::default(),
             hand_back_by: None,
             now: 0,
             actions: Vec::new(),
-        }
+        };
+        machine.begin_snapshots();
+        machine
     }
 
     pub(crate) fn ids(&self) -> (RunId, ThreadId) {
@@ -263,6 +284,11 @@ impl Machine {
             }
             Input::FilesObserved(hashes) => self.on_files_observed(hashes),
             Input::SandboxReached(reached) => self.on_sandbox_reached(reached),
+            Input::SnapshotTaken(result) => self.on_snapshot_taken(result),
+            Input::Note(text) => {
+                let note = Message::Note(Passage::new(text, Vec::new()));
+                self.record_message(Record::MessageAdded { source: Source::Host }, note);
+            }
             Input::Tick => {
                 self.check_time_budget();
                 self.check_worker();
@@ -271,6 +297,7 @@ impl Machine {
         }
         self.advance_calls();
         self.advance_program();
+        self.advance_snapshots();
         self.advance_exit();
         std::mem::take(&mut self.actions)
     }
@@ -279,7 +306,10 @@ impl Machine {
     pub(crate) fn deadline(&self) -> Option<Millis> {
         let retry = self.attempt.as_ref().and_then(Attempt::retry_at);
         let hand_back = self.hand_back_by.filter(|by| *by > self.now);
-        [self.worker.deadline(), retry, self.time_deadline(), hand_back].into_iter().flatten().min()
+        [self.worker.deadline(), retry, self.time_deadline(), hand_back, self.snapshot_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn on_mail(&mut self, id: MailId, mail: Mail) {

@@ -25,7 +25,8 @@ const FRAMING_BYTES: usize = 8 * 1024;
 
 impl Machine {
     pub(super) fn runs_a_program(&self) -> bool {
-        self.ledger.run.setup.runs_a_program()
+        let setup = &self.ledger.run.setup;
+        setup.runs_a_program() && setup.undoes.is_none()
     }
 
     pub(super) fn advance_program(&mut self) {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use turnhost_checkpoints::{Entry, Mail, RunRow, Store, read_journal};
 use turnhost_contracts::{
-    Error, Message, Outcome, ParkReason, RunStatus,
+    Error, ErrorCode, Message, Outcome, ParkReason, RunStatus,
     record::{Budget, Content, CutOff, Record, Source},
 };
 
@@ -25,7 +25,7 @@ use super::{
     Ledger, Machine, MachineConfig,
     clock::Clock,
     driver::end_worker,
-    machine::{Action, CallKind, Input, ModelCall, summary_text},
+    machine::{Action, CallKind, Input, ModelCall, RESTORE_HEADING, summary_text},
     recover::{load_messages, recover},
 };
 use crate::{
@@ -73,6 +73,9 @@ pub(crate) async fn replay(
     let (mut ledger, _) = recover(store, row, opening as u64).await?;
     let (mut recorded, replayed) =
         (Recording::new(ledger.catalog.len()), Recording::new(ledger.catalog.len()));
+    if ledger.run.setup.undoes.is_some() {
+        return Err(Error::new(ErrorCode::InvalidInput, "the run is an undo, which has no loop to replay"));
+    }
     let (mut setup, lane) = (ledger.run.setup.clone(), worker.lane());
     let mut preamble = None;
     for entry in entries.drain(..).skip(opening) {
@@ -110,6 +113,7 @@ pub(crate) async fn replay(
         replayed,
         messages: HashMap::new(),
         inputs: 0,
+        noted: 0,
         link: None,
         clock,
     };
@@ -129,6 +133,8 @@ struct Player<'a> {
     messages: HashMap<u64, Arc<Message>>,
     /// How much steering input has been played.
     inputs: usize,
+    /// How many exchanges have had their notes about failovers.
+    noted: usize,
     link: Option<Link>,
     clock: Clock,
 }
@@ -156,6 +162,7 @@ impl Player<'_> {
                     (None, Some(last)) => break last,
                     (None, None) => match self.next_input(&machine).await {
                         input @ Input::Frame(WorkerFrame::Model { .. } | WorkerFrame::Finish { .. }) => {
+                            inputs.extend(self.restore_notes());
                             inputs.push_back(input);
                             self.mail_for(0)
                         }
@@ -236,6 +243,7 @@ impl Player<'_> {
             | Action::Persist(_)
             | Action::DropModel
             | Action::Program(_)
+            | Action::TakeSnapshot(_)
             | Action::Interrupt => {}
         }
         Ok(None)
@@ -313,6 +321,22 @@ impl Player<'_> {
         answer.usage = *usage;
         inputs.extend([self.mail_for(1), Input::Model(Ok(answer))]);
         None
+    }
+
+    /// What the next exchange tells the model of failovers, which a replay has none of.
+    fn restore_notes(&mut self) -> Vec<Input> {
+        let exchanges = self.replayed.exchanges.len() + 1;
+        let is_new = std::mem::replace(&mut self.noted, exchanges) < exchanges;
+        let Some(RecordedRequest::Step { append, .. }) =
+            self.next().filter(|_| is_new).map(|next| &next.request)
+        else {
+            return Vec::new();
+        };
+        let note = |label: &Label| match label {
+            Label::Note(text) if text.starts_with(RESTORE_HEADING) => Some(Input::Note(text.clone())),
+            _ => None,
+        };
+        append.iter().filter_map(note).collect()
     }
 
     /// The steering input that the exchange `ahead` of the next one delivers, and that had come by now.

@@ -20,6 +20,7 @@ use crate::{
         backoff::Deferred,
         machine::{Action, Durability, Input, ModelCall},
     },
+    snapshot::{Captured, Scope},
     tool::ToolOutput,
 };
 
@@ -45,6 +46,10 @@ pub(super) struct SimHost {
     tools: Vec<(CallId, bool)>,
     /// Set if the sandbox has a place.
     pipe: Option<Pipe>,
+    /// The snapshot that is being taken.
+    capturing: Option<Scope>,
+    /// Whether it has had to give snapshots up, or never took any.
+    has_no_snapshots: bool,
 }
 
 /// What the host has found out about the way to the sandbox's place.
@@ -67,10 +72,17 @@ impl SimHost {
         let window = setup.context_tokens;
         let may_read = setup.visibility == Visibility::Resolved;
         let pipe = setup.driver.as_ref().map(|_| Pipe::Untried);
+        let snapshots = setup.snapshots;
         let resumed =
             ledger.record(world.now, Record::Resumed { setup: Box::new(setup), fresh: false }, None);
         let (checkpoint, attended) = (world.disk.checkpoint(), world.rng.one_in(3));
-        let config = MachineConfig { tools: TOOLS.clone(), checkpoint, attended, ..MachineConfig::default() };
+        let config = MachineConfig {
+            tools: TOOLS.clone(),
+            checkpoint,
+            attended,
+            snapshots,
+            ..MachineConfig::default()
+        };
         let mut host = Self {
             machine: Machine::new(world.disk.run, world.disk.secret.clone(), ledger, config),
             chain,
@@ -83,6 +95,8 @@ impl SimHost {
             model: None,
             tools: Vec::new(),
             pipe,
+            capturing: None,
+            has_no_snapshots: !snapshots,
         };
         host.record(resumed, world)?;
         host.commit(true, world)?;
@@ -98,6 +112,7 @@ impl SimHost {
         self.model.is_none()
             && self.tools.is_empty()
             && self.pipe != Some(Pipe::Attaching)
+            && self.capturing.is_none()
             && self.machine.deadline().is_none()
     }
 
@@ -116,6 +131,9 @@ impl SimHost {
                 assert_eq!(self.pipe, Some(Pipe::OutOfReach));
                 world.judge.observations.push("parked for its sandbox");
             }
+            if !self.has_no_snapshots {
+                world.judge.check_captured(self.machine.ledger());
+            }
             self.record(last.entry, world)?;
             self.commit(true, world)?;
             world.judge.reported(&world.disk);
@@ -124,6 +142,9 @@ impl SimHost {
         }
         if self.machine.can_be_handed_back() {
             assert!(self.tools.is_empty(), "a run is handed back while a call runs");
+            if !self.has_no_snapshots {
+                world.judge.check_captured(self.machine.ledger());
+            }
             self.commit(true, world)?;
             world.judge.observations.push("hand-back");
             return Ok(true);
@@ -135,6 +156,7 @@ impl SimHost {
         }
         match world.rng.below(12) {
             0 => self.commit(false, world)?,
+            1 if self.capturing.is_some() => self.finish_snapshot(world)?,
             1 => self.read_mail(world)?,
             2 | 3 => self.finish_model(world)?,
             4 if self.pipe == Some(Pipe::Attaching) => self.finish_attaching(world)?,
@@ -175,6 +197,20 @@ impl SimHost {
         let fails = world.fault(8, "sandbox out of reach");
         self.pipe = Some(if fails { Pipe::OutOfReach } else { Pipe::Attached });
         self.feed(Input::SandboxReached(if fails { Err(SECRET.into()) } else { Ok(()) }), world)
+    }
+
+    fn finish_snapshot(&mut self, world: &mut World) -> Result<(), Crash> {
+        let Some(scope) = self.capturing.take() else { return Ok(()) };
+        if world.fault(25, "failed snapshot") {
+            return self.feed(Input::SnapshotTaken(Err("it cannot be read".into())), world);
+        }
+        let snapshot = world.judge.snapshot();
+        let latest = self.machine.ledger().run.snapshots.latest();
+        let total =
+            (scope != Scope::Baseline && latest.is_some_and(|latest| latest != snapshot)).then_some(1);
+        let captured =
+            Captured { snapshot, total, report: Default::default(), has_jobs: world.rng.one_in(4) };
+        self.feed(Input::SnapshotTaken(Ok(captured)), world)
     }
 
     /// Any of the running calls may be the next to end.
@@ -263,10 +299,23 @@ impl SimHost {
                 let call = permit.into_parts().0;
                 let is_in_reach = self.pipe.is_none_or(|pipe| pipe == Pipe::Attached);
                 assert!(is_in_reach || call.tool == GATED, "a call starts with the pipe {:?}", self.pipe);
+                let setup = &self.machine.ledger().run.setup;
+                if TOOLS.get(&call.tool).unwrap().definition.may_change_files(setup) {
+                    let latest = self.machine.ledger().run.snapshots.latest();
+                    let is_ready = self.capturing.is_none() && latest.is_some();
+                    assert!(
+                        self.has_no_snapshots || is_ready,
+                        "a call may change files that are not captured"
+                    );
+                    world.judge.changed_files(!self.has_no_snapshots);
+                }
                 world.judge.executed(&call, self.tools.len(), self.has_lease(world), &world.disk);
                 self.tools.push((call.call, false));
             }
             Action::ReachSandbox => assert_eq!(self.pipe.replace(Pipe::Attaching), Some(Pipe::Untried)),
+            Action::TakeSnapshot(scope) => {
+                assert!(self.capturing.replace(scope).is_none(), "two snapshots are taken at once")
+            }
             Action::ObserveFiles(paths) => {
                 let hash = |(call, _): (CallId, String)| {
                     (call, [world.judge.edited_files.contains(&call).into(); 32])
@@ -296,6 +345,10 @@ impl SimHost {
             entry.record,
             Record::InputReceived | Record::ApprovalDecided { .. } | Record::Cancelling { .. }
         );
+        if entry.record == Record::FilesSkipped {
+            self.has_no_snapshots = true;
+            world.judge.changed_files(false);
+        }
         // The real driver's next commit after these is a synced one.
         let is_synced = matches!(entry.record, Record::Stopped { .. } | Record::ToolDeferred { .. });
         self.unwritten.entries.push((entry, row));

@@ -5,14 +5,17 @@ use std::collections::{HashMap, HashSet};
 use turnhost_checkpoints::{Hash, Mail};
 use turnhost_contracts::{
     ApprovalKind, CallId, Decision, ErrorCode, Message, Role, RunStatus, ToolCall, ToolStatus,
-    record::{Content, Record, Source},
+    record::{Content, Record, Snapshot, Source},
 };
 
 use super::{
     disk::Disk,
     fixtures::{DEFERRED, GATED, PROMPT, READ, SAFE, UNSAFE},
 };
-use crate::run::machine::{CallKind, ModelCall};
+use crate::run::{
+    Ledger,
+    machine::{CallKind, ModelCall},
+};
 
 #[derive(Default)]
 pub(super) struct Judge {
@@ -27,6 +30,10 @@ pub(super) struct Judge {
     effects: HashMap<CallId, usize>,
     /// The deferred calls that a client could have seen, and so run. No crash erases this either.
     pub(super) deferred: Vec<CallId>,
+    /// How often calls have changed the workspace, which stands for its content.
+    version: u32,
+    /// Whether any did so with no snapshots to follow.
+    has_gap: bool,
     /// The stops that were reported.
     stops: Vec<Hash>,
     /// The text of the latest step that the model answered.
@@ -153,6 +160,28 @@ impl Judge {
                 }
             }
             self.observations.extend(sent.next().map(|_| "repeated result"));
+        }
+    }
+
+    pub(super) fn changed_files(&mut self, is_watched: bool) {
+        self.version += 1;
+        self.has_gap |= !is_watched;
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        Snapshot { root: Hash::of(&self.version.to_be_bytes(), "").0, left_out: [0; 32] }
+    }
+
+    /// The run stops or is handed back, and its spans reach from before its first change to after its last.
+    pub(super) fn check_captured(&mut self, ledger: &Ledger) {
+        if self.version > 0 && !self.has_gap {
+            let first = Self::default().snapshot();
+            assert_eq!(
+                ledger.run.snapshots.spans(..),
+                [(first, self.snapshot())],
+                "a change is not captured"
+            );
+            self.observations.push("changes captured");
         }
     }
 

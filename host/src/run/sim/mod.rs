@@ -208,6 +208,8 @@ fn the_promises_hold_in_random_histories() {
         "message loaded",
         "provider paused",
         "stale call refused",
+        "changes captured",
+        "failed snapshot",
         "parked for its sandbox",
     ];
     assert!(histories < 1000 || expected.iter().all(|name| counts.contains_key(name)), "{counts:#?}");

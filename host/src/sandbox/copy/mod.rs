@@ -26,16 +26,19 @@ use turnhost_executor::{
     tree::{Entry, Tree, TreePath},
 };
 
-pub(crate) use self::state::is_pending;
 pub(super) use self::{
     plan::{Allowance, file_bytes_max},
-    repositories::is_beneath_dot_git,
     state::{clear_pending, forget, pending_marker},
-    steps::{Change, Copy, Side},
+    steps::{Copy, Side},
 };
 use self::{
     plan::{Plan, agree},
     repositories::{ByFolder, GitData, Update},
+};
+pub(crate) use self::{
+    repositories::is_beneath_dot_git,
+    state::is_pending,
+    steps::{Change, Source},
 };
 use super::{Spec, reach::Allowed, spec::blocking};
 use crate::process::shortage;

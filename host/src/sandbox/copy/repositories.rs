@@ -12,7 +12,7 @@ use turnhost_executor::tree::{Entry, Tree};
 use crate::paths;
 
 /// It never comes out of a sandbox, since a hook or a setting there would later run on the host.
-pub(in crate::sandbox) fn is_beneath_dot_git(path: &Path) -> bool {
+pub(crate) fn is_beneath_dot_git(path: &Path) -> bool {
     path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
 }
 

@@ -48,7 +48,19 @@ impl Side<'_> {
     }
 }
 
-pub(in crate::sandbox) struct Change {
+/// Where the contents of files come from.
+pub(crate) trait Source: Sync {
+    /// Up to [`CHUNK_BYTES`] of a file.
+    fn chunk(&self, path: &TreePath, offset: u64) -> impl Future<Output = Result<Vec<u8>, FileError>> + Send;
+}
+
+impl Source for Side<'_> {
+    async fn chunk(&self, path: &TreePath, offset: u64) -> Result<Vec<u8>, FileError> {
+        self.ask(TreeRequest::Get { path: path.clone(), offset }, Vec::new()).await
+    }
+}
+
+pub(crate) struct Change {
     pub path: TreePath,
     pub old: Option<Entry>,
     pub new: Option<Entry>,
@@ -85,15 +97,19 @@ impl Stage {
 }
 
 /// One direction.
-pub(in crate::sandbox) struct Copy<'a> {
+pub(in crate::sandbox) struct Copy<'a, S> {
     pub spec: &'a Spec,
-    pub from: Side<'a>,
+    pub from: S,
     pub to: Side<'a>,
 }
 
-impl Copy<'_> {
+impl<S: Source> Copy<'_, S> {
     /// Enters each change that succeeds in `base`, and gives the others.
-    pub(super) async fn apply_all(&self, changes: Vec<Change>, base: &mut Tree) -> Vec<(Change, FileError)> {
+    pub(in crate::sandbox) async fn apply_all(
+        &self,
+        changes: Vec<Change>,
+        base: &mut Tree,
+    ) -> Vec<(Change, FileError)> {
         let mut stages = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
             stages.entry(Stage::of(&change)).or_default().push(change);
@@ -139,7 +155,7 @@ impl Copy<'_> {
             return Err(FileError::Failed("it is larger than `sandbox.max_file_mib`".to_owned()));
         }
         for offset in (0..size.max(1)).step_by(CHUNK_BYTES) {
-            let chunk = self.from.ask(TreeRequest::Get { path: source.clone(), offset }, Vec::new()).await?;
+            let chunk = self.from.chunk(source, offset).await?;
             if chunk.len() as u64 != (size - offset).min(CHUNK_BYTES as u64) {
                 return Err(FileError::Failed("its size changed while it was being copied".to_owned()));
             }

@@ -103,6 +103,11 @@ pub(crate) struct PlaceRecord {
 }
 
 impl PlaceRecord {
+    /// Whether the host's folder is known to be the workspace there.
+    pub(in crate::sandbox) fn mounts_workspace(&self) -> bool {
+        self.kind == DriverKind::Container && self.workdir.is_none()
+    }
+
     pub(crate) fn level(&self) -> SandboxLevel {
         let of_place = match self.kind {
             DriverKind::Container => SandboxLevel::Container,

@@ -129,6 +129,7 @@ fn file_error(path: &str, access: Access, error: FileError) -> Error {
     let code = match error {
         FileError::NotReadable | FileError::NotWritable => return outside(path),
         FileError::Git => ErrorCode::Forbidden,
+        FileError::TooLarge => ErrorCode::LimitExceeded,
         FileError::Folder | FileError::Special | FileError::ReadOnly => ErrorCode::Conflict,
         FileError::Failed(_) | FileError::Lost(_) => ErrorCode::SandboxUnavailable,
     };

@@ -36,8 +36,11 @@ pub(crate) async fn upload(
         return Err(invalid(format!("the content has {bytes} bytes in place of {expected}; send it again")));
     }
     // A run may have taken the sandbox meanwhile.
-    services.sandboxes().load_for_files(id, Access::Write).await?;
+    let record = services.sandboxes().load_for_files(id, Access::Write).await?;
     open.file.replace().await.map_err(|error| open.error(error))?;
+    if let Some(session) = &open.session.0 {
+        services.sandboxes().share_changes(&record, session).await;
+    }
     let stopped = open.session.stop().await;
     upload.0 = None;
     stopped.map(|()| bytes)

@@ -1,0 +1,74 @@
+//! `diff` and `undo`.
+
+use turnhost::{Error, FileChange, Host, PatchQuery, RunId, Undo};
+
+use super::{output::Console, report::profile_flag};
+use crate::set_if::SetIf;
+
+const LEFT_OUT_NAMED_MAX: usize = 10;
+
+pub async fn diff(
+    host: &Host,
+    run: RunId,
+    step: Option<u32>,
+    stat: bool,
+    console: &Console,
+) -> Result<(), Error> {
+    let mut patch = host.patch(run, PatchQuery::default().set_if(step, PatchQuery::step)).await?;
+    if console.json {
+        let text = (!stat).then_some(std::mem::take(&mut patch.text));
+        return console
+            .object(&serde_json::json!({ "patch": text, "files": patch.files, "notes": patch.notes }));
+    }
+    if patch.files.is_empty() {
+        console.note("no files changed");
+    } else if stat {
+        console.line(patch.stat().trim_end())?;
+    } else if console.stdout_is_terminal() {
+        console.line(patch.text.trim_end_matches('\n'))?;
+    } else {
+        console.write(patch.text.as_bytes())?;
+    }
+    patch.notes.iter().for_each(|note| console.note(&format!("warning: {note}")));
+    Ok(())
+}
+
+pub async fn undo(host: &Host, run: RunId, options: Undo, console: &Console) -> Result<(), Error> {
+    let undone = host.undo(run, options).await?;
+    if console.json {
+        return console.object(&undone);
+    }
+    if !undone.files.is_empty() {
+        console.line(&file_lines(&undone.files).join("\n"))?;
+    }
+    undone.notes.iter().for_each(|note| console.note(&format!("warning: {note}")));
+    if !undone.left_out.is_empty() {
+        console.note(&format!("not in snapshots, and so not touched: {}", path_list(&undone.left_out)));
+    }
+    console.note(&match undone.run {
+        Some(own) => format!("undone. To take that back: turnhost undo {own}{}", profile_flag(host)),
+        None => "there is nothing to undo".to_owned(),
+    });
+    Ok(())
+}
+
+pub fn file_lines(files: &[FileChange]) -> Vec<String> {
+    files.iter().map(|file| format!("{:<8}  {}", file.change, one_line(&file.path))).collect()
+}
+
+/// The first few, and the number of the rest.
+pub fn path_list(paths: &[String]) -> String {
+    let named: Vec<_> = paths.iter().take(LEFT_OUT_NAMED_MAX).map(|path| one_line(path)).collect();
+    match paths.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+pub fn files_changed(count: u32) -> String {
+    format!("{count} file{} changed", if count == 1 { "" } else { "s" })
+}
+
+fn one_line(path: &str) -> String {
+    path.replace('\n', "\\n")
+}

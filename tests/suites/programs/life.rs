@@ -62,6 +62,8 @@ fn what_a_program_could_not_honour_is_refused_before_it_starts() {
     world.run(&["--system", "Be brief."]).refused(&["system prompt of its own"]);
     fs::write(world.path("schema.json"), "{}").unwrap();
     world.run(&["--output-schema", "../schema.json"]).refused(&["leave --output-schema out"]);
+    fs::write(world.path("schema.json"), r#"{"type": "object"}"#).unwrap();
+    world.run(&["--output-schema", "../schema.json"]).refused(&["cannot be asked to correct"]);
     world.run(&["--isolation", "process"]).refused(&["worker.toml:sandbox"]);
     fs::write(world.path("long.txt"), "word ".repeat(30_000)).unwrap();
     world.run(&["--attach", "../long.txt"]).refused(&["127 KiB", "on stdin"]);
@@ -267,4 +269,30 @@ fn a_server_that_is_told_to_stop_still_serves_a_running_program() {
     gate.open();
     server.process.finish().exits(0);
     assert_eq!(world.show(run.rsplit('/').next().unwrap())["reply"], "200 200\n");
+}
+
+#[test]
+fn what_a_program_changed_is_shown_and_undone_even_after_a_crash() {
+    let world =
+        with_script("printf %s \"$1\" >> prompts; [ \"$1\" != Crash. ] || { touch began; sleep 600; }");
+    let run = world.run(&[]).exits(0).id();
+    assert_has(&world.cli(&["diff", &run]).exits(0).stdout, "+Do the task.");
+    world.cli(&["undo", &run]).exits(0);
+    assert!(!world.workspace().join("prompts").exists());
+    let next = world.cli(&["run", "--json", "--continue", "Again."]).exits(0);
+    assert_eq!(next.all("run.started")[0]["isolation"], "sandbox");
+    assert!(
+        world.read("prompts").contains("Note: [A note from the host")
+            && world.read("prompts").ends_with("Again.")
+    );
+    world.cli(&["undo", &next.id()]).exits(0);
+
+    let mut live = Live::start(world.command(&["run", "--json", "--workspace", ".", "Crash."]));
+    let crashed = live.id();
+    world.wait_for_file("began");
+    live.crash();
+    world.resume(&crashed, &[]).exits(3);
+    world.cli(&["cancel", &crashed]).exits(0);
+    world.cli(&["undo", &crashed]).exits(0);
+    assert_eq!(fs::read_dir(world.workspace()).unwrap().count(), 0);
 }

@@ -163,7 +163,10 @@ impl Machine {
             _ if self.is_busy() => return None,
             (Some(Halt::Cancel), _) => (RunStatus::Cancelled, None),
             (Some(Halt::Fail(_)), _) => (RunStatus::Failed, None),
-            (_, Some(Claim::Completed)) if self.ledger.unread.is_empty() => (RunStatus::Completed, None),
+            // No program is left to read a note that comes after its reply.
+            (_, Some(Claim::Completed)) if self.ledger.unread.is_empty() || self.runs_a_program() => {
+                (RunStatus::Completed, None)
+            }
             (Some(Halt::Park { reason, .. }), _) => (RunStatus::Parked, Some(*reason)),
             // With nothing pending, the answers came while the worker was leaving.
             (None, Some(Claim::Parked)) => match kinds.min_by_key(|kind| *kind == ApprovalKind::Result)? {

@@ -103,8 +103,10 @@ impl Machine {
         self.act(Action::TakeSnapshot(scope.clone()));
         let step =
             self.last_changing_step().filter(|_| !self.capture.has_baseline && scope != Scope::Baseline);
-        self.capture.in_flight =
-            Some(InFlight { step: step.unwrap_or(self.ledger.run.meter.steps), scope, is_before_pause });
+        // Step 0 is the workspace before the run, but an agent program's call begins before any reply.
+        let first_step = u32::from(self.runs_a_program() && scope != Scope::Baseline);
+        let step = step.unwrap_or(self.ledger.run.meter.steps).max(first_step);
+        self.capture.in_flight = Some(InFlight { step, scope, is_before_pause });
     }
 
     pub(super) fn on_snapshot_taken(&mut self, result: Result<Captured, String>) {

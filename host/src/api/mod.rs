@@ -4,6 +4,7 @@ mod body;
 mod connections;
 mod console;
 mod control;
+mod diff;
 mod events;
 mod exec;
 mod files;

@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Api, ApiState, console, control, events, exec, files, guard, openapi,
+    Api, ApiState, console, control, diff, events, exec, files, guard, openapi,
     problem::{self, Problem},
     results, runs, sandboxes,
 };
@@ -28,6 +28,7 @@ pub(super) fn all(api: &Arc<Api>) -> Router {
         .routes(routes!(runs::start_run, runs::list_runs))
         .routes(routes!(runs::show_run))
         .routes(routes!(runs::export_run))
+        .routes(routes!(diff::diff_run))
         .routes(routes!(events::stream_events))
         .routes(routes!(control::list_approvals))
         .routes(routes!(control::decide_call))

@@ -212,6 +212,23 @@ pub struct Sandbox {
     used_ms: u64,
 }
 
+names!(changes, turnhost::Change, "What became of a file.");
+
+/// One file of a patch.
+#[derive(ToSchema)]
+pub struct FileStat {
+    /// Its path in the workspace.
+    path: String,
+    #[schema(schema_with = changes)]
+    change: turnhost::Change,
+    /// The lines that it has gained.
+    insertions: u64,
+    /// The lines that it has lost.
+    deletions: u64,
+    /// Whether it is in git's binary form, which counts no lines.
+    binary: bool,
+}
+
 /// One entry of a folder.
 #[derive(ToSchema)]
 pub struct FolderEntry {

@@ -26,7 +26,7 @@ fn each_route_but_the_health_check_refuses_a_missing_or_wrong_token() {
             guarded += 1;
         }
     }
-    assert_eq!(guarded, 21);
+    assert_eq!(guarded, 22);
     assert_eq!(server.get("/v1/runs").json(200)["runs"], json!([]));
     for open in ["GET /healthz", "GET /", "GET /console/main.js"] {
         server.send(open, &[("authorization", "")], b"").text(200);

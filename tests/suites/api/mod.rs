@@ -1,6 +1,7 @@
 //! `turnhost serve`.
 
 mod console;
+mod diff;
 mod events;
 mod files;
 mod guards;

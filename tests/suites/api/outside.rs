@@ -61,7 +61,7 @@ fn schemathesis_finds_no_server_error_and_no_answer_outside_the_document() {
     fuzzer.args(["--request-timeout", "120", "--suppress-health-check", "all", "--no-color"]);
     let report = Live::start(fuzzer).finish().exits(0).stdout;
     println!("{report}");
-    assert_has(&report, "Tested: 21");
+    assert_has(&report, "Tested: 22");
     server.stop();
 }
 

@@ -228,6 +228,12 @@ async function conversation(newTab) {
   await page.locator(".reply", { hasText: "It has one." }).waitFor();
   const said = await page.locator(".prompt, .reply").allTextContents();
   assert.deepEqual(said, ["Write the page", "Written.", "And a title?", "It has one."]);
+
+  await page.getByText("2 changed files").click();
+  await page.getByText("<b>é.bin added, binary").waitFor();
+  await page.getByText("page.html added, +1 −0").click();
+  assert.equal(await page.locator(".changes .added").textContent(), `+${markup}\n`);
+  assert.equal(await page.locator("main img, main script, main b").count(), 0);
 }
 
 /** Each run asks about a write of 3,000 lines. @param {NewTab} newTab */

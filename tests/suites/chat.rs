@@ -170,6 +170,36 @@ fn a_parked_turn_is_resumed_or_cancelled_and_a_call_that_is_decided_elsewhere_ta
 }
 
 #[test]
+fn diff_and_undo_go_back_through_the_turns_that_changed_files() {
+    let provider = Provider::replying([
+        Reply::calls([write("a", "one\n")]),
+        Reply::say("First."),
+        Reply::calls([shell("echo two >> a")]),
+        Reply::say("Second."),
+        Reply::say("Only talk."),
+        Reply::say("After."),
+    ]);
+    let world = World::new().provider(&provider, Api::Chat);
+    let mut terminal = chat(&world, &[]);
+    enter(&mut terminal, "/diff", "no change");
+    ["First.", "Second.", "Only talk."].iter().for_each(|reply| drop(enter(&mut terminal, "Go", reply)));
+    assert_has(&enter(&mut terminal, "/diff", "+two"), "\n one");
+    enter(&mut terminal, "/undo", "undone.");
+    assert_eq!(world.read("a"), "one\n");
+    enter(&mut terminal, "/diff", "+one");
+
+    fs::write(world.workspace().join("a"), "mine\n").unwrap();
+    enter(&mut terminal, "/undo", "--force");
+    assert_eq!(world.read("a"), "mine\n");
+    enter(&mut terminal, "/undo --force", "undone.");
+    assert!(!world.workspace().join("a").exists());
+    enter(&mut terminal, "/undo", "no change");
+    enter(&mut terminal, "Go", "After.");
+    terminal.press(CTRL_D);
+    terminal.finish(0);
+}
+
+#[test]
 fn a_chat_that_cannot_work_is_refused_before_anything_is_typed() {
     let world = World::new().script([say("Done.")]);
     world.cli(&["chat"]).refused(&["needs a terminal", "run --continue"]);

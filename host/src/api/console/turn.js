@@ -112,10 +112,11 @@ export class Turn {
   async #showChanges() {
     if (!this.#changes.open) return;
     try {
-      /** @type {{ patch: string, files: FileStat[] }} */
-      const { patch, files } = await get(`runs/${this.run.run}/diff`);
+      /** @type {{ patch: string, files: FileStat[], notes: string[] }} */
+      const { patch, files, notes } = await get(`runs/${this.run.run}/diff`);
       const patches = byFile(patch);
       this.#files.replaceChildren(...files.map((file, index) => fileDiff(file, patches[index] ?? "")));
+      this.#files.append(...notes.map((note) => element("p", { class: "quiet" }, note)));
     } catch (error) {
       this.#files.replaceChildren(element("p", { class: "problem" }, explain(error)));
     }

@@ -1,13 +1,15 @@
-//! What a line means, and the commands that report on a thread.
+//! What a line means, and the commands that work on a thread.
 
 use clap::Parser;
-use turnhost::{Error, Host, RunQuery, RunSummary, ThreadId, Usage};
+use turnhost::{Error, Host, RunId, RunQuery, RunSummary, ThreadId, Undo, Usage};
 
-use crate::cli::{args::BudgetArgs, invalid, output::Console, progress::usage};
+use crate::cli::{args::BudgetArgs, files, invalid, output::Console, progress::usage};
 
 pub const HELP: &str = "\
 Type a task, or during a turn a line that steers it. Ctrl-C cancels the turn.
 The up arrow recalls a line, and \\ before Enter begins another.
+  /diff     Show what the last turn with changes did to the files
+  /undo     Put those files back; again for the turn before
   /cost     Show the tokens and the cost of the last turn and of the thread
   /resume   Go on with a parked turn, as with /resume --max-steps 800
   /cancel   End a parked turn
@@ -18,6 +20,18 @@ The up arrow recalls a line, and \\ before Enter begins another.
 pub enum Request {
     #[command(skip)]
     Say(String),
+    #[command(name = "/diff")]
+    Diff {
+        /// Only list the files
+        #[arg(long)]
+        stat: bool,
+    },
+    #[command(name = "/undo")]
+    Undo {
+        /// Replace files that have changed since, too
+        #[arg(long)]
+        force: bool,
+    },
     #[command(name = "/cost")]
     Cost,
     #[command(name = "/resume")]
@@ -51,6 +65,34 @@ impl Request {
 async fn turns(host: &Host, thread: Option<ThreadId>) -> Result<Vec<RunSummary>, Error> {
     let Some(thread) = thread else { return Ok(Vec::new()) };
     host.runs(RunQuery::default().thread(thread).limit(u32::MAX)).await
+}
+
+/// The newest turn that may have changed files and has not been undone.
+async fn last_change(host: &Host, thread: Option<ThreadId>) -> Result<RunId, Error> {
+    let mut undone = Vec::new();
+    for RunSummary { run, info, outcome, .. } in turns(host, thread).await? {
+        match info.undoes {
+            _ if undone.contains(&run) => {}
+            Some(target) => undone.push(target),
+            None if outcome.files_changed > 0 || !outcome.status.is_finished() => return Ok(run),
+            None => {}
+        }
+    }
+    Err(invalid("snapshots show no change of this thread's that has not been undone"))
+}
+
+pub async fn diff(host: &Host, thread: Option<ThreadId>, stat: bool, console: &Console) -> Result<(), Error> {
+    files::diff(host, last_change(host, thread).await?, None, stat, console).await
+}
+
+pub async fn undo(
+    host: &Host,
+    thread: Option<ThreadId>,
+    force: bool,
+    console: &Console,
+) -> Result<(), Error> {
+    let options = if force { Undo::default().force() } else { Undo::default() };
+    files::undo(host, last_change(host, thread).await?, options, console).await
 }
 
 pub async fn cost(host: &Host, thread: Option<ThreadId>, console: &Console) -> Result<(), Error> {

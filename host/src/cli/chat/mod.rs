@@ -139,6 +139,10 @@ impl<'a> Chat<'a> {
                 Ok(())
             }
             (Request::Resume(_) | Request::Cancel, None) => Err(invalid("no turn is parked; type a task")),
+            (Request::Undo { force }, None) => {
+                commands::undo(self.host, self.thread, force, self.console).await
+            }
+            (Request::Undo { .. }, Some(_)) => Err(invalid("the last turn is parked; /cancel it first")),
             (request, _) => self.handle_at_any_time(request).await,
         }
     }
@@ -167,6 +171,7 @@ impl<'a> Chat<'a> {
 
     async fn handle_at_any_time(&mut self, request: Request) -> Result<(), Error> {
         match request {
+            Request::Diff { stat } => commands::diff(self.host, self.thread, stat, self.console).await,
             Request::Cost => commands::cost(self.host, self.thread, self.console).await,
             Request::Help => self.console.line(commands::HELP),
             Request::Exit => {
@@ -246,7 +251,11 @@ async fn earlier_prompts(host: &Host, folder: &Path) -> Result<Vec<String>, Erro
     let folder = folder.canonicalize().unwrap_or_default();
     let mut prompts = Vec::new();
     let runs = host.runs(RunQuery::default().limit(HISTORY_RUNS_MAX)).await?;
-    for run in runs.iter().rev().filter(|run| run.info.workspace == folder && run.title.is_some()) {
+    for run in runs
+        .iter()
+        .rev()
+        .filter(|run| run.info.workspace == folder && run.title.is_some() && run.info.undoes.is_none())
+    {
         if let Some(Ok(event)) = host.events(run.run, 1).next().await
             && let EventKind::MessageAdded { text, .. } = event.kind
             && text.len() <= HISTORY_LINE_BYTES_MAX

@@ -9,9 +9,10 @@ use crate::support::{provider::*, *};
 
 const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
+const CTRL_P: &str = "\x10";
 const UP: &str = "\x1b[A";
-/// The editor clears the screen below the cursor before it draws a prompt.
-const PROMPT: &str = "\x1b[J> ";
+/// The editor draws its prompt, and puts the cursor behind it.
+const PROMPT: &str = "> \r\x1b[2C";
 
 fn chat(world: &World, flags: &[&str]) -> Terminal {
     let mut terminal = Terminal::start(world, &[&["chat"], flags].concat());
@@ -63,11 +64,12 @@ fn a_chat_is_one_thread_in_the_current_folder_and_keeps_its_flags_and_its_histor
     terminal.until("dropped");
     terminal.press(CTRL_C);
     terminal.until("Ctrl-D or /exit leaves");
+    terminal.until(PROMPT);
     terminal.press(CTRL_D);
     assert_has(&terminal.finish(0), "turnhost chat --continue --thread");
 
     let mut terminal = chat(&world, &["--continue", "--attach", world.path("notes").to_str().unwrap()]);
-    terminal.press(&format!("{UP}{UP} again\r"));
+    terminal.press(&format!("{UP}{CTRL_P} again\r"));
     terminal.answer("n");
     terminal.until(PROMPT);
     terminal.signal(Signal::TERM);
@@ -83,7 +85,7 @@ fn a_chat_is_one_thread_in_the_current_folder_and_keeps_its_flags_and_its_histor
 fn a_line_that_was_begun_as_steering_never_answers_a_question_that_comes_meanwhile() {
     let (asks, ends) = (Gate::default(), Gate::default());
     let provider = Provider::replying([
-        Reply::calls([shell("echo ran >> log")]).after(&asks),
+        Reply::calls([shell(&format!("echo ran >> log #{}", "x".repeat(100_000)))]).after(&asks),
         Reply::say("Stopped.").after(&ends),
         Reply::say("Next."),
     ]);
@@ -91,18 +93,20 @@ fn a_line_that_was_begun_as_steering_never_answers_a_question_that_comes_meanwhi
     let mut terminal = Terminal::start(&world, &["chat", "--ask", "shell", "Go"]);
     terminal.until("workspace");
     terminal.press("ye");
-    terminal.until("steer> ye");
+    terminal.until("steer> ");
     asks.open();
     wait_until("the call waits", || runs(&world)[0]["pending"][0].is_object());
-    // The second line is typed ahead of the question.
-    terminal.press("s\ry\r");
-    assert_has(&terminal.answer("n not now"), "echo ran >> log");
+    terminal.press("s\r");
+    // The question is too long for the terminal to hold, so this line comes while it is still being shown.
+    terminal.until("echo ran >> log");
+    terminal.press("y\r");
+    terminal.answer("n not now");
 
     assert!(terminal.until("\n").ends_with("n not now\r\n"));
 
     wait_until("the model is asked again", || provider.count() == 2);
     terminal.press("la");
-    terminal.until("steer> la");
+    terminal.until("steer> ");
     ends.open();
     wait_until("the turn is over", || runs(&world)[0]["status"] == "completed");
     enter(&mut terminal, "te", "Next.");

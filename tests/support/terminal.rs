@@ -41,6 +41,7 @@ impl Terminal {
         assert!(is_ready);
         let peer = || open(&format!("/dev/pts/{number}"));
         let mut command = world.command(arguments);
+        command.env("TERM", "xterm");
         // SAFETY: between fork and exec, this makes two system calls and allocates nothing.
         unsafe { command.pre_exec(|| Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?)) };
         let child = command.stdin(peer()).stdout(peer()).stderr(peer()).spawn().unwrap();

@@ -49,13 +49,6 @@ pub async fn key_waits() {
     input_waits().await;
 }
 
-/// The next byte of a key, unless the terminal is gone. Cancel-safe.
-pub async fn byte() -> Option<u8> {
-    key_waits().await;
-    let mut byte = [0];
-    matches!(rustix::io::read(io::stdin(), &mut byte), Ok(1)).then_some(byte[0])
-}
-
 /// The next line as the terminal itself edits it, unless input has ended. Cancel-safe.
 pub async fn line() -> Option<String> {
     input_waits().await;

@@ -1,88 +1,77 @@
 //! The line editor, and its history.
 
-use std::{io, pin::pin};
+use std::io;
 
-use liner::{BasicCompleter, Context, Editor, Emacs, KeyMap, Prompt};
-use termion::event::Key;
+use rustyline::{Config, DefaultEditor, error::ReadlineError};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use turnhost::Error;
 
-use super::keys::{self, Input};
-use crate::cli::{keyboard, output::printable};
+use crate::cli::{invalid, keyboard, output::printable};
+
+const HISTORY_LINES_MAX: usize = 1000;
+const PLAIN_TERMINALS: [&str; 3] = ["cons25", "dumb", "emacs"];
 
 pub enum Line {
     Text(String),
+    /// Ctrl-C.
     Interrupted,
-    /// Ctrl-D, or a terminal that is gone.
+    /// Ctrl-D, or the end of the terminal or of the chat.
     End,
 }
 
 /// Dropping it gives the terminal its own settings back.
-#[derive(Default)]
 pub struct LineEditor {
-    /// The oldest first. The library's own history stays empty, since it would suggest old prompts at every key.
-    history: Vec<String>,
+    /// A thread has it while a line is read.
+    editor: Option<DefaultEditor>,
+    end: CancellationToken,
 }
 
 impl LineEditor {
+    /// From `end` on, it reads nothing more.
+    pub fn new(end: CancellationToken) -> Result<Self, Error> {
+        // There the editor would leave lines to the terminal, and a question could come in the middle of one.
+        if std::env::var("TERM").is_ok_and(|term| PLAIN_TERMINALS.contains(&term.to_lowercase().as_str())) {
+            return Err(invalid(
+                "chat cannot edit lines with this TERM; set another, or use `turnhost run --continue`",
+            ));
+        }
+        // `keyboard` has pastes bracketed, also between lines.
+        let config = Config::builder().bracketed_paste(false).max_history_size(HISTORY_LINES_MAX);
+        let editor = config.and_then(|config| DefaultEditor::with_config(config.build()));
+        let editor = editor.map_err(|error| invalid(format!("cannot use the terminal: {error}")))?;
+        Ok(Self { editor: Some(editor), end })
+    }
+
     pub fn remember(&mut self, line: &str) {
-        let line = printable(line);
-        if !line.trim().is_empty() && self.history.last().is_none_or(|last| *last != line) {
-            self.history.push(line.into_owned());
+        if let Some(editor) = &mut self.editor {
+            _ = editor.add_history_entry(printable(line));
         }
     }
 
-    /// Reads a line, or gives it up at `interrupt`.
-    pub async fn read(&mut self, prompt: &str, interrupt: impl Future) -> Line {
+    pub async fn read(&mut self, prompt: &'static str) -> Line {
+        let Some(mut editor) = self.editor.take().filter(|_| !self.end.is_cancelled()) else {
+            return Line::End;
+        };
         keyboard::by_key();
-        let line = self.edit(prompt, interrupt).await.unwrap_or(Line::End);
-        if let Line::Text(text) = &line {
-            self.remember(text);
-        }
-        line
-    }
-
-    async fn edit(&self, prompt: &str, interrupt: impl Future) -> io::Result<Line> {
-        let mut context = Context::new();
-        let mut editor = Editor::new(io::stderr(), Prompt::from(prompt), None, &mut context)?;
-        let mut keymap = Emacs::new();
-        let mut no_completions = BasicCompleter::new(Vec::<String>::new());
-        let mut interrupt = pin!(interrupt);
-        // The history and the new line, with what has been done to each.
-        let mut lines = [&self.history[..], &[String::new()]].concat();
-        let mut shown = self.history.len();
-        loop {
-            let input = tokio::select! {
-                biased;
-                _ = &mut interrupt => {
-                    editor.move_cursor_to_end_of_line()?;
-                    editor.insert_str_after_cursor("^C")?;
-                    return editor.handle_newline().map(|_| Line::Interrupted);
-                }
-                input = keys::next() => input,
-            };
-            match input {
-                None => return Ok(Line::End),
-                Some(Input::Paste(text)) => editor.insert_str_after_cursor(&printable(&text))?,
-                Some(Input::Key(key @ (Key::Up | Key::Down | Key::Ctrl('p' | 'n')))) => {
-                    lines[shown] = editor.current_buffer().to_string();
-                    let is_back = matches!(key, Key::Up | Key::Ctrl('p'));
-                    shown = if is_back { shown.saturating_sub(1) } else { self.history.len().min(shown + 1) };
-                    editor.move_cursor_to_end_of_line()?;
-                    editor.delete_all_before_cursor()?;
-                    editor.insert_str_after_cursor(&lines[shown])?;
-                }
-                Some(Input::Key(Key::Ctrl('r' | 's'))) => {}
-                Some(Input::Key(Key::Char('\n')))
-                    if editor.current_buffer().char_before(editor.cursor()) == Some('\\') =>
-                {
-                    editor.delete_before_cursor()?;
-                    editor.insert_after_cursor('\n')?;
-                }
-                Some(Input::Key(key)) => {
-                    if keymap.handle_key(key, &mut editor, &mut no_completions)? {
-                        return Ok(Line::Text(editor.into()));
-                    }
-                }
+        // Detached, since nothing can make the read return.
+        let (sender, receiver) = oneshot::channel();
+        std::thread::spawn(move || _ = sender.send((read_message(&mut editor, prompt), editor)));
+        let Some(Ok((message, editor))) = self.end.run_until_cancelled(receiver).await else {
+            return Line::End;
+        };
+        self.editor = Some(editor);
+        match message {
+            Ok(text) => {
+                self.remember(&text);
+                Line::Text(text)
             }
+            Err(ReadlineError::Interrupted) => Line::Interrupted,
+            Err(ReadlineError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                _ = rustix::io::write(io::stderr(), b"that was not UTF-8; have the terminal send UTF-8\n");
+                Line::Text(String::new())
+            }
+            Err(_) => Line::End,
         }
     }
 }
@@ -91,4 +80,13 @@ impl Drop for LineEditor {
     fn drop(&mut self) {
         keyboard::by_line();
     }
+}
+
+/// A line that ends with a backslash goes on in the next.
+fn read_message(editor: &mut DefaultEditor, prompt: &str) -> rustyline::Result<String> {
+    let mut message = editor.readline(prompt)?;
+    while let Some(start) = message.strip_suffix('\\') {
+        message = format!("{start}\n{}", editor.readline("  ")?);
+    }
+    Ok(message)
 }

@@ -2,7 +2,6 @@
 
 mod commands;
 mod editor;
-mod keys;
 
 use std::{collections::VecDeque, path::Path, time::Duration};
 
@@ -43,20 +42,10 @@ pub async fn chat(host: &Host, args: RunArgs, console: &Console) -> Result<u8, E
             "chat reads the keyboard, so - cannot stand for stdin; type the task, or attach a file",
         ));
     }
-    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_catch)?;
-    let mut chat = Chat::open(host, args, console).await?;
-    let mut is_terminated = false;
-    while !chat.is_leaving {
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_catch)?;
-        let line = tokio::select! {
-            biased;
-            _ = terminate.recv() => {
-                is_terminated = true;
-                Line::End
-            }
-            line = chat.next_line(interrupt.recv()) => line,
-        };
-        match line {
+    let terminated = end_at_sigterm()?;
+    let mut chat = Chat::open(host, args, LineEditor::new(terminated.clone())?, console).await?;
+    while !chat.is_leaving && !terminated.is_cancelled() {
+        match chat.next_line().await {
             Line::Text(text) => chat.handle(text).await.unwrap_or_else(|error| console.print_error(&error)),
             Line::Interrupted => console.note("Ctrl-D or /exit leaves"),
             Line::End => chat.is_leaving = true,
@@ -66,7 +55,20 @@ pub async fn chat(host: &Host, args: RunArgs, console: &Console) -> Result<u8, E
         console
             .note(&format!("go on with: turnhost chat --continue --thread {thread}{}", console.profile_flag));
     }
-    Ok(if is_terminated { CANCELLED } else { 0 })
+    Ok(if terminated.is_cancelled() { CANCELLED } else { 0 })
+}
+
+/// SIGINT only ever cancels a turn, which [`drive`] sees to.
+fn end_at_sigterm() -> Result<CancellationToken, Error> {
+    _ = signal(SignalKind::interrupt()).map_err(cannot_catch)?;
+    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_catch)?;
+    let terminated = CancellationToken::new();
+    let on_signal = terminated.clone();
+    tokio::spawn(async move {
+        terminate.recv().await;
+        on_signal.cancel();
+    });
+    Ok(terminated)
 }
 
 pub struct Chat<'a> {
@@ -84,7 +86,12 @@ pub struct Chat<'a> {
 }
 
 impl<'a> Chat<'a> {
-    async fn open(host: &'a Host, mut args: RunArgs, console: &'a Console) -> Result<Self, Error> {
+    async fn open(
+        host: &'a Host,
+        mut args: RunArgs,
+        mut editor: LineEditor,
+        console: &'a Console,
+    ) -> Result<Self, Error> {
         let mut thread = None;
         if args.continues || args.thread.is_some() {
             thread = Some(continued_thread(host, &args).await?);
@@ -92,7 +99,6 @@ impl<'a> Chat<'a> {
         } else if args.sandbox.is_none() {
             args.workspace.get_or_insert_with(|| ".".into());
         }
-        let mut editor = LineEditor::default();
         for prompt in earlier_prompts(host, args.workspace.as_deref().unwrap_or(Path::new("."))).await? {
             editor.remember(&prompt);
         }
@@ -111,14 +117,14 @@ impl<'a> Chat<'a> {
         Ok(chat)
     }
 
-    async fn next_line(&mut self, interrupt: impl Future) -> Line {
+    async fn next_line(&mut self) -> Line {
         self.console.draw("\n");
         match self.queued.pop_front() {
             Some(text) => {
                 self.console.note(&format!("> {text}"));
                 Line::Text(text)
             }
-            None => self.editor.read("> ", interrupt).await,
+            None => self.editor.read("> ").await,
         }
     }
 
@@ -205,11 +211,11 @@ impl Chat<'_> {
         self.is_listening() && tokio::time::timeout(REACTION_TIME, keyboard::key_waits()).await.is_ok()
     }
 
-    /// Reads a line and acts on it, unless `cancel` comes first. The run goes on meanwhile.
+    /// Reads a line and acts on it, which may be to `cancel`. The run goes on meanwhile.
     pub async fn read_steering(&mut self, cancel: &CancellationToken) {
-        let request = match self.editor.read("steer> ", cancel.cancelled()).await {
+        let request = match self.editor.read("steer> ").await {
             Line::Text(text) => Request::of(text),
-            Line::Interrupted => return,
+            Line::Interrupted => Ok(Request::Cancel),
             Line::End => Ok(Request::Exit),
         };
         let handled = match request {
@@ -219,7 +225,7 @@ impl Chat<'_> {
             Err(error) => Err(error),
         };
         handled.unwrap_or_else(|error| self.console.print_error(&error));
-        if self.is_leaving {
+        if self.is_leaving && !cancel.is_cancelled() {
             self.console.note("leaving once this turn stops; Ctrl-C cancels it");
         }
     }

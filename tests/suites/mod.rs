@@ -5,6 +5,7 @@ mod approvals;
 mod attachments;
 mod bench;
 mod chat;
+mod clients;
 mod cluster;
 mod confinement;
 mod corporate_proxy;

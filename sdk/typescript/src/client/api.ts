@@ -62,6 +62,30 @@ export interface DecidedCall {
   reason: string | null;
 }
 
+/** One file of a patch. */
+export interface FileStat {
+  /** Whether it is in git's binary form, which counts no lines. */
+  binary: boolean;
+  /** What became of a file. */
+  change: "added" | "modified" | "deleted";
+  /** The lines that it has lost. */
+  deletions: number;
+  /** The lines that it has gained. */
+  insertions: number;
+  /** Its path in the workspace. */
+  path: string;
+}
+
+/** What a run has changed so far. */
+export interface Diff {
+  /** The patch's files, in its order. */
+  files: Array<FileStat>;
+  /** What its reader should know, such as that some changes were not captured. */
+  notes: Array<string>;
+  /** What `turnhost diff` prints, and `git apply` takes. */
+  patch: string;
+}
+
 /** What an entry is. `other` is a socket, a FIFO or a device. */
 export type EntryKind = "file" | "folder" | "link" | "other";
 
@@ -243,6 +267,8 @@ export interface Run {
   /** The names of the variables that were set for its commands. */
   env: Array<string>;
   error: RunError | null;
+  /** How many files it had changed when it stopped. It is absent if there are none. */
+  files_changed?: number | undefined;
   /** What else the worker may do: any of `prompts`, `tools` and `calls`. */
   grants: Array<string>;
   /** The hosts that its tools may reach. */
@@ -286,12 +312,14 @@ export interface Run {
   thread: string;
   /** The start of its prompt. */
   title: string | null;
+  /** For an undo, which calls no model: the run whose changes it puts back. */
+  undoes?: string | undefined;
   /** When its status last changed. */
   updated_ms: number;
   usage: Usage;
   /** What the worker may learn. */
   visibility: "blind" | "resolved";
-  /** `pi`, `rust`, or the path of a manifest. */
+  /** `pi`, `rust`, `lean`, or the path of a manifest. */
   worker: string;
   workspace: string;
 }
@@ -449,6 +477,16 @@ export interface Operations {
     body: never;
     response: Run;
   };
+  diff_run: {
+    parameters: {
+      /** Only what this step changed. */
+      step?: number | undefined;
+      /** The run's id, or a unique prefix */
+      run: string;
+    };
+    body: never;
+    response: Diff;
+  };
   stream_events: {
     parameters: {
       /** Only events whose `seq` is above this. */
@@ -573,6 +611,7 @@ export const ROUTES = {
   list_approvals: ["GET", "/v1/runs/{run}/approvals"],
   decide_call: ["POST", "/v1/runs/{run}/approvals/{call}"],
   cancel_run: ["POST", "/v1/runs/{run}/cancel"],
+  diff_run: ["GET", "/v1/runs/{run}/diff"],
   stream_events: ["GET", "/v1/runs/{run}/events"],
   export_run: ["GET", "/v1/runs/{run}/export"],
   steer_run: ["POST", "/v1/runs/{run}/input"],

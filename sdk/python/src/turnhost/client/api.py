@@ -62,6 +62,28 @@ class DecidedCall(Model):
     decision: Open[Literal["approve", "deny"]]
     reason: str | None
 
+# One file of a patch.
+class FileStat(Model):
+    # Whether it is in git's binary form, which counts no lines.
+    binary: bool
+    # What became of a file.
+    change: Open[Literal["added", "modified", "deleted"]]
+    # The lines that it has lost.
+    deletions: int
+    # The lines that it has gained.
+    insertions: int
+    # Its path in the workspace.
+    path: str
+
+# What a run has changed so far.
+class Diff(Model):
+    # The patch's files, in its order.
+    files: list[FileStat]
+    # What its reader should know, such as that some changes were not captured.
+    notes: list[str]
+    # What `turnhost diff` prints, and `git apply` takes.
+    patch: str
+
 # What an entry is. `other` is a socket, a FIFO or a device.
 EntryKind = Open[Literal["file", "folder", "link", "other"]]
 
@@ -233,6 +255,8 @@ class Run(Model):
     # The names of the variables that were set for its commands.
     env: list[str]
     error: RunError | None
+    # How many files it had changed when it stopped. It is absent if there are none.
+    files_changed: int | None = None
     # What else the worker may do: any of `prompts`, `tools` and `calls`.
     grants: list[str]
     # The hosts that its tools may reach.
@@ -276,12 +300,14 @@ class Run(Model):
     thread: str
     # The start of its prompt.
     title: str | None
+    # For an undo, which calls no model: the run whose changes it puts back.
+    undoes: str | None = None
     # When its status last changed.
     updated_ms: int
     usage: Usage
     # What the worker may learn.
     visibility: Open[Literal["blind", "resolved"]]
-    # `pi`, `rust`, or the path of a manifest.
+    # `pi`, `rust`, `lean`, or the path of a manifest.
     worker: str
     workspace: str
 
@@ -373,7 +399,7 @@ class TurnOptions(TypedDict, total=False):
     # Work in this folder, which must lie directly in the server's workspace root.
     workspace: str | None
 
-Operation = Literal["list_runs", "start_run", "show_run", "list_approvals", "decide_call", "cancel_run", "stream_events", "export_run", "steer_run", "complete_call", "claim_call", "resume_run", "list_sandboxes", "create_sandbox", "show_sandbox", "stop_sandbox", "run_command", "read_file", "write_file"]
+Operation = Literal["list_runs", "start_run", "show_run", "list_approvals", "decide_call", "cancel_run", "diff_run", "stream_events", "export_run", "steer_run", "complete_call", "claim_call", "resume_run", "list_sandboxes", "create_sandbox", "show_sandbox", "stop_sandbox", "run_command", "read_file", "write_file"]
 
 ROUTES: dict[Operation, tuple[str, str]] = {
     "list_runs": ("GET", "/v1/runs"),
@@ -382,6 +408,7 @@ ROUTES: dict[Operation, tuple[str, str]] = {
     "list_approvals": ("GET", "/v1/runs/{run}/approvals"),
     "decide_call": ("POST", "/v1/runs/{run}/approvals/{call}"),
     "cancel_run": ("POST", "/v1/runs/{run}/cancel"),
+    "diff_run": ("GET", "/v1/runs/{run}/diff"),
     "stream_events": ("GET", "/v1/runs/{run}/events"),
     "export_run": ("GET", "/v1/runs/{run}/export"),
     "steer_run": ("POST", "/v1/runs/{run}/input"),
@@ -396,4 +423,3 @@ ROUTES: dict[Operation, tuple[str, str]] = {
     "read_file": ("GET", "/v1/sandboxes/{sandbox}/files/{path}"),
     "write_file": ("PUT", "/v1/sandboxes/{sandbox}/files/{path}"),
 }
-Diff = Any

@@ -99,6 +99,15 @@ fn stdout_has_only_the_checked_value() {
 }
 
 #[test]
+fn a_known_format_is_checked_and_another_is_not() {
+    let world = World::new().script([say(r#"["tomorrow", "x"]"#), say(r#"["2027-01-02", "x"]"#)]);
+    let schema = json!({ "prefixItems": [{ "format": "date" }, { "format": "path" }] });
+    let ran = world.run(&[flag(&world, &schema)]).exits(0);
+    assert_eq!(ran.stopped()["output"], json!(["2027-01-02", "x"]));
+    assert_has(&corrections(&ran)[0], r#"is not a "date""#);
+}
+
+#[test]
 fn a_schema_file_is_read_as_users_save_it_or_refused_with_the_cause() {
     let world = World::new().script([say(r#"{"fixed": true}"#)]);
     let run = |bytes: &[u8]| {

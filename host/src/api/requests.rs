@@ -195,7 +195,11 @@ impl NewRun {
             turn = turn.inherit_within_settings();
         }
         if let Some(id) = &self.sandbox {
-            turn = turn.sandbox(host.find_sandbox(id).await?);
+            // A whole id is not looked up here, so that a request can be repeated once its sandbox is gone.
+            turn = turn.sandbox(match id.parse() {
+                Ok(whole) => whole,
+                Err(_) => host.find_sandbox(id).await?,
+            });
         }
         Ok(turn)
     }

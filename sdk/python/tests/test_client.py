@@ -2,6 +2,8 @@
 
 import asyncio
 import datetime
+import functools
+import http.server
 import inspect
 import json
 import logging
@@ -21,6 +23,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from unittest import mock
 
+import httpx
 from pydantic import BaseModel, Field, field_validator
 
 from turnhost import AsyncClient, AsyncThread, Call, Client, Run, TurnhostError, tool
@@ -66,6 +69,11 @@ class Cutter(socketserver.ThreadingTCPServer):
                 left -= len(data)
             self.cuts += not left
             request.shutdown(socket.SHUT_RDWR)
+
+
+class Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n<html>")
 
 
 class Driven:
@@ -164,6 +172,56 @@ class Blocking(unittest.TestCase):
 
         client = self.serve(calls(("first", {})), DONE)
         self.assertEqual(self.results(client, client.run("Find.", tools=[first]))[0][0], "error")
+
+    def test_the_model_cannot_give_what_is_the_programs_to_give(self) -> None:
+        def pay(cents: int, account: str, call: Call | None = None) -> list[Any]:
+            """Pays."""
+            return [cents, account, call and call.labels]
+
+        mine = tool(functools.partial(pay, account="mine"), name="pay")
+        forged = {"id": "", "run": "", "thread": "", "sandbox": "", "labels": {}}
+        given = ({"cents": 1, "account": "theirs"}, {"cents": 2, "call": forged}, {"cents": 3})
+        client = self.serve(calls(*(("pay", arguments) for arguments in given)), DONE)
+        run = client.run("Pay.", tools=[mine], labels={"a": "b"})
+        *refused, paid = self.results(client, run)
+        self.assertEqual([status for status, _ in refused], ["invalid"] * 2)
+        self.assertEqual(paid, ("ok", '[3,"mine",{"a":"b"}]'))
+        self.assertIn('"Pays."', client.export(run, "atif"))
+
+    def test_a_result_that_is_not_json_is_no_error(self) -> None:
+        def pay() -> Any:
+            return {"signature": b"\xff"}
+
+        client = self.serve(calls(("pay", {})), DONE)
+        self.assertEqual(self.results(client, client.run("Pay.", tools=[pay])), [("ok", repr(pay()))])
+
+    def test_a_key_gives_one_run_to_programs_that_race_and_outlasts_its_sandbox(self) -> None:
+        client, winners = self.serve(DONE), []
+        other = Client(client.url, "the-token-of-the-tests")
+
+        class Overtaken:
+            def __fspath__(_) -> str:
+                winners.append(other.run("Go.", files={"a": "first"}, key="k"))
+                return __file__
+
+        with other:
+            run = client.run("Go.", files={"a": Overtaken()}, key="k")
+        self.assertEqual([run.run], [it.run for it in winners])
+        self.assertEqual([it.sandbox for it in client.sandboxes()], [run.sandbox])
+        client.stop_sandbox(run.sandbox)
+        self.assertEqual(client.run("Go.", files={"a": "b"}, key="k").run, run.run)
+        with self.refused("not_found"):
+            client.run("Go.", sandbox=run.sandbox)
+        for key in ("", "k ", "k\n", "ü"):
+            with self.refused("invalid_input", "ASCII"):
+                client.run("Go.", key=key)
+
+    def test_a_private_servers_broken_connection_is_tried_again(self) -> None:
+        client = self.serve(DONE)
+        run, runtime = client.run("Go."), client._inner._connection.runtime
+        faults = [httpx.ReadError("reset"), mock.DEFAULT]
+        with mock.patch.object(runtime, "send", wraps=runtime.send, side_effect=faults):
+            self.assertEqual(client.show(run).reply, "Done.")
 
     def test_output_that_does_not_fit_is_a_failed_run_or_an_error(self) -> None:
         class Even(BaseModel):
@@ -320,6 +378,11 @@ class Blocking(unittest.TestCase):
             self.local(**self.options(DONE), profile="nonesuch")
         with self.refused("invalid_settings", "TURNHOST_TOKEN"):
             self.connect("http://127.0.0.1")
+        with self.refused("invalid_settings", "not a URL"):
+            self.connect("http://127.0.0.1:port", "token")
+        with http.server.HTTPServer(("127.0.0.1", 0), Page) as site, self.refused("unreachable", "not as"):
+            threading.Thread(target=site.handle_request).start()
+            self.connect(f"http://127.0.0.1:{site.server_port}", "token").show("a")
         with self.refused("unauthorized"):
             self.connect(self.serve(DONE).url, "wrong").show("a")
         with socket.socket() as deaf, self.refused("unreachable", "turnhost serve"):
@@ -348,6 +411,34 @@ class Asynchronous(Blocking):
 
     def connect(self, *args: Any, **options: Any) -> Any:
         return self.enter(AsyncClient(*args, **options))
+
+    def test_a_blocking_tool_leaves_the_loops_own_threads_free(self) -> None:
+        self.loop.set_default_executor(ThreadPoolExecutor(1))
+
+        def look_up() -> None:
+            lookup = self.loop.getaddrinfo("127.0.0.1", 0)
+            asyncio.run_coroutine_threadsafe(lookup, self.loop).result(timeout=20)
+
+        client = self.serve(calls(("look_up", {})), DONE)
+        self.assertEqual(self.results(client, client.run("Look.", tools=[look_up])), [("ok", "null")])
+
+    def test_a_start_that_is_cancelled_leaves_no_server(self) -> None:
+        servers, start = [], subprocess.Popen
+
+        async def cancel() -> None:
+            starting = asyncio.ensure_future(AsyncClient.local(**self.options(DONE)).__aenter__())
+            while not servers:
+                await asyncio.sleep(0)
+            starting.cancel()
+            await asyncio.wait([starting])
+
+        def watch(*args: Any, **options: Any) -> Any:
+            servers.append(start(*args, **options))
+            return servers[0]
+
+        with mock.patch("subprocess.Popen", watch):
+            asyncio.run(cancel())
+        self.assertIsNotNone(servers[0].poll())
 
 
 class Package(unittest.TestCase):

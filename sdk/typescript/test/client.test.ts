@@ -104,6 +104,42 @@ test("a schema gives the types of a tool's input and of the output", async (t) =
   assert.match(await client.export(result, "atif"), /Adds an item/);
 });
 
+test("a result that is not plain JSON is no error", async () => {
+  const cycle: unknown[] = [];
+  cycle.push(cycle);
+  const values = [new Map([["a", new Set([1])]]), cycle];
+  await using client = await Client.local(options(calls(["ping", {}], ["ping", {}]), DONE));
+  const run = await client.run("Ping.", { tools: [{ ...ping, run: () => values.shift() }] });
+  const [map, cyclic] = await results(client, run);
+  assert.deepEqual(map, ["ok", '{"a":[1]}']);
+  assert.match(String(cyclic), /^ok,\[The tool ran/);
+});
+
+test("a key gives one run to programs that race, and outlasts its sandbox", async (t) => {
+  await using client = await Client.local(options(DONE));
+  const turn = { files: { a: "b" }, key: "k" };
+  let winner: Run | undefined;
+  const upload = t.mock.method(client, "upload");
+  upload.mock.mockImplementationOnce(async () => {
+    winner = await client.run("Go.", turn);
+  });
+  const { run, sandbox } = await client.run("Go.", turn);
+  assert.equal(run, winner?.run);
+  assert.deepEqual(await all(client.sandboxes()), [await client.sandbox(sandbox)]);
+  await client.stopSandbox(sandbox);
+  assert.equal((await client.run("Go.", turn)).run, run);
+  for (const key of ["", "k ", "k\n", "ü"]) {
+    await assert.rejects(client.run("Go.", { key }), { code: "invalid_input", message: /ASCII/ });
+  }
+});
+
+test("a private server's broken connection is tried again", async (t) => {
+  await using client = await Client.local(options(DONE));
+  const run = await client.run("Go.");
+  t.mock.method(globalThis, "fetch", () => Promise.reject(new TypeError("fetch failed")), { times: 1 });
+  assert.equal((await client.show(run)).reply, "Done.");
+});
+
 test("output that does not fit is a failed run or an error", async () => {
   await using client = await Client.local(options({ text: "1", repeat: 4 }));
   assert.equal((await client.run("Count.", { output: { type: "integer" } })).output, 1);
@@ -261,15 +297,26 @@ test("what is wrong with a server is said", async () => {
     code: "unreachable",
     message: /turnhost serve/,
   });
+  for (const [answer, message] of [
+    ["200 OK\r\n\r\n<html>", /not as turnhost does/],
+    [`301 Moved\r\nlocation: ${client.url}/v1/runs/a\r\n\r\n`, /redirect/],
+  ] as const) {
+    await using site = createServer((socket) => socket.once("data", () => socket.end(`HTTP/1.0 ${answer}`)));
+    await once(site.listen(0, "127.0.0.1"), "listening");
+    const url = `http://127.0.0.1:${(site.address() as AddressInfo).port}`;
+    await assert.rejects(new Client(url, "token").show("a"), { code: "unreachable", message });
+  }
 });
 
-test("a program that never closes its client ends, and the next one goes on", async () => {
+test("a program that never closes its client ends with its server, and the next one goes on", async () => {
   const settings = options(calls(["ping", {}]), DONE);
   const program = `
     const { Client } = await import(process.env.TEST_PACKAGE);
     const client = await Client.local(${JSON.stringify(settings)});
-    await client.attach(await client.start("Ping.", { tools: [${JSON.stringify(ping)}], labels: { app: "pinger" } }));`;
-  execFileSync(process.execPath, ["--input-type=module", "--eval", program]);
+    await client.attach(await client.start("Ping.", { tools: [${JSON.stringify(ping)}], labels: { app: "pinger" } }));
+    console.log(client.url);`;
+  const url = execFileSync(process.execPath, ["--input-type=module", "--eval", program]).toString().trim();
+  while (await fetch(`${url}/healthz`).catch(() => false)) await sleep(10);
   await using client = await Client.local(settings);
   const [waiting] = await all(client.runs({ status: "parked", labels: { app: "pinger" } }));
   assert.ok(waiting);

@@ -59,8 +59,9 @@ impl Machine {
 }
 
 fn check(answer: &str, schema: &Value) -> Result<(), String> {
-    let validator =
-        jsonschema::validator_for(schema).map_err(|error| format!("the schema is not valid: {error}"))?;
+    // A caller's types parse dates and the like, and by then the model can correct nothing.
+    let validator = (jsonschema::options().should_validate_formats(true).build(schema))
+        .map_err(|error| format!("the schema is not valid: {error}"))?;
     schema::check(&validator, &parse(answer)?, "the answer")
 }
 

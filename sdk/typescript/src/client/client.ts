@@ -6,10 +6,13 @@ import { Connection, decode } from "./connection.ts";
 import { TurnhostError } from "./error.ts";
 import { type Event, follow } from "./events.ts";
 import type { LocalOptions, LocalServer } from "./local.ts";
-import { type Handlers, Session } from "./session.ts";
+import { CONFLICT, type Handlers, Session } from "./session.ts";
 import { definitionOf, jsonSchemaOf, parse, resultText, type Schema, type Tool } from "./tools.ts";
 
 const PAGE_ITEMS_MAX = 200;
+const KEY = /^[!-~]([ -~]*[!-~])?$/;
+/** Nothing restarts a private server, but it may close a connection or be busy like any other. */
+const LOCAL_RETRY_SECONDS = 5;
 
 export interface ClientOptions {
   /** For how many seconds a request is tried again while the server is away. By default 60. */
@@ -66,7 +69,7 @@ export class Client {
   /** Starts a private server, which stops when the client is closed or this program ends. */
   static async local(options: LocalOptions = {}): Promise<Client> {
     const server = await (await import("./local.ts")).startServer(options);
-    const client = new Client(server.url, server.token, { retryFor: 0 });
+    const client = new Client(server.url, server.token, { retryFor: LOCAL_RETRY_SECONDS });
     client.#server = server;
     return client;
   }
@@ -95,6 +98,10 @@ export class Client {
   /** Starts a turn, and returns once it is stored. With `thread`, it inherits the last turn's rules by default. */
   async start(prompt: string, options: StartOptions = {}): Promise<api.Run> {
     const { tools, output, files = {}, key, ...turn } = options;
+    if (key !== undefined && !KEY.test(key)) {
+      const message = `the key ${JSON.stringify(key)} cannot be a header; use printable ASCII, with no space at either end`;
+      throw new TurnhostError("invalid_input", message);
+    }
     const body: api.NewRun = {
       ...turn,
       prompt,
@@ -107,7 +114,8 @@ export class Client {
     const post = (body: api.NewRun) => this.#connection.json("start_run", { body, headers });
     if (Object.keys(files).length === 0) return post(body);
 
-    const earlier = key === undefined ? undefined : await this.#latest({ key });
+    const findEarlier = async () => (key === undefined ? undefined : this.#latest({ key }));
+    const earlier = await findEarlier();
     const { workspace, driver, image, ...rest } = body;
     const thread = workspace ? undefined : body.thread;
     const existing = body.sandbox ?? (thread ? (await this.#latest({ thread }))?.sandbox : undefined);
@@ -124,6 +132,9 @@ export class Client {
       // With no answer, the run may have started in the sandbox all the same.
       const status = error instanceof TurnhostError ? error.status : undefined;
       if (status !== undefined && status < 500) await this.stopSandbox(sandbox).catch(() => {});
+      // Another program may have used the key meanwhile, with a sandbox of its own.
+      const first = status === CONFLICT ? await findEarlier() : undefined;
+      if (first) return post({ ...rest, sandbox: first.sandbox });
       throw error;
     }
   }

@@ -56,7 +56,12 @@ export class Connection {
   }
 
   async json<Id extends keyof Operations>(id: Id, request: Request<Id>): Promise<Operations[Id]["response"]> {
-    return JSON.parse(await this.text(id, request));
+    const text = await this.text(id, request);
+    try {
+      return JSON.parse(text);
+    } catch (cause) {
+      throw new TurnhostError("unreachable", `${this.url} answered, and not as turnhost does`, { cause });
+    }
   }
 
   async text<Id extends keyof Operations>(id: Id, request: Request<Id>): Promise<string> {
@@ -97,7 +102,8 @@ export class Connection {
         signal?.removeEventListener("abort", stop);
       }
     };
-    const response = await within(fetch(url, { ...init, signal: abort.signal }));
+    // To be able to follow a redirect, `fetch` would keep all of an upload in memory.
+    const response = await within(fetch(url, { ...init, redirect: "error", signal: abort.signal }));
     this.#hasAnswered = true;
     async function* read(): AsyncGenerator<Uint8Array> {
       const reader = response.body?.getReader();

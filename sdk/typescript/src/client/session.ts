@@ -7,7 +7,7 @@ import { type Event, follow } from "./events.ts";
 import { parse, resultText, type Tool } from "./tools.ts";
 
 const POLL_MS = 500;
-const CONFLICT = 409;
+export const CONFLICT = 409;
 /** The reasons for which a run goes on by itself once nothing is pending. */
 const ANSWERABLE: Array<Run["reason"]> = ["approval", "unknown_outcome", "tool_result"];
 
@@ -32,7 +32,6 @@ export class Session {
   readonly #connection: Connection;
   readonly #claimMs: number;
   readonly #handlers: Handlers;
-  readonly #decided = new Set<string>();
   #cursor = 0;
 
   constructor(connection: Connection, claimMs: number, handlers: Handlers) {
@@ -85,9 +84,8 @@ export class Session {
       signal,
     });
     for (const approval of approvals) {
-      if (approval.kind !== "approval" || this.#decided.has(approval.call)) continue;
+      if (approval.kind !== "approval") continue;
       const answer = await approve(approval);
-      this.#decided.add(approval.call);
       const reason = typeof answer === "string" ? answer : undefined;
       const body = { decision: answer === true ? "approve" : "deny", reason } as const;
       await conflictOf(

@@ -68,12 +68,23 @@ export async function parse<T>(schema: Schema<T>, value: unknown): Promise<T> {
 
 /** What the model is shown of a function's result. Too much is cut here, or the server would refuse it all. */
 export function resultText(value: unknown): string {
-  const withBigInts = (_: string, part: unknown) => (typeof part === "bigint" ? String(part) : part);
   // Encoding also replaces half of a surrogate pair, which JSON for the server cannot hold.
-  const bytes = new TextEncoder().encode(
-    typeof value === "string" ? value : JSON.stringify(value ?? null, withBigInts),
-  );
+  const bytes = new TextEncoder().encode(typeof value === "string" ? value : jsonOf(value));
   const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   if (bytes.length <= RESULT_BYTES_MAX) return decoder.decode(bytes);
   return decoder.decode(bytes.subarray(0, RESULT_BYTES_MAX - CUT.length), { stream: true }) + CUT;
+}
+
+/** It never throws: the function has had its effect, and an error would have the model call it again. */
+function jsonOf(value: unknown): string {
+  const plain = (_: string, part: unknown) => {
+    if (part instanceof Map) return Object.fromEntries(part);
+    if (part instanceof Set) return [...part];
+    return typeof part === "bigint" ? String(part) : part;
+  };
+  try {
+    return JSON.stringify(value, plain) ?? "null";
+  } catch (error) {
+    return `[The tool ran, and its result cannot be shown as JSON: ${error}]`;
+  }
 }

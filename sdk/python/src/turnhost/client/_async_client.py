@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -15,7 +16,7 @@ from . import api
 from ._connection import Connection, Request
 from ._error import TurnhostError
 from ._events import follow
-from ._local import LocalOptions, LocalServer
+from ._local import RETRY_SECONDS, LocalOptions, LocalServer
 from ._model import Event
 from ._runtime import Asyncio, Runtime
 from ._session import Approver, Listener, Session
@@ -31,6 +32,7 @@ Content = str | bytes | os.PathLike[str]
 
 CHUNK_BYTES = 256 * 1024
 PAGE_ITEMS_MAX = 200
+KEY = "[!-~]([ -~]*[!-~])?"
 
 
 class Result(api.Run, Generic[T]):
@@ -64,9 +66,10 @@ class AsyncClient:
     @asynccontextmanager
     async def local(cls, **options: Unpack[LocalOptions]) -> AsyncIterator[Self]:
         """Starts a private server, and stops it at the end of the `async with` block."""
-        server = await asyncio.to_thread(LocalServer, options)
+        server = LocalServer(options)
         try:
-            async with cls(server.url, server.token, retry_for=0) as client:
+            url = await asyncio.to_thread(server.wait_for_url)
+            async with cls(url, server.token, retry_for=RETRY_SECONDS) as client:
                 yield client
         finally:
             await asyncio.to_thread(server.stop)
@@ -115,6 +118,9 @@ class AsyncClient:
         `files` go into its workspace first. The same `key` gives the same run, and uploads nothing again.
         With `thread`, the turn inherits the last one's rules unless `inherit` is False.
         """
+        if key is not None and not re.fullmatch(KEY, key):
+            message = f"the key {key!r} cannot be a header; use printable ASCII, with no space at either end"
+            raise TurnhostError("invalid_input", message)
         body: dict[str, Any] = {"inherit": bool(options.get("thread")), **options, "prompt": prompt}
         body["tools"] = [tool.definition for tool in tools_of(tools)]
         body["output_schema"] = None if output is None else output_schema(output)
@@ -132,18 +138,28 @@ class AsyncClient:
             return await self._connection.fetch(api.Run, request)
 
         place = {name: body.pop(name) for name in ("workspace", "driver", "image") if name in body}
-        if earlier:
-            body["sandbox"] = earlier.sandbox
-            return await self._connection.fetch(api.Run, request)
-        body["sandbox"] = (await self.create_sandbox(**place)).sandbox
+        if not earlier:
+            try:
+                return await self._start_in_new_sandbox(request, place, files)
+            except TurnhostError as error:
+                # Another program may have used the key meanwhile, with a sandbox of its own.
+                if error.code != "conflict" or key is None or not (earlier := await self._latest(key=key)):
+                    raise
+        body["sandbox"] = earlier.sandbox
+        return await self._connection.fetch(api.Run, request)
+
+    async def _start_in_new_sandbox(
+        self, request: Request, place: dict[str, Any], files: Mapping[str, Content]
+    ) -> api.Run:
+        sandbox = request.json["sandbox"] = (await self.create_sandbox(**place)).sandbox
         try:
-            await self._upload_all(body["sandbox"], files)
+            await self._upload_all(sandbox, files)
             return await self._connection.fetch(api.Run, request)
         except (TurnhostError, OSError) as error:
             # With no answer, the run may have started in the sandbox all the same.
             if not isinstance(error, TurnhostError) or 400 <= (error.status or 0) < 500:
                 with suppress(TurnhostError):
-                    await self.stop_sandbox(body["sandbox"])
+                    await self.stop_sandbox(sandbox)
             raise
 
     async def attach(

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from ._async_client import AsyncClient, AsyncThread, Functions
-from ._local import LocalOptions, LocalServer
+from ._local import RETRY_SECONDS, LocalOptions, LocalServer
 from ._runtime import Blocking, finish
 from ._session import Approver, Listener
 
@@ -66,7 +66,7 @@ class Client:
     def local(cls, **options: Unpack[LocalOptions]) -> Self:
         """Starts a private server, which stops when the client is closed or this program ends."""
         server = LocalServer(options)
-        client = cls(server.url, server.token, retry_for=0)
+        client = cls(server.wait_for_url(), server.token, retry_for=RETRY_SECONDS)
         client._server = server
         return client
 

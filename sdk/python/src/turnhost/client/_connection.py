@@ -48,7 +48,7 @@ class Connection:
     ) -> None:
         self.url = (url or os.environ.get("TURNHOST_URL") or URL_DEFAULT).strip().rstrip("/")
         self._token = (token or os.environ.get("TURNHOST_TOKEN") or "").strip()
-        if not self.url.startswith(("http://", "https://")):
+        if not (host := _host_of(self.url)):
             raise TurnhostError(
                 "invalid_settings", f"{self.url!r} is not a URL; give one such as {URL_DEFAULT}"
             )
@@ -59,10 +59,13 @@ class Connection:
         # Until the server has answered once, a failure more likely means a wrong address than a restart.
         self._has_answered = False
         # No proxy can reach this machine's loopback, and none should see the token.
-        self.runtime = runtime(httpx.URL(self.url).host not in ("127.0.0.1", "::1", "localhost"))
+        self.runtime = runtime(host not in ("127.0.0.1", "::1", "localhost"))
 
     async def fetch(self, kind: type[M], request: Request) -> M:
-        return kind.model_validate_json(await self.read(request))
+        try:
+            return kind.model_validate_json(await self.read(request))
+        except ValidationError as error:
+            raise TurnhostError("unreachable", f"{self.url} answered, and not as turnhost does") from error
 
     async def read(self, request: Request) -> bytes:
         retries = self.retries()
@@ -140,3 +143,10 @@ class Retries:
             raise error
         await self._runtime.sleep(self._pause)
         self._pause = min(self._pause * 2, PAUSE_SECONDS_MAX)
+
+
+def _host_of(url: str) -> str | None:
+    with suppress(httpx.InvalidURL):
+        if url.startswith(("http://", "https://")):
+            return httpx.URL(url).host
+    return None

@@ -14,6 +14,8 @@ from ._error import TurnhostError
 
 # How long the server has to let running tools finish. A run that it is killed over can be resumed.
 STOP_SECONDS = 10
+# Nothing restarts a private server, but it may close a connection or be busy like any other.
+RETRY_SECONDS = 5
 
 log = logging.getLogger("turnhost")
 
@@ -66,9 +68,11 @@ class LocalServer:
         self._refusal = TurnhostError("unreachable", f"{binary} serve ended before it was ready; see the log")
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
+
+    def wait_for_url(self) -> str:
         try:
             assert self._process.stdout
-            self.url: str = json.loads(self._process.stdout.readline())["url"]
+            return str(json.loads(self._process.stdout.readline())["url"])
         except BaseException as error:
             self.stop()
             if isinstance(error, ValueError):

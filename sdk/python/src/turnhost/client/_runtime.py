@@ -5,6 +5,7 @@ suspend, so `finish` can run them to their end with no event loop, in the caller
 """
 
 import asyncio
+import contextvars
 import inspect
 import threading
 import time
@@ -134,7 +135,11 @@ class Asyncio:
 
         if inspect.iscoroutinefunction(function):
             return await function()
-        return await self.resolve(await asyncio.to_thread(finish, contained()))
+        # The loop's own pool resolves host names too. Slow functions would fill it, and stop renewals.
+        thread = ThreadPoolExecutor(1)
+        returned = thread.submit(contextvars.copy_context().run, finish, contained())
+        thread.shutdown(wait=False)
+        return await self.resolve(await asyncio.wrap_future(returned))
 
     async def resolve(self, result: Any) -> Any:
         return await result if inspect.isawaitable(result) else result

@@ -5,7 +5,7 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from ._connection import Connection, Request
@@ -43,7 +43,6 @@ class Session:
     on_event: Listener | None
     wait: bool
     _cursor: int = 0
-    _decided: set[str] = field(default_factory=set)
 
     async def attend(self, run_id: str) -> Run:
         """Gives the run once it is over, or is parked for something that this client cannot give."""
@@ -86,7 +85,7 @@ class Session:
         if self.approve and any(pending.kind == "approval" for pending in run.pending):
             listed = await self.connection.fetch(Approvals, Request("list_approvals", {"run": run.run}))
             for approval in listed.approvals:
-                if approval.kind == "approval" and approval.call not in self._decided:
+                if approval.kind == "approval":
                     await self._decide(run, approval, self.approve)
             step = Next.FOLLOW
         return step
@@ -96,7 +95,6 @@ class Session:
         verdict = Verdict(decision="approve" if answer is True else "deny")
         if isinstance(answer, str):
             verdict["reason"] = answer
-        self._decided.add(approval.call)
         await self._send(Request("decide_call", {"run": run.run, "call": approval.call}, verdict))
 
     async def _run(self, run: Run, pending: PendingCall, tool: Tool) -> bool:

@@ -5,10 +5,10 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, overload
+from typing import Annotated, Any, TypeVar, get_args, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from . import api
 from ._error import TurnhostError
@@ -71,12 +71,18 @@ class Tool:
         if self.name in ("", "<lambda>"):
             raise TypeError(f"the tool {function!r} has no name; give it one with tool(name=...)")
         self._function = function
-        self._signature = inspect.signature(function, eval_str=True)
+        signature = inspect.signature(function, eval_str=True)
+        original, fixed = function, {}
+        if isinstance(partial := inspect.unwrap(function), functools.partial):
+            original, fixed = partial.func, partial.keywords
+        # A partial's keywords are the program's choice, which the model must not override.
+        parameters = [parameter for name, parameter in signature.parameters.items() if name not in fixed]
+        self._signature = signature.replace(parameters=parameters)
         fields: dict[str, Any] = {}
         for name, parameter in self._signature.parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise TypeError(f"the tool {self.name} takes {parameter}; name each of its parameters")
-            if parameter.annotation is not Call:
+            if not _takes_the_call(parameter):
                 kind = Any if parameter.annotation is parameter.empty else parameter.annotation
                 default = ... if parameter.default is parameter.empty else parameter.default
                 # By an alias, since a parameter may have a name that pydantic keeps for itself.
@@ -88,7 +94,7 @@ class Tool:
             raise TypeError(f"the tool {self.name} has a parameter that JSON cannot give: {error}") from error
         self.definition = api.Tool(
             name=self.name,
-            description=options.get("description") or inspect.getdoc(function) or "",
+            description=options.get("description") or inspect.getdoc(original) or "",
             schema=schema,
             replay_safe=options.get("replay_safe", False),
         )
@@ -98,8 +104,13 @@ class Tool:
         parsed = self._arguments.model_validate_json(json.dumps(arguments))
         bound = self._signature.bind_partial()
         for name, parameter in self._signature.parameters.items():
-            bound.arguments[name] = call if parameter.annotation is Call else getattr(parsed, f"given_{name}")
+            bound.arguments[name] = call if _takes_the_call(parameter) else getattr(parsed, f"given_{name}")
         return functools.partial(self._function, *bound.args, **bound.kwargs)
+
+
+def _takes_the_call(parameter: inspect.Parameter) -> bool:
+    """Also as `Call | None`, or the model could make one up."""
+    return parameter.annotation is Call or Call in get_args(parameter.annotation)
 
 
 def tools_of(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
@@ -111,7 +122,11 @@ def result_text(value: Any) -> str:
     if isinstance(value, str):
         data = value.encode(errors="replace")
     else:
-        data = to_json(value, inf_nan_mode="null", fallback=str)
+        try:
+            data = to_json(value, inf_nan_mode="null", fallback=str)
+        except PydanticSerializationError:
+            # The function has had its effect. An error would have the model call it again.
+            data = repr(value).encode(errors="replace")
     if len(data) > RESULT_BYTES_MAX:
         data = data[: RESULT_BYTES_MAX - len(CUT)] + CUT
     return data.decode(errors="ignore")

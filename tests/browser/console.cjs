@@ -69,6 +69,18 @@ async function settled(request) {
   return run;
 }
 
+/** Holds back a page's requests from its next one on. Gives what lets them go.
+ * @param {Page} page @param {RegExp} address */
+async function holdBack(page, address) {
+  let release = () => {};
+  const isReleased = new Promise((resolve) => {
+    release = () => resolve(undefined);
+  });
+  await page.route(address, (route) => isReleased.then(() => route.continue()));
+  await page.waitForRequest(address);
+  return release;
+}
+
 /** @param {Page} page */
 async function signIn(page) {
   await button(page, "Sign out").click();
@@ -173,12 +185,7 @@ async function twoApprovers(newTab) {
   assert.equal(await pendingOf(first), 1);
 
   // Ann's page hears nothing while Bo approves and the command runs.
-  let comeBack = () => {};
-  const isBack = new Promise((resolve) => {
-    comeBack = () => resolve(undefined);
-  });
-  await ann.route(/v1\/runs\?/, (route) => isBack.then(() => route.continue()));
-  await ann.waitForRequest(/v1\/runs\?/);
+  const comeBack = await holdBack(ann, /v1\/runs\?/);
   await button(card(bo, 1), "Approve").click();
   await card(bo, 1).getByText("Approved by Bo. It ran.").waitFor();
   await Promise.all([ann.waitForResponse(/approvals\//), button(card(ann, 1), "Deny").click()]);
@@ -202,9 +209,46 @@ async function twoApprovers(newTab) {
   await card(bo, 2).getByText("Approved by Ann. It will run.").waitFor();
 }
 
+/** The run asks about a write of the file `a`. @param {NewTab} newTab */
+async function twoInAThread(newTab) {
+  const run = await settled({ prompt: "Write it", ask: ["write"] });
+  const [ann, bo] = [await newTab(), await newTab(`run=${run}`)];
+  const card = (/** @type {Page} */ page) => page.locator("#thread .approval");
+
+  // Ann's card comes late, and is clicked the moment that it does.
+  await ann.evaluate(() => {
+    const observer = new MutationObserver(() => {
+      const approve = document.querySelector("#thread .approval .primary");
+      if (!approve) return;
+      observer.disconnect();
+      approve.dispatchEvent(new MouseEvent("click"));
+    });
+    observer.observe(document, { childList: true, subtree: true });
+  });
+  const [showCard] = await Promise.all([holdBack(ann, /events\?after=0/), ann.goto(`${url}/#run=${run}`)]);
+  await refreshes(ann);
+  showCard();
+  await card(ann).waitFor();
+  await refreshes(ann);
+  assert.equal((await api(`runs/${run}`)).pending.length, 1);
+
+  // Ann's page learns that the run is over before it has the events.
+  const [sendRuns, sendEvents] = [await holdBack(ann, /v1\/runs\?/), await holdBack(ann, /events\?/)];
+  await button(card(bo), "Approve").click();
+  await statusIs(bo, "completed");
+  await Promise.all([ann.waitForResponse(/approvals\//), button(card(ann), "Deny").click()]);
+  sendRuns();
+  await statusIs(ann, "completed");
+  assert.equal(await card(ann).locator(".outcome").textContent(), "Your denial came too late.");
+  sendEvents();
+  await card(ann).getByText("Your denial came too late. Approved by console. It ran.").waitFor();
+}
+
 /** The server allows one step, and a caller up to three. @param {NewTab} newTab */
 async function conversation(newTab) {
-  const run = await settled({ prompt: "Write the page" });
+  const { sandbox } = await api("sandboxes", {});
+  await api(`sandboxes/${sandbox}/exec`, { command: ["sh", "-c", "touch kept; chmod 644 kept"] });
+  const run = await settled({ prompt: "Write the page", sandbox });
   const page = await newTab(`run=${run}`);
   await statusIs(page, "parked: budget");
   await page.getByLabel("Message").fill("Keep it short");
@@ -229,7 +273,8 @@ async function conversation(newTab) {
   const said = await page.locator(".prompt, .reply").allTextContents();
   assert.deepEqual(said, ["Write the page", "Written.", "And a title?", "It has one."]);
 
-  await page.getByText("2 changed files").click();
+  await page.getByText("3 changed files").click();
+  await page.getByText('cannot carry the permissions that changed on these: "kept"').waitFor();
   await page.getByText("<b>é.bin added, binary").waitFor();
   await page.getByText("page.html added, +1 −0").click();
   assert.equal(await page.locator(".changes .added").textContent(), `+${markup}\n`);
@@ -248,6 +293,10 @@ async function crowd(newTab) {
   await Promise.all(Array.from({ length: 50 }, (_, n) => settled(request(n + 1))));
   const page = await newTab();
   await page.getByText("51 waiting").waitFor();
+  // A stand-in for a full page of newer runs that are parked for something else.
+  await page.route(/status=parked&limit/, (route) => route.fulfill({ json: { runs: [], next: oldest } }));
+  await refreshes(page);
+  assert.equal(await page.locator("#inbox-count").textContent(), "51 waiting");
   const cards = page.locator(".approval");
   await cards.nth(19).waitFor();
   assert.match((await cards.first().getByRole("link").textContent()) ?? "", / c0$/);
@@ -364,7 +413,7 @@ async function main() {
     if (fragment) await page.goto(`${url}/#${fragment}`);
     return page;
   };
-  const play = { basics, twoApprovers, conversation, crowd, crash, lanes, service }[scenario];
+  const play = { basics, twoApprovers, twoInAThread, conversation, crowd, crash, lanes, service }[scenario];
   assert.ok(play, `there is no scenario ${scenario}`);
   try {
     await play(newTab);

@@ -70,6 +70,7 @@ fn a_chat_is_one_thread_in_the_current_folder_and_keeps_its_flags_and_its_histor
 
     let mut terminal = chat(&world, &["--continue", "--attach", world.path("notes").to_str().unwrap()]);
     terminal.press(&format!("{UP}{CTRL_P} again\r"));
+    terminal.answer("a pasted block\ry");
     terminal.answer("n");
     terminal.until(PROMPT);
     terminal.signal(Signal::TERM);
@@ -187,7 +188,9 @@ fn diff_and_undo_go_back_through_the_turns_that_changed_files() {
     let mut terminal = chat(&world, &[]);
     enter(&mut terminal, "/diff", "no change");
     ["First.", "Second.", "Only talk."].iter().for_each(|reply| drop(enter(&mut terminal, "Go", reply)));
-    assert_has(&enter(&mut terminal, "/diff", "+two"), "\n one");
+    let diff = enter(&mut terminal, "/diff", "+two");
+    assert_has(&diff, "turn: Go (snapshots show no change in the turn after it)");
+    assert_has(&diff, "\n one");
     enter(&mut terminal, "/undo", "undone.");
     assert_eq!(world.read("a"), "one\n");
     enter(&mut terminal, "/diff", "+one");
@@ -199,6 +202,28 @@ fn diff_and_undo_go_back_through_the_turns_that_changed_files() {
     assert!(!world.workspace().join("a").exists());
     enter(&mut terminal, "/undo", "no change");
     enter(&mut terminal, "Go", "After.");
+    terminal.press(CTRL_D);
+    terminal.finish(0);
+}
+
+#[test]
+fn undo_gets_past_a_turn_that_the_user_has_put_back_and_a_named_thread_keeps_its_rules() {
+    let provider = Provider::replying([
+        Reply::calls([write("a", "")]),
+        Reply::say("First."),
+        Reply::calls([write("b", "")]),
+        Reply::say("Second.\x1b[2J"),
+    ]);
+    let world = World::new().provider(&provider, Api::Chat);
+    let thread = world.run(&["--workspace", ".", "--deny", "shell"]).exits(0).thread();
+    let mut terminal = chat(&world, &["--thread", &thread]);
+    assert!(!enter(&mut terminal, "More", "Second.").contains("\x1b[2J"));
+    assert!(!provider.last().tools.contains(&"shell".to_owned()));
+    fs::remove_file(world.workspace().join("b")).unwrap();
+    assert_has(&enter(&mut terminal, "/undo", "nothing to undo"), "turn: More");
+    assert!(world.workspace().join("a").exists());
+    enter(&mut terminal, "/undo", "undone.");
+    assert!(!world.workspace().join("a").exists());
     terminal.press(CTRL_D);
     terminal.finish(0);
 }

@@ -189,6 +189,9 @@ fn pays_at_most_once(
     let claim = requests.iter().position(|(line, _)| line.ends_with("/claim")).unwrap();
     let (claimed, paid) = (Point::After(claim), Point::Before(claim + 1));
     assert_has(&requests[claim + 1].0, "/results/");
+    // A client repeats its requests, and a repeat must not answer the question that a crash of the server raises.
+    let (_, decision) = requests.iter().find(|(line, _)| line.contains("/approvals/")).unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(decision).unwrap()["kind"], "approval");
     for point in (0..requests.len()).map(Point::After).chain([paid]) {
         let expected = match point {
             _ if point == claimed => (0, "unknown".to_owned()),

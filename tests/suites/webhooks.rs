@@ -164,9 +164,28 @@ fn only_a_2xx_ends_the_retries_and_a_receiver_that_is_away_holds_up_no_other() {
     // Its delivery outlasts its run, and goes once the webhook does.
     world.cli(&["gc", "--older-than", "0s"]).exits(0);
     assert_has(&world.cli(&["doctor"]).stdout, "wait: 1 for away\n");
-    let world = with_webhook(world, &receiver.url("/hook"), "");
-    world.cli(&["gc", "--older-than", "0s"]).exits(0);
-    assert_has(&world.cli(&["doctor"]).stdout, "wait: none");
+    let world = world.config("");
+    assert_has(&world.cli(&["gc", "--older-than", "0s", "--dry-run"]).exits(0).stderr, "no webhook away");
+    assert_has(&world.cli(&["doctor"]).stdout, "wait: 1 for away\n");
+    assert_has(&world.cli(&["gc", "--older-than", "0s"]).exits(0).stderr, "no webhook away");
+    assert!(!world.cli(&["doctor"]).stdout.contains("deliveries"));
+}
+
+#[test]
+fn a_receiver_that_is_busy_says_when_to_try_again() {
+    let receiver = Service::start(|_| {
+        Response::builder().status(429).header("retry-after", "200").body(Bytes::new()).unwrap()
+    });
+    let world = with_webhook(World::new(), &receiver.url("/hook"), "");
+    world.run(&[]).exits(0);
+    let wait = "SELECT due - created FROM deliveries";
+    assert!(
+        rusqlite::Connection::open(world.store())
+            .unwrap()
+            .query_row(wait, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+            >= 200_000
+    );
 }
 
 #[test]

@@ -22,7 +22,7 @@ use crate::{
 pub(super) fn add(db: &Connection, deliveries: &[Delivery]) -> rusqlite::Result<()> {
     for Delivery { webhook, id, body } in deliveries {
         db.prepare_cached(&format!(
-            "INSERT INTO deliveries (webhook, id, created, body) VALUES (?, ?, {NOW}, ?)"
+            "INSERT INTO deliveries (webhook, id, created, due, body) VALUES (?, ?, {NOW}, {NOW}, ?)"
         ))?
         .execute([webhook, id, body])?;
     }

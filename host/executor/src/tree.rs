@@ -14,6 +14,7 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::PoisonError,
+    time::UNIX_EPOCH,
 };
 
 use rustix::{
@@ -27,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Access, FileError,
     describe::{describe, describe_all},
-    files::{Files, Location, Root},
+    files::{Files, Location, Root, entries},
     hash_cache::{HashCache, hash_file},
     ignores::RULE_HOLDERS,
     item::{self, Update},
@@ -273,7 +274,9 @@ pub(crate) fn perform(
         }
         TreeRequest::Discard { path } => discard(&root.exactly(&draft_of(&path))),
         TreeRequest::Replace { path, draft } => {
-            root.exactly(&path.0).replace_with(&root.exactly(&draft_of(&draft)))?
+            let target = root.exactly(&path.0);
+            target.replace_with(&root.exactly(&draft_of(&draft)))?;
+            _ = target.parent_folder(false).and_then(|folder| discard_abandoned(&folder));
         }
         TreeRequest::Change { path, old, new } => {
             let draft = root.exactly(&draft_of(&path));
@@ -292,6 +295,7 @@ pub(crate) fn perform(
 }
 
 const DRAFT_PREFIX: &str = ".turnhost-draft-";
+const DRAFT_IDLE_SECONDS_MAX: i64 = 600;
 
 /// It lies beside the file, so that a rename can put it in place.
 fn draft_of(path: &TreePath) -> PathBuf {
@@ -307,6 +311,18 @@ fn discard(draft: &Location) {
     if let Ok((folder, name)) = draft.parent(false) {
         _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
     }
+}
+
+/// Removes the drafts that a host which died has left in `folder`.
+fn discard_abandoned(folder: &OwnedFd) -> Result<(), Errno> {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+    for (name, _) in entries(folder)?.iter().filter(|(name, _)| is_draft(name)) {
+        let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW);
+        if stat.is_ok_and(|stat| stat.st_mtime < now - DRAFT_IDLE_SECONDS_MAX) {
+            _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+        }
+    }
+    Ok(())
 }
 
 fn scan(

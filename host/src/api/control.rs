@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
 use turnhost::{
     Answer, ApprovalKind, Decision, ParkReason, PendingCall, Resume, RunId, RunStatus, RunSummary,
 };
@@ -14,11 +15,14 @@ use super::{
     body::JsonBody,
     problem::Problem,
     requests::Resumption,
+    runs::one_of,
     schema::{self, names},
 };
 use crate::set_if::SetIf;
 
 const CANCEL_WAIT_MAX: Duration = Duration::from_secs(10);
+/// For all of a run's diffs together.
+const DIFFS_WAIT_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, ToSchema)]
 pub struct Approvals {
@@ -31,7 +35,7 @@ pub struct Approval {
     #[serde(flatten)]
     #[schema(value_type = schema::PendingCall)]
     call: PendingCall,
-    /// The change that a `write` or an `edit` would make now.
+    /// The change that a `write` or an `edit` would make now, unless its sandbox is out of reach.
     #[schema(required)]
     diff: Option<String>,
 }
@@ -45,8 +49,11 @@ pub async fn list_approvals(api: ApiState, Path(run): Path<String>) -> Result<Js
     let run = api.host.find_run(&run).await?;
     let mut approvals = Vec::new();
     let pending = api.host.show(run).await?.outcome.pending;
+    let deadline = Instant::now() + DIFFS_WAIT_MAX;
     for call in pending.into_iter().filter(|call| call.kind != ApprovalKind::Result) {
-        approvals.push(Approval { diff: api.host.diff(run, &call).await?, call });
+        // A call can be decided by its arguments, so a sandbox that is out of reach must not hide it.
+        let diff = timeout_at(deadline, api.host.diff(run, &call)).await.ok().and_then(Result::ok).flatten();
+        approvals.push(Approval { diff, call });
     }
     Ok(Json(Approvals { approvals }))
 }
@@ -57,6 +64,8 @@ pub async fn list_approvals(api: ApiState, Path(run): Path<String>) -> Result<Js
 pub struct DecisionBody {
     #[schema(schema_with = decisions)]
     decision: Decision,
+    #[schema(schema_with = answered_kinds)]
+    kind: Option<ApprovalKind>,
     /// The model is told the reason for a denial.
     reason: Option<String>,
     /// Who decided. The journal has it as `http:NAME`, since the server cannot check it.
@@ -64,6 +73,12 @@ pub struct DecisionBody {
 }
 
 names!(pub decisions, Decision, "Whether the call runs.");
+names!(
+    answered_kinds,
+    ApprovalKind,
+    "The `kind` of the question that this answers. Without it, a repeat after a crash may approve a second run of the call.",
+    or Null
+);
 
 /// Approve or deny a call
 ///
@@ -72,7 +87,7 @@ names!(pub decisions, Decision, "Whether the call runs.");
     post, path = "/v1/runs/{run}/approvals/{call}", tag = "runs", request_body = DecisionBody,
     responses(
         (status = 200, description = "The run, with the decision stored", body = schema::Run),
-        (status = 409, description = "The call has been decided otherwise, or the run is over"),
+        (status = 409, description = "The call has been decided otherwise or has another question, or the run is over"),
     ),
 )]
 pub async fn decide_call(
@@ -81,7 +96,8 @@ pub async fn decide_call(
     JsonBody(body): JsonBody<DecisionBody>,
 ) -> Result<Json<RunSummary>, Problem> {
     let by = body.by.map_or("http".to_owned(), |name| format!("http:{name}"));
-    let answer = Answer::new(body.decision).call(call).by(by);
+    let kind = one_of("kind", body.kind, ApprovalKind::ALL)?;
+    let answer = Answer::new(body.decision).call(call).by(by).set_if(kind, Answer::kind);
     let run = api.host.find_run(&run).await?;
     api.host.decide(run, answer.set_if(body.reason, Answer::reason)).await?;
     resume_if_answered(&api, run).await.map(Json)

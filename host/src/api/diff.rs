@@ -3,6 +3,7 @@
 use axum::{
     Json,
     extract::{Path, Query},
+    response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
 use turnhost::{FileStat, Patch, PatchQuery};
@@ -10,6 +11,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{ApiState, problem::Problem, schema};
 use crate::set_if::SetIf;
+
+/// Each may hold hundreds of MiB. Further requests wait.
+pub const PATCHES_MAX: usize = 2;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -45,11 +49,15 @@ pub async fn diff_run(
     api: ApiState,
     Path(run): Path<String>,
     Query(params): Query<DiffQuery>,
-) -> Result<Json<Diff>, Problem> {
+) -> Result<Response, Problem> {
     let run = api.host.find_run(&run).await?;
     let (host, query) = (api.host.clone(), PatchQuery::default().set_if(params.step, PatchQuery::step));
-    // Spawned, since a long run takes a while and must not hold up other requests.
-    let patching = tokio::spawn(async move { host.patch(run, query).await });
-    let Patch { text, files, notes, .. } = patching.await.map_err(Problem::fault)??;
-    Ok(Json(Diff { patch: text, files, notes }))
+    let permit = api.patches.clone().acquire_owned().await.map_err(Problem::fault)?;
+    // Spawned, since a large patch and its JSON take a while and must not hold up other requests.
+    let patching = tokio::spawn(async move {
+        let _held_to_the_end = permit;
+        let Patch { text, files, notes, .. } = host.patch(run, query).await?;
+        Ok::<_, Problem>(Json(Diff { patch: text, files, notes }).into_response())
+    });
+    patching.await.map_err(Problem::fault)?
 }

@@ -130,7 +130,7 @@ pub async fn write_file(
         *is_sending = true;
         let chunk = match tokio::time::timeout(BODY_WAIT_MAX, chunks.next()).await {
             Ok(chunk) => chunk?.map_err(io::Error::other),
-            Err(_) => Err(io::Error::other("nothing came for 60 s")),
+            Err(_) => Err(io::Error::other(format!("nothing came for {} s", BODY_WAIT_MAX.as_secs()))),
         };
         Some((chunk, (chunks, is_sending)))
     });

@@ -41,6 +41,8 @@ struct Api {
     commands: Semaphore,
     /// One for each file that may be moved at once.
     transfers: Arc<Semaphore>,
+    /// One for each patch that may be made at once.
+    patches: Arc<Semaphore>,
     /// Cancelled once the host takes on no more runs.
     draining: CancellationToken,
     /// Cancelled once it has handed them all back.
@@ -90,6 +92,7 @@ impl Server {
             telemetry,
             commands: Semaphore::new(exec::COMMANDS_MAX),
             transfers: Arc::new(Semaphore::new(files::TRANSFERS_MAX)),
+            patches: Arc::new(Semaphore::new(diff::PATCHES_MAX)),
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),
         };

@@ -136,7 +136,11 @@ pub async fn list_runs(api: ApiState, RawQuery(query): RawQuery) -> Result<Json<
 }
 
 /// The library's enums take a name that they do not know, since it may come from a newer host.
-fn one_of<T: PartialEq + ToString>(name: &str, value: Option<T>, known: &[T]) -> Result<Option<T>, Problem> {
+pub fn one_of<T: PartialEq + ToString>(
+    name: &str,
+    value: Option<T>,
+    known: &[T],
+) -> Result<Option<T>, Problem> {
     if value.as_ref().is_none_or(|value| known.contains(value)) {
         return Ok(value);
     }

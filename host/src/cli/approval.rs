@@ -81,7 +81,8 @@ impl<'a> ApprovalPrompt<'a> {
                 self.waiting = Questions::default();
                 return self.run.leave();
             }
-            _ => return self.console.draw(CHOICES),
+            // The rest of a paste is no answer either.
+            _ => return self.ask(),
         };
         self.is_asking = false;
         match self.host.decide(self.run.id(), answer).await {

@@ -33,10 +33,11 @@ pub async fn diff(
     Ok(())
 }
 
-pub async fn undo(host: &Host, run: RunId, options: Undo, console: &Console) -> Result<(), Error> {
+/// Gives the run that records the undo, unless there was nothing to do.
+pub async fn undo(host: &Host, run: RunId, options: Undo, console: &Console) -> Result<Option<RunId>, Error> {
     let undone = host.undo(run, options).await?;
     if console.json {
-        return console.object(&undone);
+        return console.object(&undone).map(|()| undone.run);
     }
     if !undone.files.is_empty() {
         console.line(&file_lines(&undone.files).join("\n"))?;
@@ -49,7 +50,7 @@ pub async fn undo(host: &Host, run: RunId, options: Undo, console: &Console) -> 
         Some(own) => format!("undone. To take that back: turnhost undo {own}{}", profile_flag(host)),
         None => "there is nothing to undo".to_owned(),
     });
-    Ok(())
+    Ok(undone.run)
 }
 
 pub fn file_lines(files: &[FileChange]) -> Vec<String> {

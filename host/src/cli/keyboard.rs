@@ -1,6 +1,7 @@
 //! The terminal on stdin.
 //!
 //! Nothing here reads ahead or leaves a read behind. So a key belongs to whoever asks next, and [`discard`] is exact.
+//! Only chat's line editor keeps what came in one read with its line, for its own next line.
 
 use std::{
     io,

@@ -162,6 +162,7 @@ async fn dispatch(host: &Host, command: Command, console: &Console) -> Result<u8
                 console,
             )
             .await
+            .map(drop)
         }
         Command::Export { run, format } => record::export(host, &run, format, console).await,
         Command::Sandbox(command) => return sandbox::dispatch(host, command, console).await,

@@ -2,7 +2,7 @@
 
 use turnhost_checkpoints::{Mail, Posted};
 use turnhost_contracts::{
-    CallId, Decision, Error, ErrorCode, Remedy, RunId,
+    ApprovalKind, CallId, Decision, Error, ErrorCode, Remedy, RunId,
     limits::{NOTE_BYTES_MAX, check_bytes},
 };
 
@@ -18,6 +18,7 @@ use crate::{
 pub struct Answer {
     decision: Decision,
     calls: Vec<String>,
+    kind: Option<ApprovalKind>,
     reason: Option<String>,
     always: bool,
     by: Option<String>,
@@ -26,13 +27,19 @@ pub struct Answer {
 impl Answer {
     /// This decision, about all calls that are pending.
     pub fn new(decision: Decision) -> Self {
-        Self { decision, calls: Vec::new(), reason: None, always: false, by: None }
+        Self { decision, calls: Vec::new(), kind: None, reason: None, always: false, by: None }
     }
 
     /// Narrows the answer to this call, given by its id or a unique prefix. Repeat it for more calls.
     pub fn call(mut self, call: impl ToString) -> Self {
         self.calls.push(call.to_string());
         self
+    }
+
+    /// Makes it a `conflict` if a call's latest question is of another kind. So an approval that is repeated after a
+    /// crash cannot be taken for consent to run the call again.
+    pub fn kind(self, kind: ApprovalKind) -> Self {
+        Self { kind: Some(kind), ..self }
     }
 
     /// Says why. The model is told the reason for a denial.
@@ -135,7 +142,13 @@ fn choose(run: RunId, questions: &[Question], answer: &Answer) -> Result<Vec<Que
         let repeated = select(&|asked| asked.step == latest.step && asked.decision == Some(answer.decision));
         chosen = [pending, repeated].into_iter().find(|found| !found.is_empty()).unwrap_or(vec![*latest]);
     }
-    for Question { call, decision, always, withdrawn, .. } in &chosen {
+    for Question { call, kind, decision, always, withdrawn, .. } in &chosen {
+        if let Some(given) = answer.kind.filter(|given| given != kind) {
+            let message = format!(
+                "the latest question about the call {call} has the `kind` {kind}, and not {given}; read it, and decide anew"
+            );
+            return Err(Error::new(ErrorCode::Conflict, message).remedy(Remedy::Show { run }));
+        }
         if let Some(first) = decision.filter(|first| *first != answer.decision) {
             return Err(contradiction(*call, first));
         }

@@ -52,8 +52,8 @@ impl Host {
         });
         note("model", settings.model.is_some(), model);
         note("settings", true, self.try_settings().await.map_err(|error| self.0.masked(error)));
-        if !settings.webhooks.is_empty() {
-            note("webhooks", false, self.0.describe_webhooks().await);
+        if let Some(queue) = self.0.describe_webhooks().await {
+            note("webhooks", false, queue);
         }
 
         if let Err(error) = &settings.lane {

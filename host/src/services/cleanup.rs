@@ -76,8 +76,8 @@ pub(crate) async fn gc(services: &Services, age: Duration, dry_run: bool) -> Res
             remove_unused_copies(services).await?;
         }
         store.finish_removals().await?;
-        services.drop_orphaned_deliveries(cutoff).await?;
     }
+    services.drop_orphaned_deliveries(cutoff, dry_run).await?;
     let mut is_old = BTreeMap::new();
     let mut cursor = None;
     while let Some(page) = services.scan_runs(&mut cursor).await? {

@@ -36,23 +36,26 @@ impl Services {
         self.endpoints().try_for_each(|endpoint| endpoint.map(drop))
     }
 
-    /// How many deliveries wait for each webhook, for `doctor`.
-    pub(crate) async fn describe_webhooks(&self) -> Result<String, Error> {
-        self.check_webhooks()?;
-        let waiting = self.store().await?.count_deliveries().await?;
-        let counts: Vec<_> =
-            waiting.iter().map(|(webhook, count)| format!("{count} for {webhook}")).collect();
-        Ok(format!(
-            "deliveries that wait: {}",
-            if counts.is_empty() { "none".to_owned() } else { counts.join(", ") }
-        ))
+    /// How many deliveries wait for each webhook, for `doctor`. There is nothing to say if neither exists.
+    pub(crate) async fn describe_webhooks(&self) -> Option<Result<String, Error>> {
+        let waiting = async { self.store().await?.count_deliveries().await }.await;
+        if self.settings.webhooks.is_empty() && waiting.as_ref().ok().is_none_or(Vec::is_empty) {
+            return None;
+        }
+        Some(self.check_webhooks().and(waiting).map(|waiting| describe_queue(&waiting)))
     }
 
     /// Gives up the deliveries from before `cutoff` whose webhook the settings no longer have.
-    pub(super) async fn drop_orphaned_deliveries(&self, cutoff: Millis) -> Result<(), Error> {
+    pub(super) async fn drop_orphaned_deliveries(&self, cutoff: Millis, dry_run: bool) -> Result<(), Error> {
         let store = self.store().await?;
-        for (webhook, _) in store.count_deliveries().await? {
-            if !self.settings.webhooks.contains_key(&webhook) {
+        for (webhook, count) in store.count_deliveries().await? {
+            if self.settings.webhooks.contains_key(&webhook) {
+                continue;
+            }
+            tracing::warn!(
+                "the settings have no webhook {webhook}, so gc drops its deliveries once they are old: {count} wait"
+            );
+            if !dry_run {
                 store.drop_deliveries(&webhook, cutoff).await?;
             }
         }
@@ -63,4 +66,9 @@ impl Services {
         let settings = &self.settings;
         settings.webhooks.iter().map(|(name, webhook)| Endpoint::open(name, webhook, &settings.variables))
     }
+}
+
+fn describe_queue(waiting: &[(String, u64)]) -> String {
+    let counts: Vec<_> = waiting.iter().map(|(webhook, count)| format!("{count} for {webhook}")).collect();
+    format!("deliveries that wait: {}", if counts.is_empty() { "none".to_owned() } else { counts.join(", ") })
 }

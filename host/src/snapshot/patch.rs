@@ -18,7 +18,7 @@ use turnhost_executor::{item::Item, tree::TreePath};
 use super::{
     Changes, blobs,
     changes::{as_file, shown},
-    work_on,
+    name_paths, work_on,
 };
 
 /// The old and the new contents of a patch's files, together.
@@ -101,7 +101,7 @@ pub(crate) async fn patch(store: &dyn Store, changes: &Changes) -> Result<Patch,
         }
     }
     work_on(usize::MAX, move || {
-        let mut patch = Patch::default();
+        let (mut patch, mut left_out) = (Patch::default(), Vec::new());
         for (path, change, old, new) in files {
             let mut stat =
                 FileStat { path: shown(&path), change, insertions: 0, deletions: 0, binary: false };
@@ -111,10 +111,17 @@ pub(crate) async fn patch(store: &dyn Store, changes: &Changes) -> Result<Patch,
                     section(Some(was), None);
                     section(None, Some(is));
                 }
-                _ if old == new => {}
+                _ if old == new => {
+                    left_out.push(stat.path);
+                    continue;
+                }
                 _ => section(old.as_ref(), new.as_ref()),
             }
             patch.files.push(stat);
+        }
+        if !left_out.is_empty() {
+            let paths = name_paths(&left_out);
+            patch.notes.push(format!("a patch cannot carry the permissions that changed on these: {paths}"));
         }
         patch
     })

@@ -280,6 +280,8 @@ class Blocking(unittest.TestCase):
         run = client.run("Ping.", tools=[ping], ask=["ping"], max_steps=1)
         self.assertEqual((run.status, run.reason), ("parked", "approval"))
         first, second = (approval.call for approval in client.approvals(run))
+        with self.refused("conflict", "kind"):
+            client.approve(run, first, kind="unknown_outcome")
         client.approve(run, first, by="ann")
         client.deny(run, second, "Once.")
         self.assertEqual(client.attach(run).reason, "tool_result")

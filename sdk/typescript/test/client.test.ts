@@ -185,6 +185,7 @@ test("a parked run is a result that anyone can take further", async () => {
   const run = await client.run("Ping.", { tools: [ping], ask: ["ping"], max_steps: 1 });
   assert.deepEqual([run.status, run.reason], ["parked", "approval"]);
   const [first = "", second = ""] = (await client.approvals(run)).map(({ call }) => call);
+  await assert.rejects(client.approve(run, first, { kind: "unknown_outcome" }), { code: "conflict" });
   await client.approve(run, first, { by: "ann" });
   await client.deny(run, second, { reason: "Once." });
   assert.equal((await client.attach(run)).reason, "tool_result");

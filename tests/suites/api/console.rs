@@ -54,9 +54,19 @@ fn two_approvers_see_what_the_other_decided_and_no_card_slides_under_a_click() {
 
 #[test]
 #[ignore = "needs TEST_CHROMIUM and TEST_BROWSER_MODULES, which tests/run sets"]
+fn in_a_thread_no_unread_card_is_approved_and_no_call_that_ran_is_said_not_to_have() {
+    let world = World::new().script([calls([write("a", "written\n")]), say("Done.")]);
+    browse(&world, &world.serve(&[]), "twoInAThread").finish().exits(0);
+}
+
+#[test]
+#[ignore = "needs TEST_CHROMIUM and TEST_BROWSER_MODULES, which tests/run sets"]
 fn a_thread_is_steered_resumed_up_to_the_ceiling_and_followed_up_as_one_conversation() {
     let provider = Provider::replying([
-        Reply::calls([write("page.html", &format!("{MARKUP}\n")), shell(r"printf '\0\1' > '<b>é.bin'")]),
+        Reply::calls([
+            write("page.html", &format!("{MARKUP}\n")),
+            shell(r"printf '\0\1' > '<b>é.bin'; chmod 600 kept"),
+        ]),
         Reply::say("Written."),
         Reply::say("It has one."),
     ]);

@@ -198,6 +198,25 @@ fn an_upload_is_streamed_and_one_that_is_cut_off_or_too_large_leaves_the_old_fil
     assert_eq!(world.read("file"), "old");
 }
 
+#[test]
+fn the_draft_that_a_killed_server_left_goes_with_a_later_upload() {
+    let world = World::new();
+    let (server, files) = serve(&world);
+    let path = format!("{files}/file");
+    let mut upload = begin_upload(&server, &path, 3 << 20);
+    upload.write_all(&vec![0; 3 << 19]).unwrap();
+    let size = |name: &String| fs::metadata(world.workspace().join(name)).unwrap().len();
+    wait_until("the first chunk is on disk", || names(&world).iter().any(|name| size(name) == 1 << 20));
+    server.process.crash();
+
+    let server = world.serve(&[]);
+    server.put(&path, b"new").json(200);
+    assert_eq!(names(&world).len(), 2, "a draft that may be in use was removed");
+    world.as_user("touch -d '11 minutes ago' .turnhost-draft-* old");
+    server.put(&path, b"new").json(200);
+    assert_eq!((names(&world).len(), world.workspace().join("old").exists()), (2, true));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_library_bounds_content_of_unknown_size_and_never_mixes_two_versions() {
     let world = World::new();

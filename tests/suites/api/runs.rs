@@ -15,7 +15,9 @@ fn a_run_is_described_and_exported_as_the_command_line_does_it() {
     let path = server.start(json!({ "env": { "GREETING": "hello" } }));
     let run = server.settle(&path);
     assert_eq!((text(&run["status"]), text(&run["reply"])), ("completed", "Done."));
-    assert_eq!((file(&run, "said"), &run), ("hello\n".into(), &world.show(text(&run["run"]))));
+    let mut shown = world.show(text(&run["run"]));
+    shown.as_object_mut().unwrap().remove("files").unwrap();
+    assert_eq!((file(&run, "said"), &run), ("hello\n".into(), &shown));
 
     for format in ["atif", "pinchbench", "receipt"] {
         let printed = world.cli(&["export", text(&run["run"]), "--format", format]).exits(0).stdout;
@@ -177,4 +179,24 @@ fn sigterm_lets_a_tool_finish_and_the_next_server_goes_on() {
     let run = second.settle(&path);
     assert_eq!((text(&run["status"]), &*file(&run, "log")), ("completed", "once\n"));
     assert_eq!(world.journal(text(&run["run"])).statuses(), ["ok"]);
+}
+
+#[test]
+fn an_approval_that_is_repeated_after_a_crash_does_not_run_its_call_again() {
+    let world = World::new().script([calls([hold()]), say("Done.")]);
+    let server = world.serve(&[]);
+    let path = server.start(json!({ "ask": ["shell"] }));
+    let call = format!("{path}/approvals/{}", text(&server.settle(&path)["pending"][0]["call"]));
+    let approval = |kind: &str| json!({ "decision": "approve", "kind": kind });
+    server.post(&call, approval("aproval")).problem(400, "invalid_input");
+    server.post(&call, approval("approval")).json(200);
+    server.get(&format!("{path}/events")).until("tool.started");
+    server.process.crash();
+
+    let server = world.serve(&[]);
+    assert_eq!(server.settle(&path)["reason"], "unknown_outcome");
+    assert_has(&server.post(&call, approval("approval")).problem(409, "conflict"), "unknown_outcome");
+    release(&server, &path);
+    server.post(&call, approval("unknown_outcome")).json(200);
+    assert_eq!(server.settle(&path)["status"], "completed");
 }

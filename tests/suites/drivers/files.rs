@@ -42,3 +42,16 @@ fn files_move_before_during_and_after_a_run_in_containers_and_over_ssh() {
         server.stop();
     }
 }
+
+#[test]
+#[ignore = "needs ip, which is installed with Podman"]
+fn a_call_is_listed_for_approval_although_its_place_does_not_answer() {
+    let world = with_own_driver(r#"[ ! -e "$PLACES.silent" ] || exec sh -c 'cat >/dev/null; :'"#)
+        .script([calls([write("/only/in/the/place", "")])]);
+    let server = world.serve(&[]);
+    let path = server.start(json!({ "driver": "own", "ask": ["write"] }));
+    server.settle(&path);
+    fs::write(world.path("places.silent"), "").unwrap();
+    let listed = &server.get(&format!("{path}/approvals")).json(200)["approvals"][0];
+    assert_eq!((text(&listed["tool"]), &listed["diff"]), ("write", &Value::Null));
+}

@@ -61,6 +61,11 @@ pub async fn hosts_share_the_deliveries_and_one_is_due_again_until_it_is_removed
         let again = claim(Duration::ZERO).await;
         assert!(again.iter().map(|claimed| (claimed.number, claimed.attempts)).eq([(numbers[1], attempts)]));
     }
+    // New deliveries do not overtake one that is due again.
+    add(store, NewRun { deliveries: vec![delivery("a", 30)], ..new_run(Running, 1) }).await;
+    assert_eq!(store.claim_deliveries("a", 1, LONG).await.unwrap()[0].number, numbers[1]);
+    assert_eq!(claim(LONG).await.len(), 1);
+    store.postpone_delivery(numbers[1], Duration::ZERO).await.unwrap();
     store.remove_delivery(numbers[1]).await.unwrap();
     assert!(claim(LONG).await.is_empty());
 

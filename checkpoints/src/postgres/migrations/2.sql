@@ -59,13 +59,13 @@ CREATE TABLE terms (
 CREATE INDEX terms_by_run ON terms USING hash (run);
 
 
--- Webhooks. A delivery stays until it is accepted. A new one is due at once, on any clock.
+-- Webhooks. A delivery stays until it is accepted. A new one is due at once, behind those that are overdue.
 CREATE TABLE deliveries (
     number   bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     webhook  text COLLATE "C" NOT NULL,
     id       text NOT NULL,
     created  bigint NOT NULL DEFAULT now_ms(),
-    due      bigint NOT NULL DEFAULT 0,
+    due      bigint NOT NULL DEFAULT now_ms(),
     attempts bigint NOT NULL DEFAULT 0,
     body     text NOT NULL
 );

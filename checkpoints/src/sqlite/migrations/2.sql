@@ -57,13 +57,13 @@ CREATE TABLE terms (
 CREATE INDEX terms_by_run ON terms (run);
 
 
--- Webhooks. A delivery stays until it is accepted. A new one is due at once, on any clock.
+-- Webhooks. A delivery stays until it is accepted. A new one is due at once, behind those that are overdue.
 CREATE TABLE deliveries (
     number   INTEGER PRIMARY KEY AUTOINCREMENT,
     webhook  TEXT NOT NULL,
     id       TEXT NOT NULL,
     created  INTEGER NOT NULL,
-    due      INTEGER NOT NULL DEFAULT 0,
+    due      INTEGER NOT NULL,
     attempts INTEGER NOT NULL DEFAULT 0,
     body     TEXT NOT NULL
 ) STRICT;

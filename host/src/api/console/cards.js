@@ -99,6 +99,8 @@ class Card {
   #progress = "";
   /** The decision that was made here, and refused because another came first. */
   #overruled = "";
+  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  #reading;
 
   #heading = element("p");
   #body = element("pre");
@@ -134,7 +136,7 @@ class Card {
   /** @param {Run} run @param {Approval} approval @param {boolean} namesRun */
   show(run, approval, namesRun) {
     this.#run = run.run;
-    this.#kind = approval.kind;
+    if (approval.kind !== this.#kind) [this.#kind, this.#text, this.#overruled] = [approval.kind, "", ""];
     const link = namesRun ? [" for ", element("a", { href: `#run=${run.run}` }, titleOf(run))] : [];
     const question = QUESTIONS[approval.kind] ?? QUESTIONS.approval;
     this.#heading.replaceChildren(element("strong", {}, approval.tool), ` ${question}`, ...link);
@@ -149,6 +151,12 @@ class Card {
     setText(this.#unfold, `Show all ${size}`);
     const isLong = lines > UNFOLDED_LINES_MAX || text.length > UNFOLDED_CHARS_MAX;
     this.#fold(isLong ? "folded" : "");
+  }
+
+  /** Puts it at the end of `list`, where it has yet to be read. @param {Element} list */
+  appendTo(list) {
+    list.append(this.item);
+    this.#leaveTimeToRead();
   }
 
   /** @param {RunEvent} event */
@@ -167,7 +175,6 @@ class Card {
     this.isOpen = !this.#decision && questionsOf(run).some(({ call }) => call === this.#call);
     this.isSettled = isOver(run) || !["", "running", "deferred"].includes(this.#progress);
     this.#frame.dataset.state = this.isOpen ? "open" : "closed";
-    if (this.isOpen) this.#overruled = "";
     setText(this.#outcome, this.isOpen ? "" : this.#describeOutcome());
     this.#outcome.classList.toggle("problem", Boolean(this.#overruled));
   }
@@ -176,11 +183,12 @@ class Card {
     const { decision, by = "", reason } = this.#decision ?? {};
     const verb = decision === "approve" ? "Approved" : "Denied";
     const skipped = this.#kind === "unknown_outcome" ? "It did not run again." : "It did not run.";
+    // The run's description can be ahead of its events, so that it is over does not say whether the call ran.
     const parts = [
       this.#overruled && `Your ${this.#overruled === "deny" ? "denial" : "approval"} came too late.`,
       decision && `${verb} by ${by.replace(/^http:/, "")}${reason ? ` (${reason})` : ""}.`,
       PROGRESS[this.#progress] ??
-        (this.isSettled || decision === "deny" ? skipped : decision && "It will run."),
+        (this.#progress || decision === "deny" ? skipped : decision && !this.isSettled && "It will run."),
     ];
     return parts.filter(Boolean).join(" ");
   }
@@ -192,17 +200,24 @@ class Card {
     this.#body.className = `code ${state}`;
     this.#unfold.hidden = state !== "folded";
     this.#approve.hidden = state === "folded";
+    this.#leaveTimeToRead();
+  }
+
+  #leaveTimeToRead() {
     this.#approve.ariaDisabled = "true";
-    setTimeout(() => this.#approve.removeAttribute("aria-disabled"), READING_MS);
+    clearTimeout(this.#reading);
+    this.#reading = setTimeout(() => this.#approve.removeAttribute("aria-disabled"), READING_MS);
   }
 
   /** @param {HTMLButtonElement} button @param {string} decision */
   #decideWith(button, decision) {
     const decide = async () => {
       const by = find("#name", HTMLInputElement).value.trim() || "console";
+      this.#overruled = "";
       try {
         await post(`runs/${this.#run}/approvals/${this.#call}`, {
           decision,
+          kind: this.#kind,
           by,
           reason: this.#reason.value || null,
         });
@@ -214,10 +229,16 @@ class Card {
       // Not the next card's button: a second key press must not decide a call that nobody has read.
       this.#outcome.focus({ preventScroll: true });
     };
+    const decideOnce = async () => {
+      if (button.ariaDisabled === "true") return;
+      await act(button, decide);
+      // If it is still open, it has a new question or a problem to read.
+      this.#leaveTimeToRead();
+    };
     button.addEventListener("click", (event) => {
       if (event.detail > 1) return;
       const isByMouse = "pointerType" in event && event.pointerType === "mouse" && event.detail === 1;
-      if (!isByMouse || aimedAt === button) return act(button, decide);
+      if (!isByMouse || aimedAt === button) return decideOnce();
       aimedAt = button;
       return setText(this.#problem, "This card moved under the pointer. Read it, and click again.");
     });

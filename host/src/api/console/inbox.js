@@ -32,11 +32,10 @@ export function setUpInbox(refresh) {
 
 /** @param {() => Promise<void>} onDecided */
 export async function refreshInbox(onDecided) {
-  /** @type {Page} */
-  const { runs, next } = await get(`runs?status=parked&limit=${PARKED_RUNS_MAX}`);
+  const { runs, hasMore } = await readParkedRuns();
   const waiting = runs.filter((run) => questionsOf(run).length).sort((a, b) => a.updated_ms - b.updated_ms);
   const calls = waiting.flatMap(questionsOf).length;
-  const among = next ? ` among the newest ${PARKED_RUNS_MAX} parked runs` : "";
+  const among = hasMore ? ", and more in older runs" : "";
   setText(find("#inbox-count", HTMLElement), `${calls || "none"} waiting${among}`);
   setText(find("#to-inbox", HTMLElement), calls ? `Approvals (${calls})` : "Approvals");
   document.title = calls ? `(${calls}) turnhost` : "turnhost";
@@ -56,8 +55,18 @@ export async function refreshInbox(onDecided) {
       if (!(error instanceof Refusal)) throw error;
     }
     if (shown.get(id) !== entry) return;
-    list.append(...entry.cards.shown.map((card) => card.item).filter((item) => !item.isConnected));
+    for (const card of entry.cards.shown) if (!card.item.isConnected) card.appendTo(list);
   }
+}
+
+/** Runs that are parked for a budget or a result must not push out those that are parked for a person. */
+async function readParkedRuns() {
+  /** @param {string} filter @returns {Promise<Page>} */
+  const read = (filter) => get(`runs?${filter}&limit=${PARKED_RUNS_MAX}`);
+  const newest = await read("status=parked");
+  const asking = newest.next ? [await read("reason=approval"), await read("reason=unknown_outcome")] : [];
+  const byId = new Map([newest, ...asking].flatMap(({ runs }) => runs).map((run) => [run.run, run]));
+  return { runs: [...byId.values()], hasMore: asking.some(({ next }) => next) };
 }
 
 /** Only a call that has left the pending ones needs the run's events.

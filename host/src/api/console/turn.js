@@ -105,7 +105,7 @@ export class Turn {
     if (event.type === "files.changed" && !isOver(this.run)) this.#changes.hidden = false;
     this.#timeline.add(event);
     this.#cards.observe(event);
-    if (event.type === "approval.requested") this.#timeline.list.append(this.#cards.card(event.call).item);
+    if (event.type === "approval.requested") this.#cards.card(event.call).appendTo(this.#timeline.list);
     if (NEWS.test(event.type) && event.at_ms >= this.run.updated_ms) this.#onChange();
   }
 

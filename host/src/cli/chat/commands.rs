@@ -1,9 +1,14 @@
 //! What a line means, and the commands that work on a thread.
 
 use clap::Parser;
-use turnhost::{Error, Host, RunId, RunQuery, RunSummary, ThreadId, Undo, Usage};
+use turnhost::{Error, Host, RunId, RunQuery, RunStatus, RunSummary, ThreadId, Usage};
 
-use crate::cli::{args::BudgetArgs, files, invalid, output::Console, progress::usage};
+use crate::cli::{
+    args::BudgetArgs,
+    invalid,
+    output::{Console, excerpt},
+    progress::usage,
+};
 
 pub const HELP: &str = "\
 Type a task, or during a turn a line that steers it. Ctrl-C cancels the turn.
@@ -67,32 +72,32 @@ async fn turns(host: &Host, thread: Option<ThreadId>) -> Result<Vec<RunSummary>,
     host.runs(RunQuery::default().thread(thread).limit(u32::MAX)).await
 }
 
-/// The newest turn that may have changed files and has not been undone.
-async fn last_change(host: &Host, thread: Option<ThreadId>) -> Result<RunId, Error> {
-    let mut undone = Vec::new();
-    for RunSummary { run, info, outcome, .. } in turns(host, thread).await? {
+/// Names and gives the newest turn that may have changed files, and is not `undone` here or by a run.
+pub async fn last_change(
+    host: &Host,
+    thread: Option<ThreadId>,
+    mut undone: Vec<RunId>,
+    console: &Console,
+) -> Result<RunId, Error> {
+    let mut passed_over = 0;
+    for RunSummary { run, info, outcome, title, .. } in turns(host, thread).await? {
         match info.undoes {
             _ if undone.contains(&run) => {}
-            Some(target) => undone.push(target),
-            None if outcome.files_changed > 0 || !outcome.status.is_finished() => return Ok(run),
-            None => {}
+            Some(target) if outcome.status == RunStatus::Completed => undone.push(target),
+            Some(_) => {}
+            None if outcome.files_changed > 0 || !outcome.status.is_finished() => {
+                let later = match passed_over {
+                    0 => String::new(),
+                    1 => " (snapshots show no change in the turn after it)".to_owned(),
+                    _ => format!(" (snapshots show no change in the {passed_over} turns after it)"),
+                };
+                console.note(&format!("turn: {}{later}", excerpt(&title.unwrap_or_default(), 60)));
+                return Ok(run);
+            }
+            None => passed_over += 1,
         }
     }
     Err(invalid("snapshots show no change of this thread's that has not been undone"))
-}
-
-pub async fn diff(host: &Host, thread: Option<ThreadId>, stat: bool, console: &Console) -> Result<(), Error> {
-    files::diff(host, last_change(host, thread).await?, None, stat, console).await
-}
-
-pub async fn undo(
-    host: &Host,
-    thread: Option<ThreadId>,
-    force: bool,
-    console: &Console,
-) -> Result<(), Error> {
-    let options = if force { Undo::default().force() } else { Undo::default() };
-    files::undo(host, last_change(host, thread).await?, options, console).await
 }
 
 pub async fn cost(host: &Host, thread: Option<ThreadId>, console: &Console) -> Result<(), Error> {

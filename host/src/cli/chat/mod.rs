@@ -7,7 +7,9 @@ use std::{collections::VecDeque, path::Path, time::Duration};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use turnhost::{Error, ErrorCode, EventKind, Host, Outcome, Run, RunId, RunQuery, RunSummary, ThreadId};
+use turnhost::{
+    Error, ErrorCode, EventKind, Host, Outcome, Run, RunId, RunQuery, RunSummary, ThreadId, Undo,
+};
 
 use self::{
     commands::Request,
@@ -19,7 +21,7 @@ use super::{
     args::{BudgetArgs, RunArgs},
     command_line::blank_out,
     drive::{continued_thread, drive, resume_options, turn_with_prompt},
-    input, invalid, keyboard,
+    files, input, invalid, keyboard,
     output::{Console, excerpt},
     remedies::worded,
     signals::cannot_catch,
@@ -82,6 +84,8 @@ pub struct Chat<'a> {
     thread: Option<ThreadId>,
     /// The run that was started or resumed here last.
     run: Option<RunId>,
+    /// The turns in which `/undo` found nothing left to put back. No run records that.
+    undone: Vec<RunId>,
     is_leaving: bool,
 }
 
@@ -95,6 +99,7 @@ impl<'a> Chat<'a> {
         let mut thread = None;
         if args.continues || args.thread.is_some() {
             thread = Some(continued_thread(host, &args).await?);
+            args.continues = true;
             args.thread = thread.map(|thread| thread.to_string());
         } else if args.sandbox.is_none() {
             args.workspace.get_or_insert_with(|| ".".into());
@@ -107,7 +112,17 @@ impl<'a> Chat<'a> {
             editor.remember(prompt);
         });
         let queued = first.into_iter().collect();
-        let chat = Self { host, console, args, editor, queued, thread, run: None, is_leaving: false };
+        let chat = Self {
+            host,
+            console,
+            args,
+            editor,
+            queued,
+            thread,
+            run: None,
+            undone: Vec::new(),
+            is_leaving: false,
+        };
         console.note("/help lists the commands, and Ctrl-D leaves");
         if let Some(last) = chat.last_turn().await? {
             let task = excerpt(last.title.as_deref().unwrap_or_default(), 60);
@@ -146,7 +161,12 @@ impl<'a> Chat<'a> {
             }
             (Request::Resume(_) | Request::Cancel, None) => Err(invalid("no turn is parked; type a task")),
             (Request::Undo { force }, None) => {
-                commands::undo(self.host, self.thread, force, self.console).await
+                let run = self.last_change().await?;
+                let options = if force { Undo::default().force() } else { Undo::default() };
+                if files::undo(self.host, run, options, self.console).await?.is_none() {
+                    self.undone.push(run);
+                }
+                Ok(())
             }
             (Request::Undo { .. }, Some(_)) => Err(invalid("the last turn is parked; /cancel it first")),
             (request, _) => self.handle_at_any_time(request).await,
@@ -177,7 +197,9 @@ impl<'a> Chat<'a> {
 
     async fn handle_at_any_time(&mut self, request: Request) -> Result<(), Error> {
         match request {
-            Request::Diff { stat } => commands::diff(self.host, self.thread, stat, self.console).await,
+            Request::Diff { stat } => {
+                files::diff(self.host, self.last_change().await?, None, stat, self.console).await
+            }
             Request::Cost => commands::cost(self.host, self.thread, self.console).await,
             Request::Help => self.console.line(commands::HELP),
             Request::Exit => {
@@ -186,6 +208,10 @@ impl<'a> Chat<'a> {
             }
             _ => Err(invalid("a turn is running; wait for it, or cancel it with Ctrl-C")),
         }
+    }
+
+    async fn last_change(&self) -> Result<RunId, Error> {
+        commands::last_change(self.host, self.thread, self.undone.clone(), self.console).await
     }
 
     async fn last_turn(&self) -> Result<Option<RunSummary>, Error> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use turnhost_checkpoints::Entry;
 use turnhost_contracts::{
-    CallId, Decision, Message, Role, Usage,
+    ApprovalKind, CallId, Decision, Message, Role, Usage,
     record::{Content, CutOff, Ordinal, Preamble, Record, Setup, Source, Spend, Total},
 };
 
@@ -59,6 +59,7 @@ pub(crate) struct RunState {
 #[derive(Clone, Copy)]
 pub(crate) struct Question {
     pub(crate) call: CallId,
+    pub(crate) kind: ApprovalKind,
     /// The sequence number of the record that asks. An answer names it.
     pub(crate) seq: u64,
     /// The step that proposed the call.
@@ -146,6 +147,7 @@ impl RunState {
                 let (seq, step) = (entry.seq, self.meter.steps);
                 self.questions.push(Question {
                     call,
+                    kind,
                     seq,
                     step,
                     decision: None,

@@ -12,7 +12,7 @@ export interface PendingCall {
 }
 
 export interface Approval extends PendingCall {
-  /** The change that a `write` or an `edit` would make now. */
+  /** The change that a `write` or an `edit` would make now, unless its sandbox is out of reach. */
   diff: string | null;
 }
 
@@ -362,6 +362,8 @@ export interface Verdict {
   by?: string | null | undefined;
   /** Whether the call runs. */
   decision: "approve" | "deny";
+  /** The `kind` of the question that this answers. Without it, a repeat after a crash may approve a second run of the call. */
+  kind?: "approval" | "unknown_outcome" | "result" | null | undefined;
   /** The model is told the reason for a denial. */
   reason?: string | null | undefined;
 }

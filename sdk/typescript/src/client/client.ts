@@ -190,9 +190,9 @@ export class Client {
     return (await this.#connection.json("list_approvals", { parameters: { run: idOf(run) } })).approvals;
   }
 
-  /** Lets a pending call run. */
-  approve(run: RunId, call: string, options: Pick<api.Verdict, "by"> = {}): Promise<api.Run> {
-    const body = { ...options, decision: "approve" } as const;
+  /** Lets a pending call run. To run one again whose outcome is unknown, give that `kind`. */
+  approve(run: RunId, call: string, options: Pick<api.Verdict, "by" | "kind"> = {}): Promise<api.Run> {
+    const body = { ...options, kind: options.kind ?? "approval", decision: "approve" } as const;
     return this.#connection.json("decide_call", { parameters: { run: idOf(run), call }, body });
   }
 

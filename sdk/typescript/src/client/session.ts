@@ -87,7 +87,7 @@ export class Session {
       if (approval.kind !== "approval") continue;
       const answer = await approve(approval);
       const reason = typeof answer === "string" ? answer : undefined;
-      const body = { decision: answer === true ? "approve" : "deny", reason } as const;
+      const body = { decision: answer === true ? "approve" : "deny", kind: "approval", reason } as const;
       await conflictOf(
         this.#connection.text("decide_call", { parameters: { run: run.run, call: approval.call }, body }),
       );

@@ -137,7 +137,9 @@ class AsyncClient:
                 await self._upload_all(last.sandbox if last else body["sandbox"], files)
             return await self._connection.fetch(api.Run, request)
 
-        place = {name: body.pop(name) for name in ("workspace", "driver", "image") if name in body}
+        place: dict[str, Any] = {
+            name: body.pop(name) for name in ("workspace", "driver", "image") if name in body
+        }
         if not earlier:
             try:
                 return await self._start_in_new_sandbox(request, place, files)
@@ -231,9 +233,16 @@ class AsyncClient:
         request = Request("list_approvals", {"run": _id(run)})
         return (await self._connection.fetch(api.Approvals, request)).approvals
 
-    async def approve(self, run: str | api.Run, call: str, *, by: str | None = None) -> api.Run:
-        """Lets a pending call run."""
-        return await self._post("decide_call", run, api.Verdict(decision="approve", by=by), call)
+    async def approve(
+        self,
+        run: str | api.Run,
+        call: str,
+        *,
+        by: str | None = None,
+        kind: Literal["approval", "unknown_outcome"] = "approval",
+    ) -> api.Run:
+        """Lets a pending call run. To run one again whose outcome is unknown, give that `kind`."""
+        return await self._post("decide_call", run, api.Verdict(decision="approve", by=by, kind=kind), call)
 
     async def deny(
         self, run: str | api.Run, call: str, reason: str | None = None, *, by: str | None = None

@@ -92,7 +92,7 @@ class Session:
 
     async def _decide(self, run: Run, approval: Approval, approve: Approver) -> None:
         answer = await self.connection.runtime.call(functools.partial(approve, approval))
-        verdict = Verdict(decision="approve" if answer is True else "deny")
+        verdict = Verdict(decision="approve" if answer is True else "deny", kind="approval")
         if isinstance(answer, str):
             verdict["reason"] = answer
         await self._send(Request("decide_call", {"run": run.run, "call": approval.call}, verdict))

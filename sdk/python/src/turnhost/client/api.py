@@ -18,7 +18,7 @@ class PendingCall(Model):
     tool: str
 
 class Approval(PendingCall):
-    # The change that a `write` or an `edit` would make now.
+    # The change that a `write` or an `edit` would make now, unless its sandbox is out of reach.
     diff: str | None
 
 class Approvals(Model):
@@ -346,6 +346,9 @@ class Verdict(TypedDict, total=False):
     by: str | None
     # Whether the call runs.
     decision: Required[Open[Literal["approve", "deny"]]]
+    # The `kind` of the question that this answers. Without it, a repeat after a crash may approve a second
+    # run of the call.
+    kind: Open[Literal["approval", "unknown_outcome", "result"]] | None
     # The model is told the reason for a denial.
     reason: str | None
 

@@ -108,6 +108,27 @@ fn a_known_format_is_checked_and_another_is_not() {
 }
 
 #[test]
+fn a_deep_value_that_misses_a_recursive_union_is_refused_without_trying_every_way() {
+    let node = json!({ "$ref": "#/$defs/node" });
+    let operation =
+        |name: &str| json!({ "type": "object", "properties": { "op": { "const": name }, "of": node } });
+    let union = json!({ "anyOf": [operation("neg"), operation("abs"), { "type": "integer" }] });
+    let schema = json!({ "$defs": { "node": union }, "properties": { "of": node } });
+    let tree = |depth, leaf: Value| (0..depth).fold(leaf, |of, _| json!({ "op": "neg", "of": of }));
+    let (deep, shallow, right) = (tree(60, "x".into()), tree(3, "x".into()), tree(60, 1.into()));
+    let answers = [&deep, &shallow, &right].map(|answer| say(&answer.to_string()));
+    let world = World::new().script([calls([call("evaluate", deep)])].into_iter().chain(answers));
+    let server = world.serve(&[]);
+    let body = json!({ "tools": [{ "name": "evaluate", "schema": schema }], "output_schema": schema });
+    let run = server.settle(&server.start(body));
+    assert_eq!(run["output"], right);
+    let journal = world.journal(text(&run["run"]));
+    assert_has(&journal.outputs()[0], "some part of the arguments does not fit");
+    assert_has(&corrections(&journal)[0], "some part of the answer does not fit");
+    assert_has(&corrections(&journal)[1], r#""of" is not valid under any"#);
+}
+
+#[test]
 fn a_schema_file_is_read_as_users_save_it_or_refused_with_the_cause() {
     let world = World::new().script([say(r#"{"fixed": true}"#)]);
     let run = |bytes: &[u8]| {

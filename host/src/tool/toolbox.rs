@@ -83,7 +83,7 @@ impl Registered {
     pub(crate) fn check(&self, call: &ToolCall) -> Result<(), String> {
         // Only a server's schema can be in a dialect that does not compile, and a server checks for itself.
         let Ok(validator) = self.validator() else { return Ok(()) };
-        schema::check(validator, &call.arguments, "the arguments")
+        schema::check(validator, &self.definition.spec.schema, &call.arguments, "the arguments")
             .map_err(|complaints| format!("The arguments are not valid: {complaints}."))
     }
 }

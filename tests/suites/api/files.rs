@@ -199,6 +199,20 @@ fn an_upload_is_streamed_and_one_that_is_cut_off_or_too_large_leaves_the_old_fil
 }
 
 #[test]
+fn a_transfer_past_the_limit_is_refused_until_another_ends() {
+    let world = World::new();
+    let (server, files) = serve(&world);
+    let mut uploads = Vec::new();
+    wait_until("the limit is reached", || {
+        uploads.push(begin_upload(&server, &format!("{files}/file"), 1));
+        server.get(&files).status == 429
+    });
+    server.get(&files).problem(429, "queue_full");
+    drop(uploads);
+    wait_until("there is room again", || server.get(&files).status == 200);
+}
+
+#[test]
 fn the_draft_that_a_killed_server_left_goes_with_a_later_upload() {
     let world = World::new();
     let (server, files) = serve(&world);

@@ -62,7 +62,7 @@ fn check(answer: &str, schema: &Value) -> Result<(), String> {
     // A caller's types parse dates and the like, and by then the model can correct nothing.
     let validator = (jsonschema::options().should_validate_formats(true).build(schema))
         .map_err(|error| format!("the schema is not valid: {error}"))?;
-    schema::check(&validator, &parse(answer)?, "the answer")
+    schema::check(&validator, schema, &parse(answer)?, "the answer")
 }
 
 /// The JSON that is all of `answer`, or all of its only code block.

@@ -38,7 +38,7 @@ pub use postgres::{PostgresAddress, PostgresStore};
 pub use receipt::{ReceiptWriter, Verified, read_receipt, verify_receipt};
 pub use search::{Dialect, RunSearch, Term};
 pub use secret::{RunSecret, random};
-pub use snapshots::{Blob, NewSnapshot, Owner, SnapshotStore, Sweep, WorkspaceState};
+pub use snapshots::{Blob, Listing, NewSnapshot, Owner, SnapshotStore, Sweep, WorkspaceState};
 pub use sqlite::SqliteStore;
 pub use store::{
     Commit, Committed, Created, IdKind, Idempotency, NewRun, News, Request, RunFilter, RunRow, SandboxRow,

@@ -27,7 +27,7 @@ pub trait SnapshotStore {
     async fn blobs(&self, hashes: Vec<Hash>) -> Result<Vec<Blob>, Error>;
 
     /// What was last listed for a workspace.
-    async fn workspace_state(&self, workspace: SandboxId) -> Result<Option<WorkspaceState>, Error>;
+    async fn last_listing(&self, workspace: SandboxId) -> Result<Option<Listing>, Error>;
 
     /// Unlists the snapshots that neither a run nor a workspace needs, and begins a sweep. That ends an earlier one.
     async fn begin_sweep(&self) -> Result<Sweep, Error>;
@@ -62,6 +62,15 @@ pub struct WorkspaceState {
     pub snapshot: Option<Snapshot>,
 }
 
+/// An entry in the list of snapshots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listing {
+    /// A later entry has a higher one.
+    pub number: i64,
+    /// What it says of its workspace.
+    pub state: WorkspaceState,
+}
+
 /// Who needs a snapshot.
 #[derive(Clone, Copy, Debug)]
 pub struct Owner {
@@ -74,7 +83,7 @@ pub struct Owner {
     pub workspace: Option<SandboxId>,
 }
 
-/// A snapshot to list.
+/// A snapshot to list. Outside a run, that is refused if another copy of the workspace has become the current one.
 #[derive(Clone, Copy, Debug)]
 pub struct NewSnapshot {
     /// Who needs it.
@@ -83,6 +92,8 @@ pub struct NewSnapshot {
     pub state: WorkspaceState,
     /// [`SnapshotStore::sweeps`], from before its writer added or found the first of its new blobs.
     pub sweeps: i64,
+    /// The number of the listing that its copy was restored from. If that is still the last, the copy takes over.
+    pub replaces: Option<i64>,
 }
 
 /// A sweep that has begun.

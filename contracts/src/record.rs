@@ -411,6 +411,9 @@ pub struct Setup {
     pub caveats: Vec<String>,
     /// The sandbox's working folder.
     pub workspace: PathBuf,
+    /// Whether that is a folder of the image's own, and not one of the host's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workspace_in_image: bool,
     /// Which of the folders that hosts have had for that workspace it is. Each restore makes another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workspace_copy: i64,

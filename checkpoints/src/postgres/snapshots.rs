@@ -14,7 +14,7 @@ use super::{
     sql::{bytes, execute, first, get, query, unsigned},
 };
 use crate::{
-    Blob, Hash, NewSnapshot, SnapshotStore, Sweep, WorkspaceState,
+    Blob, Hash, Listing, NewSnapshot, SnapshotStore, Sweep, WorkspaceState,
     snapshots::{LISTED, PAGE_HASHES_MAX, UNLIST},
 };
 
@@ -43,13 +43,14 @@ impl SnapshotStore for PostgresStore {
         self.database.run(read).await
     }
 
-    async fn workspace_state(&self, workspace: SandboxId) -> Result<Option<WorkspaceState>, Error> {
-        let latest =
-            "SELECT root, left_out, copy FROM snapshots WHERE workspace = $1 ORDER BY number DESC LIMIT 1";
+    async fn last_listing(&self, workspace: SandboxId) -> Result<Option<Listing>, Error> {
+        let latest = "SELECT root, left_out, copy, number FROM snapshots WHERE workspace = $1
+                      ORDER BY number DESC LIMIT 1";
         let read = |db| async move {
             let Some(row) = first(&db, latest, &[&workspace.to_string()]).await? else { return Ok(None) };
             let snapshot = get::<Option<&[u8]>>(&row, "root")?.map(|_| snapshot(&row)).transpose()?;
-            Ok(Some(WorkspaceState { copy: get(&row, "copy")?, snapshot }))
+            let state = WorkspaceState { copy: get(&row, "copy")?, snapshot };
+            Ok(Some(Listing { number: get(&row, "number")?, state }))
         };
         self.database.run(read).await
     }
@@ -116,8 +117,11 @@ async fn add(db: &Object, blobs: &[Blob], snapshot: Option<&NewSnapshot>) -> Res
                )
                INSERT INTO snapshots (run, sandbox, workspace, copy, root, left_out)
                SELECT $4::text, $6::text, $7::text, $8::bigint, $9::bytea, $10::bytea FROM sweep
-               WHERE count = $3::bigint
-                 AND ($4 IS NULL OR EXISTS (SELECT FROM runs WHERE id = $4 AND epoch = $5::bigint AND holder IS NOT NULL))";
+               WHERE count = $3::bigint AND CASE WHEN $4 IS NULL
+                   THEN coalesce((SELECT copy = $8 OR number IS NOT DISTINCT FROM $11::bigint FROM snapshots
+                                  WHERE workspace = $7 ORDER BY number DESC LIMIT 1), true)
+                   ELSE EXISTS (SELECT FROM runs WHERE id = $4 AND epoch = $5::bigint AND holder IS NOT NULL)
+               END";
     let (hashes, data): (Vec<_>, Vec<_>) =
         blobs.iter().map(|blob| (&blob.hash.0[..], &blob.data[..])).unzip();
     let (owner, state) = snapshot.map(|new| (&new.owner, &new.state)).unzip();
@@ -131,6 +135,7 @@ async fn add(db: &Object, blobs: &[Blob], snapshot: Option<&NewSnapshot>) -> Res
     let is_listed = execute(db, add, &[
         &hashes, &data, &snapshot.map(|new| new.sweeps), &run, &epoch,
         &sandbox, &workspace, &state.map(|state| state.copy), &root, &left_out,
+        &snapshot.and_then(|new| new.replaces),
     ]).await?;
     Ok(is_listed)
 }

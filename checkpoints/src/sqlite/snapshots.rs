@@ -13,7 +13,7 @@ use super::{
     },
 };
 use crate::{
-    Blob, Hash, NewSnapshot, SnapshotStore, Sweep, WorkspaceState,
+    Blob, Hash, Listing, NewSnapshot, SnapshotStore, Sweep, WorkspaceState,
     snapshots::{LISTED, PAGE_HASHES_MAX, UNLIST},
 };
 
@@ -48,14 +48,16 @@ impl SnapshotStore for SqliteStore {
         self.database.run(Read, read).await
     }
 
-    async fn workspace_state(&self, workspace: SandboxId) -> Result<Option<WorkspaceState>, Error> {
-        let latest =
-            "SELECT root, left_out, copy FROM snapshots WHERE workspace = ? ORDER BY number DESC LIMIT 1";
-        let state =
-            |row: &rusqlite::Row<'_>| Ok(WorkspaceState { snapshot: snapshot(row)?, copy: row.get(2)? });
+    async fn last_listing(&self, workspace: SandboxId) -> Result<Option<Listing>, Error> {
+        let latest = "SELECT root, left_out, copy, number FROM snapshots WHERE workspace = ?
+                      ORDER BY number DESC LIMIT 1";
+        let listing = |row: &rusqlite::Row<'_>| {
+            let state = WorkspaceState { snapshot: snapshot(row)?, copy: row.get(2)? };
+            Ok(Listing { number: row.get(3)?, state })
+        };
         self.database
             .run(Read, move |db| {
-                db.prepare_cached(latest)?.query_row([workspace.to_string()], state).optional()
+                db.prepare_cached(latest)?.query_row([workspace.to_string()], listing).optional()
             })
             .await
     }
@@ -125,15 +127,19 @@ fn add(db: &Connection, blobs: &[Blob], sweeps: i64) -> Result<()> {
 }
 
 fn list(db: &Connection, new: &NewSnapshot) -> Result<bool> {
-    let NewSnapshot { owner, state, .. } = new;
+    let NewSnapshot { owner, state, replaces, .. } = new;
     let (run, epoch) = owner.run.map(|fence| (fence.run.to_string(), fence.epoch)).unzip();
     let (root, left_out) = state.snapshot.map(|snapshot| (snapshot.root, snapshot.left_out)).unzip();
     let workspace = owner.workspace.map(|workspace| workspace.to_string());
     db.prepare_cached(
         "INSERT INTO snapshots SELECT NULL, ?1, ?3, ?4, ?5, ?6, ?7
-         WHERE ?1 IS NULL OR EXISTS (SELECT 1 FROM runs WHERE id = ?1 AND epoch = ?2 AND holder IS NOT NULL)",
+         WHERE CASE WHEN ?1 IS NULL
+             THEN coalesce((SELECT copy = ?5 OR number IS ?8 FROM snapshots WHERE workspace = ?4
+                            ORDER BY number DESC LIMIT 1), true)
+             ELSE EXISTS (SELECT 1 FROM runs WHERE id = ?1 AND epoch = ?2 AND holder IS NOT NULL)
+         END",
     )?
-    .execute(params![run, epoch, owner.sandbox.to_string(), workspace, state.copy, root, left_out])
+    .execute(params![run, epoch, owner.sandbox.to_string(), workspace, state.copy, root, left_out, replaces])
     .map(|added| added > 0)
 }
 

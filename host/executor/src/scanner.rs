@@ -44,6 +44,8 @@ pub struct Filter {
     pub prefix: String,
     /// The text of ignore files outside it, each after its folder in that repository. Later ones win.
     pub outer_rules: Vec<(String, String)>,
+    /// Where `.git` leads, if it is a link or a pointer to a folder inside.
+    pub git_folder: Option<TreePath>,
     pub file_bytes_max: u64,
     pub paths_max: u64,
     pub bytes_max: u64,
@@ -356,13 +358,15 @@ impl Pass<'_> {
         let earlier = visit.folder.entries.get(&name).copied();
         let was_folder =
             earlier.map(|known| matches!(known, Known::Folder | Known::LeftOut { is_folder: true }));
-        if was_folder == Some(is_folder) && !visit.has_new_rules || is_draft(&name) {
+        if was_folder == Some(is_folder) && !visit.has_new_rules || self.filter.is_none() && is_draft(&name) {
             return;
         }
         let path = visit.path.join(&name);
         let reason = match self.filter {
             None => None,
             Some(_) if name.eq_ignore_ascii_case(".git") => Some(Reason::Git),
+            Some(Filter { git_folder: Some(git), .. }) if git.0 == path => Some(Reason::Git),
+            Some(_) if is_draft(&name) => Some(Reason::Ignored),
             Some(_) => {
                 visit.folder.rules.ignores(&self.base.join(&path), is_folder).then_some(Reason::Ignored)
             }

@@ -29,8 +29,8 @@ pub(super) async fn restore_records(
     let calls = earlier.snapshots.uncovered_calls();
     let lost: Vec<_> =
         calls.filter(|call| resources.tools.toolbox.may_change_files(&call.tool, setup)).collect();
-    let state = resources.services.sandboxes().workspace_state(sandbox).await?;
-    let left_out = match state.and_then(|state| state.snapshot) {
+    let listing = resources.services.sandboxes().last_listing(sandbox).await?;
+    let left_out = match listing.and_then(|listing| listing.state.snapshot) {
         Some(snapshot) => left_out_of(&*resources.store, snapshot).await?,
         None => Vec::new(),
     };

@@ -120,7 +120,7 @@ async fn share_workspace(services: &Services, parent: &RunRow, turn: &Turn) -> R
         let message = "the run's sandbox is gone; give the fork another with `workspace` or `sandbox`";
         return Err(invalid(message).option("workspace").option("sandbox"));
     };
-    let parent = services.sandboxes().record(&row)?;
+    let parent = services.sandboxes().load_to_share(&row).await?;
     if !parent.works_in(&parent.workspace) {
         // Its files are only in its container.
         return services.sandboxes().load_as_chosen(parent.id, &turn.choice).await;
@@ -128,6 +128,8 @@ async fn share_workspace(services: &Services, parent: &RunRow, turn: &Turn) -> R
     let choice = turn.choice.over(&parent.choice());
     let mut sandbox = services.sandboxes().plan(Some(&parent.workspace), parent.env, &choice).await?;
     sandbox.owned = parent.owned;
+    sandbox.copy = parent.copy;
+    sandbox.began_with_snapshots = parent.began_with_snapshots;
     Ok(sandbox)
 }
 

@@ -94,7 +94,7 @@ pub(super) async fn start_with_seed(
     let new_workspace = resources.sandbox.create_workspace()?;
     setup.workspace = resources.sandbox.working_folder().to_owned();
     if let Some(snapshot) = seed.files {
-        services.sandboxes().fill(&mut resources.sandbox, snapshot, Access::Write).await?;
+        services.sandboxes().fill(&mut resources.sandbox, snapshot, Access::Write, None).await?;
     }
     // Only a run that is driven starts anything.
     let queue_max = if let Admission::Queued { queue_max } = admission { Some(queue_max) } else { None };
@@ -315,6 +315,7 @@ fn new_setup(
         soft_limits: Vec::new(),
         caveats: Vec::new(),
         workspace: sandbox.workspace.clone(),
+        workspace_in_image: sandbox.workdir().is_some(),
         workspace_copy: 0,
         snapshots: false,
         undoes: None,

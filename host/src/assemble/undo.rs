@@ -13,7 +13,7 @@ use serde::Serialize;
 use turnhost_checkpoints::{Chain, Created, Entry, Lease, NewRun, RunFilter, RunRow, RunSecret, random};
 use turnhost_contracts::{
     Change, Error, ErrorCode, FileChange, Message, Passage, Remedy, RunId, RunStatus,
-    record::{Content, Record, Source, UndoTarget},
+    record::{Content, Record, Snapshot, Source, UndoTarget},
 };
 
 use super::{
@@ -22,14 +22,14 @@ use super::{
     start::{fold_and_chain, refusal_of, thread_busy},
 };
 use crate::{
-    inspect::{INCOMPLETE, entries, read_history},
+    inspect::{INCOMPLETE, crash_note, entries, note, read_history},
     run::{
         HOST_NOTE_HEADING, JournalWriter, Ledger, Machine, MachineConfig, RunState, finish_undo, now,
         read_run,
     },
     sandbox::{DriverChoice, Environment, LOCAL, Sandbox},
     services::{SandboxRecord, Services, invalid},
-    snapshot::{Changes, Plan, Snapshotter, left_out_of, name_paths},
+    snapshot::{Changes, Plan, Snapshotter, left_out_of, name_paths, removed_unseen},
 };
 
 /// The step under which an undo records its changes.
@@ -97,21 +97,30 @@ pub(crate) async fn undo(services: Arc<Services>, run: RunId, options: Undo) -> 
 
     let mut undone =
         Undone { left_out: left_out(&services, &history, options.step).await?, ..Undone::default() };
-    undone.notes.extend(history.snapshots.has_gap.then(|| INCOMPLETE.to_owned()));
-    if let (interposed @ [_, ..], false) = (&changes.interposed()[..], options.is_forced) {
-        let paths = name_paths(interposed);
-        undone
-            .notes
-            .push(format!("these go back only to what someone else made of them during the run: {paths}"));
-    }
-    let wanted = changes.reversed(options.is_forced);
-    if wanted.is_empty() {
+    undone.notes = warnings(&services, &history, &changes, options).await?;
+    let mut wanted = changes.reversed(options.is_forced);
+    let last_seen = last_snapshot_before_gap(&services, &row, &history, &runs, options.step).await?;
+    if wanted.is_empty() && last_seen.is_none() {
         return Ok(undone);
     }
     let mut record = find_sandbox(&services, &row, &history).await?;
-    let mut workspace = Workspace::open(&services, &mut record).await?;
+    let mut workspace = Workspace::open(&services, &mut record, &history).await?;
     let done = async {
-        let plan = workspace.plan(wanted, options.is_forced, &mut undone).await?;
+        workspace.scan().await?;
+        if let Some(snapshot) = last_seen {
+            let mut unseen = workspace.snapshotter.changes_to(snapshot).await?;
+            unseen.limit_to_rest(&changes);
+            let remark = "the run ended before a snapshot of its last calls, so only `force` puts back what they, \
+                          or someone else, have done to these";
+            match note(remark, &unseen.paths()) {
+                _ if options.is_forced => wanted.then(unseen),
+                Some(note) if changes.is_empty() => {
+                    return Err(Error::new(ErrorCode::Conflict, note).option("force"));
+                }
+                note => undone.notes.extend(note),
+            }
+        }
+        let plan = workspace.plan(wanted, options.is_forced, &mut undone);
         if !plan.conflicts.is_empty() && !options.is_forced {
             let message = format!(
                 "nothing was undone, because these have changed since run {run}: {}. With `force` they are replaced, \
@@ -158,14 +167,13 @@ pub(super) async fn finish(services: &Services, row: &RunRow, lease: Lease) -> R
     }
     let wanted = Changes::of_spans(&**store, &spans).await?;
     let mut record = services.sandboxes().load(row.sandbox, Some(row.id)).await?;
-    let mut workspace = Workspace::open(services, &mut record).await?;
+    let mut workspace = Workspace::open(services, &mut record, &own.ledger.run).await?;
     let done = async {
-        let plan = workspace.plan(wanted.clone(), false, &mut undone).await?;
+        workspace.scan().await?;
+        let plan = workspace.plan(wanted.clone(), false, &mut undone);
         undone.files =
             wanted.files().filter(|file| plan.conflicts.binary_search(&file.path).is_err()).collect();
-        if !plan.conflicts.is_empty() {
-            undone.notes.push(format!("these have changed since, and stay: {}", name_paths(&plan.conflicts)));
-        }
+        undone.notes.extend(note("these have changed since, and stay", &plan.conflicts));
         own.stop(workspace.apply(services, &plan).await).await.map(|()| undone)
     };
     let done = done.await;
@@ -186,9 +194,7 @@ async fn changes_since(
     for later in
         runs.iter().rev().filter(|later| later.turn > run.turn && later.status == RunStatus::Completed)
     {
-        if let Some(Record::Started { setup }) =
-            entries(services, later, 1, 1).await?.pop().map(|entry| entry.record)
-            && let Some(target) = setup.undoes.filter(|target| related.contains(&target.run))
+        if let Some(target) = target_of(services, later).await?.filter(|target| related.contains(&target.run))
         {
             steps.extend((target.run == run.id).then_some(target.step));
             related.insert(later.id);
@@ -204,6 +210,56 @@ async fn changes_since(
     Ok(changes)
 }
 
+/// What `run` undoes, if it is an undo.
+async fn target_of(services: &Services, run: &RunRow) -> Result<Option<UndoTarget>, Error> {
+    Ok(match entries(services, run, 1, 1).await?.pop().map(|entry| entry.record) {
+        Some(Record::Started { setup }) => setup.undoes,
+        _ => None,
+    })
+}
+
+/// The last snapshot of a run whose calls after `step` were followed by none, as when it crashed and was cancelled.
+/// There is none if a later turn has worked on the files since.
+async fn last_snapshot_before_gap(
+    services: &Services,
+    run: &RunRow,
+    history: &RunState,
+    runs: &[RunRow],
+    step: u32,
+) -> Result<Option<Snapshot>, Error> {
+    // An agent program's call begins before its first step.
+    if !history.snapshots.uncovered_calls().any(|call| call.step.max(1) > step) {
+        return Ok(None);
+    }
+    for later in runs.iter().filter(|later| later.turn > run.turn) {
+        if target_of(services, later).await?.is_none() {
+            return Ok(None);
+        }
+    }
+    Ok(history.snapshots.latest())
+}
+
+/// Where undoing these `changes` of a run may do less, or more, than its caller expects.
+async fn warnings(
+    services: &Services,
+    history: &RunState,
+    changes: &Changes,
+    options: Undo,
+) -> Result<Vec<String>, Error> {
+    let mut notes = Vec::from_iter(history.snapshots.has_gap.then(|| INCOMPLETE.to_owned()));
+    if !options.is_forced {
+        let remark = "these go back only to what someone else made of them during the run";
+        notes.extend(note(remark, &changes.interposed()));
+    }
+    notes.extend(crash_note(services, history, changes).await?);
+    if let Some(span) = history.snapshots.at(options.step).zip(history.snapshots.latest()) {
+        let remark = "these were removed or renamed during the run, and are in no snapshot. If the undo deletes one \
+                      under its new name, undo the undo";
+        notes.extend(note(remark, &removed_unseen(&**services.store().await?, span).await?));
+    }
+    Ok(notes)
+}
+
 async fn left_out(services: &Services, history: &RunState, step: u32) -> Result<Vec<String>, Error> {
     let mut paths = Vec::new();
     for snapshot in [history.snapshots.at(step), history.snapshots.latest()].into_iter().flatten() {
@@ -216,20 +272,23 @@ async fn left_out(services: &Services, history: &RunState, step: u32) -> Result<
 
 /// The run's sandbox, or another on the user's folder if that has outlasted it.
 async fn find_sandbox(services: &Services, run: &RunRow, history: &RunState) -> Result<SandboxRecord, Error> {
-    let (sandboxes, setup) = (services.sandboxes(), &history.setup);
+    let sandboxes = services.sandboxes();
     match sandboxes.load(run.sandbox, None).await {
-        // An image's own folder is not the host's of that name.
-        Err(error)
-            if error.code == ErrorCode::NotFound && setup.image.is_none() && setup.workspace.exists() =>
-        {
-            let local = DriverChoice { driver: Some(LOCAL.to_owned()), image: None };
-            sandboxes.plan(Some(&setup.workspace), Environment::default(), &local).await
-        }
-        Err(error) if error.code == ErrorCode::NotFound => {
-            Err(invalid("the run's sandbox is gone; to get its files, fork it with `files`").option("files"))
-        }
-        loaded => loaded,
+        Err(error) if error.code == ErrorCode::NotFound => {}
+        loaded => return loaded,
     }
+    // An undo has the setup of the thread's last turn, which may have worked in another folder.
+    let mut setup = history.setup.clone();
+    while let Some(target) = setup.undoes {
+        setup = read_run(&**services.store().await?, &services.row(target.run).await?).await?.setup;
+    }
+    if setup.workspace_in_image || !setup.workspace.exists() {
+        return Err(
+            invalid("the run's sandbox is gone; to get its files, fork it with `files`").option("files")
+        );
+    }
+    let local = DriverChoice { driver: Some(LOCAL.to_owned()), image: None };
+    sandboxes.plan(Some(&setup.workspace), Environment::default(), &local).await
 }
 
 /// The files that an undo works on.
@@ -239,26 +298,31 @@ struct Workspace {
 }
 
 impl Workspace {
-    async fn open(services: &Services, record: &mut SandboxRecord) -> Result<Self, Error> {
+    /// `history` is the run whose snapshots say which files hold secrets.
+    async fn open(
+        services: &Services,
+        record: &mut SandboxRecord,
+        history: &RunState,
+    ) -> Result<Self, Error> {
         let sandboxes = services.sandboxes();
         sandboxes.fetch_uncopied_changes(record).await?;
-        Ok(Self {
-            snapshotter: sandboxes.snapshotter(record).await?,
-            session: sandboxes.open_workspace(record).await?,
-        })
+        let mut snapshotter = sandboxes.snapshotter(record).await?;
+        if let Some(latest) = history.snapshots.latest() {
+            snapshotter.withhold_secrets_of(latest).await?;
+        }
+        Ok(Self { snapshotter, session: sandboxes.open_workspace(record).await? })
     }
 
-    async fn plan(&mut self, wanted: Changes, is_forced: bool, undone: &mut Undone) -> Result<Plan, Error> {
-        self.snapshotter.scan(&self.session, None).await?;
+    async fn scan(&mut self) -> Result<(), Error> {
+        self.snapshotter.scan(&self.session, None).await.map(drop)
+    }
+
+    fn plan(&self, wanted: Changes, is_forced: bool, undone: &mut Undone) -> Plan {
         let plan = Plan::new(wanted, self.snapshotter.index(), is_forced);
-        if !plan.uncaptured.is_empty() {
-            let paths = name_paths(&plan.uncaptured);
-            undone
-                .notes
-                .push(format!("these stay, since snapshots lack what they were or what they are: {paths}"));
-        }
+        let remark = "these stay, since snapshots lack what they were or what they are";
+        undone.notes.extend(note(remark, &plan.uncaptured));
         undone.files = plan.changes.files().collect();
-        Ok(plan)
+        plan
     }
 
     async fn apply(&self, services: &Services, plan: &Plan) -> Result<(), Error> {

@@ -70,6 +70,6 @@ pub fn files_changed(count: u32) -> String {
     format!("{count} file{} changed", if count == 1 { "" } else { "s" })
 }
 
-fn one_line(path: &str) -> String {
+pub fn one_line(path: &str) -> String {
     path.replace('\n', "\\n")
 }

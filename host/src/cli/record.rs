@@ -4,7 +4,7 @@ use std::path::Path;
 
 use turnhost::{Error, ExportFormat, Host, Isolation};
 
-use super::{FAILED, files::path_list, input, output::Console};
+use super::{FAILED, files::one_line, input, output::Console};
 
 pub async fn export(host: &Host, run: &str, format: ExportFormat, console: &Console) -> Result<(), Error> {
     let text = host.export(host.find_run(run).await?, format).await?;
@@ -37,7 +37,12 @@ pub fn verify(
             super::runtime(1)?.block_on(turnhost::verify_folder(&receipt, public_key, folder, step))?;
         text += &format!("\n{} matches its root {}", folder.display(), matched.root);
         if !matched.left_out.is_empty() {
-            text += &format!("\nnot compared: {}", path_list(&matched.left_out));
+            let paths: Vec<_> = matched.left_out.iter().map(|path| one_line(path)).collect();
+            text += &format!("\nnot compared: {}", paths.join(", "));
+            if !matched.same_left_out {
+                text +=
+                    "\nthe run left out other paths than these, so look at each before you trust the folder";
+            }
         }
         json["folder"] = serde_json::json!(matched);
     }

@@ -13,7 +13,7 @@ use crate::{
     assemble::{self, Undo, Undone},
     inspect::{self, PatchQuery},
     services::{invalid, to_completion},
-    snapshot::{Patch, root_of_folder},
+    snapshot::{Patch, snapshot_of_folder},
 };
 
 impl Host {
@@ -44,6 +44,8 @@ pub struct FolderMatch {
     pub root: String,
     /// The folder's paths that were not compared, since snapshots leave them out.
     pub left_out: Vec<String>,
+    /// Whether those are just the paths that the run's snapshot left out. The folder's own ignore files decide them.
+    pub same_left_out: bool,
 }
 
 /// Checks a receipt as [`verify_receipt`](crate::verify_receipt) does, and then that `folder` is the workspace as the
@@ -54,18 +56,34 @@ pub async fn verify_folder(
     folder: &Path,
     step: Option<u32>,
 ) -> Result<FolderMatch, Error> {
-    let mut snapshots = Vec::new();
-    let verified = turnhost_checkpoints::read_receipt(receipt, &public_key.parse()?, |record, content| {
-        if let Record::FilesCaptured { step, snapshot } | Record::FilesChanged { step, snapshot, .. } = record
-        {
+    let (mut snapshots, mut steps, mut ends_in_gap) = (Vec::new(), 0, false);
+    let read = |record, content| match record {
+        Record::FilesCaptured { step, snapshot } | Record::FilesChanged { step, snapshot, .. } => {
             let left_out =
                 if let Some(Content::Files(report)) = content { report.left_out } else { Vec::new() };
-            snapshots.push((step, snapshot.root, left_out));
+            snapshots.push((step, snapshot, left_out));
+            ends_in_gap = false;
         }
-    })?;
+        Record::ModelCompleted { .. } | Record::ModelAnswered { .. } => steps += 1,
+        Record::FilesSkipped => ends_in_gap = true,
+        Record::Stopped { stop } => ends_in_gap |= stop.uncaptured,
+        _ => {}
+    };
+    let verified = turnhost_checkpoints::read_receipt(receipt, &public_key.parse()?, read)?;
+    if let Some(&(last, ..)) = snapshots.last() {
+        let steps = last.max(steps);
+        if step.is_some_and(|step| step > steps) {
+            return Err(invalid(format!("the run has {steps} steps; give one from 0 to {steps}")));
+        }
+        if ends_in_gap && step.is_none_or(|step| step > last) {
+            let message =
+                format!("the run's last calls were followed by no snapshot; give a `step` up to {last}");
+            return Err(invalid(message).option("step"));
+        }
+    }
     let wanted =
         snapshots.iter().rfind(|(own, ..)| step.is_none_or(|step| *own <= step)).or(snapshots.first());
-    let Some((_, root, left_out)) = wanted else {
+    let Some((_, signed, left_out)) = wanted else {
         return Err(invalid(
             "the receipt has no snapshot: the run made no call that changes files, or snapshots were off",
         ));
@@ -76,17 +94,21 @@ pub async fn verify_folder(
     // The ignore files outside the folder may be the reader's own, or those that the run had.
     for has_outer_rules in [false, true] {
         let (found, unchecked) =
-            root_of_folder(&real, verified.content.then_some(left_out), has_outer_rules).await?;
-        if found == *root {
-            return Ok(FolderMatch { root: hex::encode(root), left_out: unchecked });
+            snapshot_of_folder(&real, verified.content.then_some(left_out), has_outer_rules).await?;
+        if found.root == signed.root {
+            let same_left_out = found.left_out == signed.left_out;
+            return Ok(FolderMatch { root: hex::encode(signed.root), left_out: unchecked, same_left_out });
         }
-        match snapshots.iter().position(|(_, root, _)| *root == found) {
+        match snapshots.iter().position(|(_, other, _)| other.root == found.root) {
             Some(0) => problem = "it is as it was before the run changed anything".to_owned(),
             Some(index) => problem = format!("it is as it was in step {}", snapshots[index].0),
             None => {}
         }
     }
-    let message =
-        format!("{} does not match the receipt's root {}: {problem}", folder.display(), hex::encode(root));
+    let message = format!(
+        "{} does not match the receipt's root {}: {problem}",
+        folder.display(),
+        hex::encode(signed.root)
+    );
     Err(Error::new(ErrorCode::ReceiptInvalid, message))
 }

@@ -37,17 +37,40 @@ pub(crate) async fn patch(services: &Services, run: RunId, query: PatchQuery) ->
     let history = read_history(services, &services.row(run).await?, query.step).await?;
     let steps = query.step.map_or(0..=u32::MAX, |step| step..=step);
     let changes = Changes::of_spans(store, &history.snapshots.spans(steps)).await?;
-    let mut patch = snapshot::patch(store, &changes).await?;
-    // A value may have become a secret since it was stored.
-    services.mask().apply(&mut patch.text);
-    patch.notes.extend(history.snapshots.has_gap.then(|| INCOMPLETE.to_owned()));
-    if let interposed @ [_, ..] = &changes.interposed()[..] {
-        let paths = snapshot::name_paths(interposed);
-        patch
-            .notes
-            .push(format!("someone else changed these during the run too, and that is included: {paths}"));
+    let mut patch = snapshot::patch(store, &changes, services.mask().clone()).await?;
+    let mut unseen = changes.hidden();
+    if let Some(latest) = history.snapshots.latest() {
+        unseen.extend(snapshot::withheld_of(store, latest).await?);
+        unseen.sort();
+        unseen.dedup();
     }
+    patch.notes.extend(history.snapshots.has_gap.then(|| INCOMPLETE.to_owned()));
+    patch.notes.extend(note("snapshots leave these out, so their changes are missing", &unseen));
+    patch.notes.extend(note(
+        "someone else changed these during the run too, and that is included",
+        &changes.interposed(),
+    ));
+    patch.notes.extend(crash_note(services, &history, &changes).await?);
     Ok(patch)
+}
+
+/// A remark about `paths`, if there are any.
+pub(crate) fn note(remark: &str, paths: &[String]) -> Option<String> {
+    (!paths.is_empty()).then(|| format!("{remark}: {}", snapshot::name_paths(paths)))
+}
+
+/// Names those of a run's `changes` that were found only at the resume after a crash.
+pub(crate) async fn crash_note(
+    services: &Services,
+    history: &RunState,
+    changes: &Changes,
+) -> Result<Option<String>, Error> {
+    let mut found = Changes::of_spans(&**services.store().await?, &history.snapshots.across_crashes).await?;
+    found.limit_to(changes);
+    Ok(note(
+        "the run was interrupted, so anyone's changes to these before its resume count as its own",
+        &found.paths(),
+    ))
 }
 
 /// The state of a run that has `step`, and whose snapshots say what it did to files.
@@ -57,7 +80,7 @@ pub(crate) async fn read_history(
     step: Option<u32>,
 ) -> Result<RunState, Error> {
     let history = read_run(&**services.store().await?, row).await?;
-    let (run, steps) = (row.id, history.meter.steps);
+    let (run, steps) = (row.id, history.meter.steps.max(history.snapshots.last_step()));
     if history.snapshots.latest().is_none() && (history.snapshots.has_gap || !history.setup.snapshots) {
         let cause = match history.setup.snapshots {
             true => "its warnings say why",

@@ -13,7 +13,7 @@ use turnhost_executor::{
 
 use super::{
     Location, Sandbox, Spec,
-    copy::{Change, Copy, Side, Source},
+    copy::{Change, Copy, GitData, Side, Source},
     reach::Allowed,
     repository_root,
     spec::blocking,
@@ -53,9 +53,18 @@ impl Sandbox {
         self.has_jobs.load(Ordering::Relaxed)
     }
 
-    /// `filter`, with the user's own ignore file, and those that lie above the workspace in its repository.
-    pub(crate) async fn with_outer_rules(&self, filter: Filter) -> io::Result<Filter> {
-        blocking(&self.spec, move |spec| add_outer_rules(spec, filter)).await
+    /// `filter`, with the workspace's git folder. `has_outer_rules` adds the user's own ignore file, and those that lie
+    /// above the workspace in its repository.
+    pub(crate) async fn complete_filter(
+        &self,
+        mut filter: Filter,
+        has_outer_rules: bool,
+    ) -> io::Result<Filter> {
+        blocking(&self.spec, move |spec| {
+            filter.git_folder = GitData::of(&spec.workspace)?.own_folder();
+            if has_outer_rules { add_outer_rules(spec, filter) } else { Ok(filter) }
+        })
+        .await
     }
 
     async fn ask(&self, request: TreeRequest) -> Result<Vec<u8>, FileError> {

@@ -58,13 +58,13 @@ pub(crate) async fn exec(
     let network = gateway.map(|gateway| gateway.close_on_drop());
     let code = run.await;
     drop(network);
-    sandboxes.share_changes(&record, &sandbox).await;
+    let shared = sandboxes.share_changes(&record, &sandbox).await;
     // A clean-up failure never replaces an outcome.
     if let Err(error) = sandbox.stop().await.and(store.touch_sandbox(id, now(), false).await) {
         tracing::warn!("cleaning up after the command failed: {error}");
     }
     print_warnings(services, &mut warnings, &mut stderr).await;
-    code
+    code.and_then(|code| shared.map(|()| code))
 }
 
 /// They are not the command's output, so losing them does not change the outcome.
@@ -102,9 +102,10 @@ pub(crate) async fn transfer(
     let (source, destination) =
         if direction == Direction::In { (outside, inside) } else { (inside, outside) };
     let copied = sandbox.transfer(direction, source, destination).await;
-    if direction == Direction::In {
-        sandboxes.share_changes(&record, &sandbox).await;
-    }
+    let shared = match direction {
+        Direction::In => sandboxes.share_changes(&record, &sandbox).await,
+        Direction::Out => Ok(()),
+    };
     let failed = |error| super::invalid(format!("cannot copy {source} to {destination}: {error}"));
-    copied.map_err(failed).and(sandbox.stop().await)
+    copied.map_err(failed).and(shared).and(sandbox.stop().await)
 }

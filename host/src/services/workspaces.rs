@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use turnhost_checkpoints::{Fence, Hash, Owner, SandboxRow, WorkspaceState, random};
+use turnhost_checkpoints::{Fence, Hash, Listing, Owner, SandboxRow, WorkspaceState, random};
 use turnhost_contracts::{Error, ErrorCode, SandboxId, record::Snapshot};
 
 use super::{SandboxInfo, SandboxRecord, Sandboxes, blocking};
@@ -56,6 +56,7 @@ impl Sandboxes<'_> {
         Subject {
             owner: Owner { run, sandbox: record.id, workspace: record.made_for() },
             copy: record.copy,
+            replaces: None,
             limits: Limits::new(&self.0.settings.allowances),
             cache: cache.join("snapshot-hashes"),
         }
@@ -66,27 +67,41 @@ impl Sandboxes<'_> {
         self.0.settings.namespace().join("folders")
     }
 
-    /// Has the store keep what has been changed outside any run, if another host may need that.
-    pub(crate) async fn share_changes(self, record: &SandboxRecord, session: &Sandbox) {
+    /// Has the store keep what has been changed outside any run, if another host may need that. An error means that
+    /// another host has taken the workspace over, so that the changes will not last.
+    pub(crate) async fn share_changes(self, record: &SandboxRecord, session: &Sandbox) -> Result<(), Error> {
         let settings = &self.0.settings;
         if settings.shared_store.is_none() || !settings.snapshots || record.made_for().is_none() {
-            return;
+            return Ok(());
         }
         let take = async { self.snapshotter(record).await?.take(session, None).await };
-        if let Err(error) = take.await {
-            tracing::warn!("other hosts will lack the sandbox's latest files: {}", self.0.masked(error));
+        match take.await {
+            Err(error) if error.code == ErrorCode::SandboxBusy => return Err(error),
+            Err(error) => {
+                tracing::warn!("other hosts will lack the sandbox's latest files: {}", self.0.masked(error))
+            }
+            Ok(_) => {}
         }
+        Ok(())
     }
 
     /// What the store knows of a workspace that turnhost made, if it knows all that has happened there.
-    pub(crate) async fn workspace_state(
-        self,
-        record: &SandboxRecord,
-    ) -> Result<Option<WorkspaceState>, Error> {
+    pub(crate) async fn last_listing(self, record: &SandboxRecord) -> Result<Option<Listing>, Error> {
         let Some(workspace) = record.made_for() else { return Ok(None) };
-        let first = WorkspaceState { copy: 0, snapshot: Some(snapshot::empty()) };
-        let listed = self.0.store().await?.workspace_state(workspace).await?;
+        let first =
+            Listing { number: 0, state: WorkspaceState { copy: 0, snapshot: Some(snapshot::empty()) } };
+        let listed = self.0.store().await?.last_listing(workspace).await?;
         Ok(listed.or(record.began_with_snapshots.then_some(first)))
+    }
+
+    /// The sandbox in `row`, for a fork that is to share its workspace. A run may be at work there, on this host.
+    pub(crate) async fn load_to_share(self, row: &SandboxRow) -> Result<SandboxRecord, Error> {
+        let mut record = self.record(row)?;
+        let is_stale = |listing: Listing| listing.state.copy != record.copy || !record.workspace.exists();
+        if self.last_listing(&record).await?.is_some_and(is_stale) {
+            return self.load_for_files(row.id, Access::Write).await;
+        }
+        self.make_current(&mut record, Access::Write).await.map(|()| record)
     }
 
     /// Restores the workspace if it is missing or stale here, and the store can.
@@ -98,7 +113,7 @@ impl Sandboxes<'_> {
         if is_here && record.copy == 0 && settings.shared_store.is_none() && settings.snapshots {
             return Ok(());
         }
-        let Some(state) = self.workspace_state(record).await? else { return Ok(()) };
+        let Some(Listing { state, .. }) = self.last_listing(record).await? else { return Ok(()) };
         match state.snapshot {
             Some(_) if !is_here || state.copy != record.copy => self.restore_here(record, access).await?,
             None if is_here && state.copy != record.copy => {
@@ -152,9 +167,12 @@ impl Sandboxes<'_> {
         record.workspace = paths::real(&folder);
         record.copy = read_copy(&folder);
         // Another process may have restored it meanwhile.
-        let state =
-            self.workspace_state(record).await?.filter(|state| state.copy != record.copy || !folder.exists());
-        let Some(snapshot) = state.and_then(|state| state.snapshot) else { return Ok(()) };
+        let is_stale = |listing: &Listing| listing.state.copy != record.copy || !folder.exists();
+        let Some(Listing { number, state: WorkspaceState { snapshot: Some(snapshot), .. } }) =
+            self.last_listing(record).await?.filter(is_stale)
+        else {
+            return Ok(());
+        };
 
         // The store learns the id last, so a restore that is cut short leaves a stale copy.
         record.copy = (i64::from_ne_bytes(random()) & i64::MAX).max(1);
@@ -163,19 +181,22 @@ impl Sandboxes<'_> {
             .map_err(failed)?;
         self.check_folder(record)?;
         tracing::debug!(sandbox = %record.id, "restoring the workspace from the store");
-        self.fill(record, snapshot, access).await
+        self.fill(record, snapshot, access, Some(number)).await
     }
 
-    /// Makes a workspace that turnhost has made like `snapshot`. For writing, that is listed as its latest.
+    /// Makes a workspace that turnhost has made like `snapshot`. For writing, that is listed as its latest, unless
+    /// the listing that it `replaces` is no longer the last.
     pub(crate) async fn fill(
         self,
         record: &mut SandboxRecord,
         snapshot: Snapshot,
         access: Access,
+        replaces: Option<i64>,
     ) -> Result<(), Error> {
         self.store_claim(record).await?;
-        let (mut snapshotter, session) =
-            (self.snapshotter(record).await?, self.open_workspace(record).await?);
+        let subject = Subject { replaces, ..self.subject(record, None) };
+        let mut snapshotter = Snapshotter::new(self.0.store().await?.clone(), self.0.mask().clone(), subject);
+        let session = self.open_workspace(record).await?;
         let mut restored = snapshotter.restore(&session, snapshot).await;
         if restored.is_ok() && access == Access::Write {
             restored = snapshotter.list(Some(snapshot)).await;

@@ -160,17 +160,28 @@ impl Writer {
     }
 
     /// Lists the snapshot that these blobs were for. After a `conflict` it must be taken afresh.
-    pub(super) async fn list(&mut self, owner: Owner, state: WorkspaceState) -> Result<(), Error> {
+    pub(super) async fn list(
+        &mut self,
+        owner: Owner,
+        state: WorkspaceState,
+        replaces: Option<i64>,
+    ) -> Result<(), Error> {
         let mut blobs = self.pack().await?;
         for _ in 0..LISTING_TRIES {
-            let snapshot = NewSnapshot { owner, state, sweeps: self.sweeps };
+            let snapshot = NewSnapshot { owner, state, sweeps: self.sweeps, replaces };
             if self.store.add_blobs(mem::take(&mut blobs), Some(snapshot)).await? {
                 self.needed = Vec::new();
                 return Ok(());
             }
             self.sweeps = self.store.sweeps().await?;
             if self.sweeps == snapshot.sweeps {
-                return Err(Error::new(ErrorCode::LeaseLost, "this host no longer drives the run"));
+                return Err(match owner.run {
+                    Some(_) => Error::new(ErrorCode::LeaseLost, "this host no longer drives the run"),
+                    None => Error::new(
+                        ErrorCode::SandboxBusy,
+                        "another host has worked in the workspace meanwhile, and its files count; try again",
+                    ),
+                });
             }
             let needed = mem::take(&mut self.needed);
             if !self.missing(&needed).await?.is_empty() {

@@ -86,7 +86,7 @@ impl Changes {
     }
 
     /// Adds what happened later.
-    pub(super) fn then(&mut self, later: Self) {
+    pub(crate) fn then(&mut self, later: Self) {
         for (path, edit) in later.0 {
             match self.0.entry(path) {
                 Entry::Vacant(entry) => _ = entry.insert(edit),
@@ -104,6 +104,22 @@ impl Changes {
     /// Leaves out the paths that `others` do not have.
     pub(crate) fn limit_to(&mut self, others: &Self) {
         self.0.retain(|path, _| others.0.contains_key(path));
+    }
+
+    /// Keeps only what is known, and at paths that `others` do not have.
+    pub(crate) fn limit_to_rest(&mut self, others: &Self) {
+        self.0.retain(|path, edit| edit.is_known() && !others.0.contains_key(path));
+    }
+
+    /// The files that have come to be left out, as when an ignore file has begun to name them.
+    pub(crate) fn hidden(&self) -> Vec<String> {
+        let is_hidden = |edit: &Edit| as_file(&edit.old).is_some() && is_left_out(&edit.new);
+        self.0.iter().filter(|(_, edit)| is_hidden(edit)).map(|(path, _)| shown(path)).collect()
+    }
+
+    /// The paths of the files and links, in order.
+    pub(crate) fn paths(&self) -> Vec<String> {
+        self.files().map(|file| file.path).collect()
     }
 
     /// What takes them back. Unless it is `forced`, a path goes back only as far as someone else's change to it.

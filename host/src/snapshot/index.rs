@@ -3,7 +3,7 @@
 use turnhost_checkpoints::{Hash, Store};
 use turnhost_contracts::{Error, record::Snapshot};
 use turnhost_executor::{
-    item::{Item, Reason, Update},
+    item::{Item, Update},
     tree::TreePath,
 };
 
@@ -91,9 +91,12 @@ impl Index {
 
     /// The paths that are left out although they are neither ignored nor git's, in order.
     pub(super) fn withheld(&self) -> Vec<String> {
-        let is_usual = |item: &Item| matches!(item, Item::LeftOut(Reason::Git | Reason::Ignored));
-        let mut paths: Vec<_> =
-            self.left_out.iter().filter(|(_, item)| !is_usual(item)).map(|(path, _)| shown(path)).collect();
+        let mut paths: Vec<_> = self
+            .left_out
+            .iter()
+            .filter(|(_, item)| trees::is_withheld(item))
+            .map(|(path, _)| shown(path))
+            .collect();
         paths.sort();
         paths
     }

@@ -24,10 +24,10 @@ pub(crate) use self::{
     patch::patch,
     recorder::{Captured, Recorder, Scope},
     restore::Plan,
-    scan::{Limits, root_of_folder},
+    scan::{Limits, snapshot_of_folder},
     snapshotter::{Snapshotter, Subject},
     sweep::sweep,
-    trees::{empty, left_out_of},
+    trees::{empty, left_out_of, removed_unseen, withheld_of},
 };
 
 /// Two snapshots, between which only one run changed the workspace.

@@ -20,6 +20,7 @@ use super::{
     changes::{as_file, shown},
     name_paths, work_on,
 };
+use crate::secret::Mask;
 
 /// The old and the new contents of a patch's files, together.
 const CONTENT_BYTES_MAX: u64 = 256 * 1024 * 1024;
@@ -82,7 +83,8 @@ struct Version {
     content: Vec<u8>,
 }
 
-pub(crate) async fn patch(store: &dyn Store, changes: &Changes) -> Result<Patch, Error> {
+/// It leaves out each file that holds a secret, as one may that was stored before its value became one.
+pub(crate) async fn patch(store: &dyn Store, changes: &Changes, mask: Mask) -> Result<Patch, Error> {
     let items = changes.0.values().filter(|edit| edit.is_known()).flat_map(|edit| [&edit.old, &edit.new]);
     let bytes: u64 = items.map(|item| if let Some(Item::File { size, .. }) = item { *size } else { 0 }).sum();
     if bytes > CONTENT_BYTES_MAX {
@@ -101,8 +103,17 @@ pub(crate) async fn patch(store: &dyn Store, changes: &Changes) -> Result<Patch,
         }
     }
     work_on(usize::MAX, move || {
+<<<<<<< HEAD
         let (mut patch, mut left_out) = (Patch::default(), Vec::new());
+=======
+        let (mut patch, mut withheld) = (Patch::default(), Vec::new());
+>>>>>>> ccd2162 (Keep newer work from being lost to a restore or an undo)
         for (path, change, old, new) in files {
+            let contents = old.iter().chain(&new).map(|version| &version.content[..]);
+            if contents.chain([path.as_path().as_os_str().as_bytes()]).any(|bytes| mask.count(bytes) > 0) {
+                withheld.push(mask.text(&shown(&path)).into_owned());
+                continue;
+            }
             let mut stat =
                 FileStat { path: shown(&path), change, insertions: 0, deletions: 0, binary: false };
             let mut section = |old, new| write_section(&mut patch.text, &mut stat, &path, old, new);
@@ -119,9 +130,16 @@ pub(crate) async fn patch(store: &dyn Store, changes: &Changes) -> Result<Patch,
             }
             patch.files.push(stat);
         }
+<<<<<<< HEAD
         if !left_out.is_empty() {
             let paths = name_paths(&left_out);
             patch.notes.push(format!("a patch cannot carry the permissions that changed on these: {paths}"));
+=======
+        if !withheld.is_empty() {
+            patch
+                .notes
+                .push(format!("these are left out, since they hold a secret: {}", name_paths(&withheld)));
+>>>>>>> ccd2162 (Keep newer work from being lost to a restore or an undo)
         }
         patch
     })

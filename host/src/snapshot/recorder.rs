@@ -1,6 +1,6 @@
 //! Takes a run's snapshots, and tells what the run has changed.
 
-use std::{fs, mem};
+use std::{fs, mem, path::PathBuf};
 
 use turnhost_contracts::{
     Error,
@@ -54,13 +54,13 @@ impl Recorder {
     }
 
     pub(crate) async fn capture(&mut self, sandbox: &Sandbox, scope: Scope) -> Result<Captured, Error> {
-        let is_first_of_folder = !mem::replace(&mut self.has_begun, true) && self.make_cache_folder();
+        let marker = if mem::replace(&mut self.has_begun, true) { None } else { self.make_cache_folder() };
         let is_own = scope != Scope::Baseline;
         let only = if let Scope::Paths(paths) = scope { Some(paths) } else { None };
         let (snapshot, changes) = self.snapshotter.take(sandbox, only).await?;
 
-        let (store, mut total) = (self.snapshotter.store(), None);
-        let mut report = Changes::default().report(self.snapshotter.index());
+        let (store, index) = (self.snapshotter.store(), self.snapshotter.index());
+        let (mut total, mut report) = (None, None);
         if let Some(before) = self.latest.filter(|before| is_own && before.root != snapshot.root) {
             let changes = match changes {
                 Some(changes) => changes,
@@ -70,20 +70,22 @@ impl Recorder {
                 self.own = Changes::of_spans(store, &self.earlier).await?;
                 self.earlier.clear();
             }
-            report = changes.report(self.snapshotter.index());
+            report = Some(changes.report(index));
             self.own.then(changes);
             total = Some(self.own.count());
         }
         self.latest = Some(snapshot);
-        report.notice = is_first_of_folder.then(|| notice(self.snapshotter.index()));
+        let mut report = report.unwrap_or_else(|| Changes::default().report(index));
+        let is_first_of_folder = marker.is_some_and(|marker| fs::File::create_new(marker).is_ok());
+        report.notice = is_first_of_folder.then(|| notice(index));
         Ok(Captured { snapshot, total, report, has_jobs: sandbox.has_jobs() })
     }
 
-    /// A folder of the user's has one from its first snapshot on. Says whether it is new.
-    fn make_cache_folder(&self) -> bool {
+    /// A folder of the user's has one. Gives the file in it whose presence says that the user has had the notice.
+    fn make_cache_folder(&self) -> Option<PathBuf> {
         let subject = &self.snapshotter.subject;
-        let folder = subject.cache.parent().filter(|folder| subject.is_users_folder() && !folder.exists());
-        folder.is_some_and(|folder| fs::create_dir_all(folder).is_ok())
+        let folder = subject.cache.parent().filter(|_| subject.is_users_folder())?;
+        fs::create_dir_all(folder).ok().map(|()| folder.join("announced"))
     }
 }
 

@@ -41,6 +41,11 @@ impl Plan {
             if found == edit.new {
                 continue;
             }
+            // It was ignored first, and deleted later.
+            if found.is_none() && is_left_out(&edit.old) && !is_left_out(&edit.new) {
+                goals.insert(path, edit.new);
+                continue;
+            }
             if is_left_out(&found) || !edit.is_known() {
                 plan.uncaptured.push(shown(&path));
                 continue;

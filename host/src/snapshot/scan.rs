@@ -1,8 +1,8 @@
 //! Has a workspace scanned, and checks the answer, which may come from an executor that is not to be trusted.
 
-use std::{os::unix::ffi::OsStrExt, path::Path};
+use std::{collections::BTreeSet, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
-use turnhost_contracts::{Error, ErrorCode};
+use turnhost_contracts::{Error, ErrorCode, record::Snapshot};
 use turnhost_executor::{
     Filter,
     item::{self, Item, Reason, Update},
@@ -18,6 +18,16 @@ use crate::{
 const FILE_MIB_DEFAULT: u64 = 128;
 const WORKSPACE_MIB_DEFAULT: u64 = 4 * 1024;
 const WORKSPACE_FILES_DEFAULT: u64 = 500_000;
+
+/// What the host leaves out of snapshots, whatever a scan says.
+#[derive(Clone, Default)]
+pub(super) struct Exclusions {
+    pub(super) mask: Mask,
+    /// As in [`Filter`].
+    pub(super) git_folder: Option<TreePath>,
+    /// Files that are known to hold a secret.
+    pub(super) secrets: Arc<BTreeSet<TreePath>>,
+}
 
 /// How much snapshots take.
 #[derive(Clone, Copy)]
@@ -41,6 +51,7 @@ impl Limits {
         Filter {
             prefix: String::new(),
             outer_rules: Vec::new(),
+            git_folder: None,
             file_bytes_max: self.file_bytes,
             paths_max: self.paths,
             bytes_max: self.bytes,
@@ -65,19 +76,18 @@ impl Limits {
     pub(super) async fn read(
         self,
         answer: Result<Vec<u8>, FileError>,
-        mask: &Mask,
+        exclusions: Exclusions,
     ) -> Result<Vec<Update>, Error> {
         let bytes = match answer {
             Err(FileError::TooLarge) => return Err(self.exceeded()),
             answer => answer.map_err(unreachable)?,
         };
-        let mask = mask.clone();
         work_on(bytes.len() / 64, move || {
             // Each path may have gone, and another may have come.
             let updates = item::decode(&bytes, self.paths.saturating_mul(2) as usize)
                 .ok_or_else(|| unreachable("its scan is malformed"))?;
             let updates: Vec<_> =
-                updates.into_iter().filter_map(|update| self.judge(update, &mask)).collect();
+                updates.into_iter().filter_map(|update| self.judge(update, &exclusions)).collect();
             let sizes = updates
                 .iter()
                 .map(|(_, item)| if let Some(Item::File { size, .. }) = item { *size } else { 0 });
@@ -86,7 +96,10 @@ impl Limits {
         .await?
     }
 
-    fn judge(self, (path, item): Update, mask: &Mask) -> Option<Update> {
+    fn judge(self, (path, item): Update, exclusions: &Exclusions) -> Option<Update> {
+        let Exclusions { mask, git_folder, secrets } = exclusions;
+        let is_in_git_folder =
+            git_folder.as_ref().is_some_and(|git| path.as_path().starts_with(git.as_path()));
         let name = path.as_path().as_os_str().as_bytes();
         if mask.count(name) > 0 {
             let mut stream = mask.stream();
@@ -94,7 +107,8 @@ impl Limits {
             return Some((TreePath::try_from(masked).ok()?, item.map(|_| Item::LeftOut(Reason::Secret))));
         }
         let reason = match &item {
-            Some(_) if is_beneath_dot_git(path.as_path()) => Reason::Git,
+            Some(_) if is_in_git_folder || is_beneath_dot_git(path.as_path()) => Reason::Git,
+            Some(Item::File { .. } | Item::Link { .. }) if secrets.contains(&path) => Reason::Secret,
             Some(Item::File { size, .. }) if *size > self.file_bytes => Reason::TooLarge,
             Some(Item::Link { target }) if mask.count(target) > 0 => Reason::Secret,
             _ => return Some((path, item)),
@@ -107,31 +121,36 @@ pub(super) fn unreachable(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorCode::SandboxUnavailable, format!("the workspace cannot be read: {cause}"))
 }
 
-/// The root that a snapshot of this canonical `folder` would have, and the paths that it would leave out. It stores
+/// The snapshot that this canonical `folder` would have, and the paths that it would leave out. It stores
 /// nothing. `left_out` are the paths to leave out beside what is ignored; without them, large files are.
-pub(crate) async fn root_of_folder(
+pub(crate) async fn snapshot_of_folder(
     folder: &Path,
     left_out: Option<&[String]>,
     has_outer_rules: bool,
-) -> Result<([u8; 32], Vec<String>), Error> {
+) -> Result<(Snapshot, Vec<String>), Error> {
     let file_bytes = if left_out.is_some() { u64::MAX } else { FILE_MIB_DEFAULT << 20 };
     let limits = Limits { file_bytes, bytes: u64::MAX, paths: u64::MAX };
-    let (sandbox, mut filter) = (Sandbox::of_folder(folder), limits.filter());
-    if has_outer_rules {
-        filter = sandbox.with_outer_rules(filter).await.map_err(unreachable)?;
-    }
-    let updates = limits.read(sandbox.watch(filter, None).await, &Mask::default()).await?;
+    let sandbox = Sandbox::of_folder(folder);
+    let filter = sandbox.complete_filter(limits.filter(), has_outer_rules).await.map_err(unreachable)?;
+    let updates = limits.read(sandbox.watch(filter, None).await, Exclusions::default()).await?;
     let withheld = left_out.unwrap_or_default().to_vec();
     work_on(updates.len(), move || {
         let mut index = Index::default();
         for (path, item) in updates {
-            let is_withheld = withheld.contains(&shown(&path));
-            index.set(&path, if is_withheld { Some(Item::LeftOut(Reason::Secret)) } else { item });
+            let item = match item {
+                Some(Item::LeftOut(_)) => item,
+                _ if !withheld.contains(&shown(&path)) => item,
+                Some(Item::File { size, .. }) if size > FILE_MIB_DEFAULT << 20 => {
+                    Some(Item::LeftOut(Reason::TooLarge))
+                }
+                _ => Some(Item::LeftOut(Reason::Secret)),
+            };
+            index.set(&path, item);
         }
         let unchecked = index.iter().filter(|(_, item)| matches!(item, Item::LeftOut(_)));
         let mut unchecked: Vec<_> = unchecked.map(|(path, _)| shown(path)).collect();
         unchecked.sort();
-        (index.seal().0.root, unchecked)
+        (index.seal().0, unchecked)
     })
     .await
 }

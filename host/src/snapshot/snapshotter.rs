@@ -14,8 +14,8 @@ use turnhost_executor::{
 use super::{
     Changes, Index, Limits, Plan,
     blobs::{Content, Writer, chunks_of, hash_of},
-    scan::unreachable,
-    work_on,
+    scan::{Exclusions, unreachable},
+    trees, work_on,
 };
 use crate::{
     process::shortage,
@@ -33,6 +33,8 @@ pub(crate) struct Subject {
     pub(crate) owner: Owner,
     /// As in [`WorkspaceState`].
     pub(crate) copy: i64,
+    /// As in [`NewSnapshot`](turnhost_checkpoints::NewSnapshot).
+    pub(crate) replaces: Option<i64>,
     pub(crate) limits: Limits,
     /// Where its files' hashes are kept between runs, if that file's folder exists.
     pub(crate) cache: PathBuf,
@@ -48,7 +50,7 @@ impl Subject {
 /// snapshot of it. After an error, or a future that was dropped, the next scan begins afresh.
 pub(crate) struct Snapshotter {
     pub(super) subject: Subject,
-    mask: Mask,
+    exclusions: Exclusions,
     writer: Writer,
     index: Index,
     /// Whether the index holds what the executor last reported, and the writer has all of its blobs.
@@ -61,7 +63,7 @@ impl Snapshotter {
     pub(crate) fn new(store: Arc<dyn Store>, mask: Mask, subject: Subject) -> Self {
         Self {
             subject,
-            mask,
+            exclusions: Exclusions { mask, ..Exclusions::default() },
             writer: Writer::new(store),
             index: Index::default(),
             is_in_step: false,
@@ -72,6 +74,19 @@ impl Snapshotter {
     /// Has its snapshots kept for this run from now on.
     pub(crate) fn work_for(&mut self, run: Fence) {
         self.subject.owner.run = Some(run);
+    }
+
+    /// Leaves out what held a secret in `snapshot`, since this process may not have been given that secret.
+    pub(crate) async fn withhold_secrets_of(&mut self, snapshot: Snapshot) -> Result<(), Error> {
+        let left_out = trees::load(self.store(), snapshot.left_out).await?;
+        let secrets = left_out.into_iter().filter(|(_, item)| *item == Item::LeftOut(Reason::Secret));
+        Arc::make_mut(&mut self.exclusions.secrets).extend(secrets.map(|(path, _)| path));
+        Ok(())
+    }
+
+    /// What would make the workspace like `snapshot`, as of the last scan.
+    pub(crate) async fn changes_to(&self, snapshot: Snapshot) -> Result<Changes, Error> {
+        Ok(self.index.changes_to(&Index::load(self.store(), snapshot).await?))
     }
 
     pub(crate) fn index(&self) -> &Index {
@@ -126,13 +141,13 @@ impl Snapshotter {
         } else {
             (self.index, self.saved) = (Index::default(), None);
             self.writer.restart().await?;
-            let mut filter = limits.filter();
-            if self.subject.is_users_folder() {
-                filter = sandbox.with_outer_rules(filter).await.map_err(unreachable)?;
-            }
+            let has_outer_rules = self.subject.is_users_folder();
+            let filter =
+                sandbox.complete_filter(limits.filter(), has_outer_rules).await.map_err(unreachable)?;
+            self.exclusions.git_folder.clone_from(&filter.git_folder);
             sandbox.watch(filter, Some(cache.clone())).await
         };
-        let mut updates = limits.read(answer, &self.mask).await?;
+        let mut updates = limits.read(answer, self.exclusions.clone()).await?;
         self.store_contents(sandbox, &mut updates).await?;
         let changes = self
             .with_index(updates.len(), move |index| {
@@ -196,7 +211,8 @@ impl Snapshotter {
         if snapshot.is_none() {
             self.writer.restart().await?;
         }
-        self.writer.list(self.subject.owner, WorkspaceState { copy: self.subject.copy, snapshot }).await
+        let Subject { owner, copy, replaces, .. } = self.subject;
+        self.writer.list(owner, WorkspaceState { copy, snapshot }, replaces).await
     }
 
     async fn with_index<T: Send + 'static>(
@@ -268,7 +284,8 @@ impl Snapshotter {
                 }
                 Err(_) => return Ok(Item::LeftOut(Reason::Unreadable)),
             };
-            if !self.mask.is_empty() && self.mask.count(&[&held[..], &chunk].concat()) > 0 {
+            let mask = &self.exclusions.mask;
+            if !mask.is_empty() && mask.count(&[&held[..], &chunk].concat()) > 0 {
                 return Ok(Item::LeftOut(Reason::Secret));
             }
             chunk.truncate((file.size - size) as usize);

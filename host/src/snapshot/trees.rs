@@ -12,12 +12,14 @@ use std::{
 use turnhost_checkpoints::{Blob, Hash, Store};
 use turnhost_contracts::{Error, ErrorCode, record::Snapshot};
 use turnhost_executor::{
-    item::{self, Item},
+    item::{self, Item, Reason},
     tree::TreePath,
 };
 
 use super::{
+    Span,
     blobs::{Content, hash_of},
+    changes::shown,
     damaged, work_on,
 };
 
@@ -183,5 +185,28 @@ async fn load_nodes(store: &dyn Store, hashes: &[Hash]) -> Result<Vec<Node>, Err
 
 /// The paths that `snapshot` has left out, in order.
 pub(crate) async fn left_out_of(store: &dyn Store, snapshot: Snapshot) -> Result<Vec<String>, Error> {
-    Ok(load(store, snapshot.left_out).await?.keys().map(super::changes::shown).collect())
+    Ok(load(store, snapshot.left_out).await?.keys().map(shown).collect())
+}
+
+/// Those of them that are neither ignored nor git's.
+pub(crate) async fn withheld_of(store: &dyn Store, snapshot: Snapshot) -> Result<Vec<String>, Error> {
+    let left_out = load(store, snapshot.left_out).await?;
+    Ok(left_out.iter().filter(|(_, item)| is_withheld(item)).map(|(path, _)| shown(path)).collect())
+}
+
+pub(super) fn is_withheld(item: &Item) -> bool {
+    !matches!(item, Item::LeftOut(Reason::Git | Reason::Ignored))
+}
+
+/// The paths that were left out of `before`, and that no longer exist in `after`.
+pub(crate) async fn removed_unseen(store: &dyn Store, (before, after): Span) -> Result<Vec<String>, Error> {
+    let [mut removed, _] = load_differences(store, [before.left_out, after.left_out]).await?;
+    if !removed.is_empty() {
+        let [_, captured] = load_differences(store, [before.root, after.root]).await?;
+        let left_out = load(store, after.left_out).await?;
+        let is_hidden =
+            |path: &TreePath| path.as_path().ancestors().any(|above| left_out.contains_key(above));
+        removed.retain(|path, _| !captured.contains_key(path) && !is_hidden(path));
+    }
+    Ok(removed.keys().map(shown).collect())
 }

@@ -90,6 +90,15 @@ fn the_hosts_secrets_are_in_no_blob() {
     assert_eq!(changes(&ran), ["1: added plain"]);
     assert_eq!(ran.all("files.changed")[0]["left_out"], json!(["copy", "large", "link", "named-[secret]"]));
 
+    assert_has(&world.cli(&["diff", &ran.id()]).exits(0).stderr, r#"missing: "copy", "large", "link""#);
+
+    // An undo needs no key, and so may not know what it is.
+    fs::remove_file(at(&format!("named-{KEY}"))).unwrap();
+    let world = world.without("OPENAI_API_KEY");
+    let undone = world.undo(&ran.id(), &[]);
+    assert_has(&undone["left_out"].to_string(), r#"".env","copy""#);
+    assert!(world.read("copy").contains(KEY) && !world.workspace().join("plain").exists());
+
     let store = rusqlite::Connection::open(world.store()).unwrap();
     let mut blobs = store.prepare("SELECT data FROM blobs").unwrap();
     let mut all = Vec::new();
@@ -101,10 +110,17 @@ fn the_hosts_secrets_are_in_no_blob() {
     }
     let all = String::from_utf8_lossy(&all);
     assert!(all.contains("499\n500\n") && !all.contains(&KEY[..10]) && !all.contains(&KEY[10..]));
+}
 
-    let undone = world.undo(&ran.id(), &[]);
-    assert_has(&undone["left_out"].to_string(), r#"".env","copy""#);
-    assert!(world.read("copy").contains(KEY) && !at("plain").exists());
+#[test]
+fn a_patch_leaves_out_a_file_whose_content_has_become_a_secret() {
+    const KEY: &str = "sk-planted-0123456789abcdef";
+    let world = World::new().script(steps(&["cp key copy; touch plain"]));
+    world.as_user(&format!("printf '\\0{KEY}' > key"));
+    let run = world.run(&[]).exits(0).id();
+    let patch = world.env("OPENAI_API_KEY", KEY).cli(&["diff", &run]).exits(0);
+    assert!(patch.stdout.contains("b/plain") && !patch.stdout.contains("copy"), "{}", patch.stdout);
+    assert_has(&patch.stderr, r#"they hold a secret: "copy""#);
 }
 
 #[test]
@@ -128,9 +144,16 @@ fn a_file_over_its_limit_is_left_out_and_a_workspace_over_its_own_gets_a_warning
 
     let world =
         World::new().config("sandbox.max_snapshot_files = 5").script(steps(&["touch a", "touch $(seq 9)"]));
-    let patch = world.cli(&["diff", &world.run(&[]).exits(0).id()]).exits(0);
+    let run = world.run(&[]).exits(0).id();
+    let patch = world.cli(&["diff", &run]).exits(0);
     assert_has(&patch.stdout, "b/a\n");
     assert_has(&patch.stderr, "may be missing");
+    fs::write(world.path("receipt"), world.cli(&["export", &run, "--format", "receipt"]).stdout).unwrap();
+    let key = world.cli(&["key"]).stdout;
+    world.as_user("rm $(seq 9)");
+    let verify = ["verify", "../receipt", "--public-key", key.trim(), "--folder", "."];
+    world.cli(&verify).refused(&["no snapshot", "up to 1"]);
+    world.cli(&[&verify[..], &["--step", "1"]].concat()).exits(0);
 }
 
 #[test]
@@ -174,7 +197,7 @@ fn what_a_crash_interrupted_is_captured_at_the_resume() {
     world.wait_for_file("began");
     live.crash();
     assert_eq!(changes(&world.resume(&run, &[]).exits(0)), ["1: added began, deleted precious"]);
-    world.undo(&run, &[]);
+    assert_has(&world.undo(&run, &[])["notes"].to_string(), "the run was interrupted");
     assert_eq!(world.as_user("ls; cat precious"), "precious\nprecious\n");
 }
 
@@ -197,6 +220,9 @@ fn a_folder_is_checked_against_a_receipt_with_or_without_content() {
     let run = world.run(&[]).exits(0).id();
     let key = world.cli(&["key"]).stdout;
     world.as_user("cp -a . ../after; rm ../after/x.log; cp -a ../after ../changed; echo 3 > ../changed/a");
+    world.as_user(
+        "cp -a . ../hiding; cd ../hiding; touch evil .turnhost-draft-x; printf '.ignore\\nevil' > .ignore",
+    );
     let reader = World::new();
     for format in ["receipt", "receipt-without-content"] {
         let receipt = world.cli(&["export", &run, "--format", format]).stdout;
@@ -209,7 +235,12 @@ fn a_folder_is_checked_against_a_receipt_with_or_without_content() {
             )
         };
         assert_has(&verify("after", &[]).exits(0).stdout, "matches its root");
-        assert_has(&verify("work", &[]).exits(0).stdout, "not compared: x.log");
+        assert!(verify("work", &[]).exits(0).stdout.ends_with("not compared: x.log\n"));
+        assert_has(
+            &verify("hiding", &[]).exits(0).stdout,
+            "not compared: .ignore, .turnhost-draft-x, evil, x.log\nthe run left out other paths",
+        );
+        verify("after", &["--step", "9"]).refused(&["has 3 steps"]);
         assert_has(&verify("changed", &[]).exits(1).stderr, "does not match");
         assert_has(&verify("before", &[]).exits(1).stderr, "before the run");
         verify("before", &["--step", "0"]).exits(0);

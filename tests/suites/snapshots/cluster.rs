@@ -77,14 +77,23 @@ fn every_final_workspace_is_right_or_its_model_was_told_what_was_lost() {
             let label = fs::read_to_string(folder.with_extension("copy")).unwrap_or("0".into());
             folder.exists() && label.split(' ').next() == Some(&copy)
         };
-        let log =
-            fs::read_to_string(folders.iter().find(is_current).unwrap().join("log")).unwrap_or_default();
+        let folder = folders.iter().find(is_current).unwrap();
+        let log = fs::read_to_string(folder.join("log")).unwrap_or_default();
         let seen = events.iter().rfind(|event| event["type"] == "tool.completed").unwrap();
         let (own_restores, own_lost) = check(&events, &log);
-        assert!(
-            text(&seen["output"]).starts_with(&log),
-            "the workspace lacks nothing that the model last saw"
-        );
+        assert!(text(&seen["output"]).starts_with(&log), "the workspace has a line that the model never saw");
+        for line in log.lines() {
+            let step = line.rsplit(' ').next().unwrap();
+            let copy = fs::read_to_string(folder.join(format!("copy-{step}"))).unwrap();
+            assert!(
+                log.starts_with(&copy)
+                    && copy.ends_with(&format!(
+                        "{line}
+"
+                    )),
+                "{copy:?} of {log:?}"
+            );
+        }
         (restores, lost) = (restores + own_restores, lost + own_lost);
     }
     println!(

@@ -163,3 +163,42 @@ fn any_host_takes_uploads_and_serves_downloads_and_reading_moves_nothing() {
     assert_eq!(resumed.all("files.restored").len(), 0);
     assert_eq!(server.get(&format!("{files}/out")).text(200), "given\nmore\n");
 }
+
+#[test]
+#[ignore = "needs unshare and user namespaces, and TEST_POSTGRES_BIN, which tests/run sets"]
+fn a_fork_after_a_failover_works_on_the_latest_files_on_every_host() {
+    let database = Postgres::shared();
+    let world = World::new().script(steps(&["echo a >> log", "echo b >> log", "echo more >> log"]));
+    let machines = Machines::new(world, &database.url(&database.database()));
+    let first = machines.cli("a", &["run", "--json", "--max-steps", "1", "Go"]).exits(3);
+    let (run, sandbox) = (first.id(), first.each("run.started", "sandbox").remove(0));
+    machines.cli("b", &["resume", &run, "--max-steps", "2"]).exits(3);
+    machines.cli("b", &["cancel", &run]).exits(0);
+    let mut log = "a\nb\n".to_owned();
+    for (forker, reader) in [("b", "a"), ("b", "c"), ("d", "a")] {
+        machines.cli(forker, &["fork", &run, "--at", "2", "--max-steps", "9"]).exits(0);
+        // The script begins again in each run.
+        log += "a\nb\nmore\n";
+        assert_eq!(
+            machines.cli(reader, &["sandbox", "exec", &sandbox, "--", "cat", "log"]).exits(0).stdout,
+            log
+        );
+    }
+}
+
+#[test]
+fn what_an_earlier_turn_never_captured_is_still_named_as_lost() {
+    let world = World::new().script(steps(&["touch a", "touch lost; sleep 600"]));
+    let mut live = Live::start(world.command(&["run", "--json", "Go"]));
+    let workspace = PathBuf::from(text(&live.until("run.started")["workspace"]));
+    wait_until("the second command runs", || workspace.join("lost").exists());
+    let crashed = live.crash();
+    world.cli(&["cancel", &crashed.id()]).exits(0);
+    let world = world.script([say("Hello.")]);
+    let thread = world.show(&crashed.id())["thread"].clone();
+    let talk = || world.cli(&["run", "--json", "--thread", text(&thread), "Talk"]).exits(0);
+    talk();
+    fs::remove_dir_all(&workspace).unwrap();
+    let lost = &world.journal(&crashed.id()).all("tool.started")[1]["call"];
+    assert_eq!(talk().all("files.restored")[0]["lost"], json!([lost]));
+}

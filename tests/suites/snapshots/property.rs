@@ -233,13 +233,15 @@ fn check(generator: &mut Generator, seed: u64) {
 #[test]
 fn git_apply_of_the_diff_gives_the_new_tree_and_undo_the_old_one() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    const SEEDS_DEFAULT: u64 = 8;
     let first = number("SNAPSHOT_SEED", 0);
     let mut tried = [0; 9];
-    for seed in first..first + number("SNAPSHOT_SEEDS", 8) {
+    let seeds = number("SNAPSHOT_SEEDS", SEEDS_DEFAULT);
+    for seed in first..first + seeds {
         let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_be_bytes().repeat(4));
         let mut generator = Generator { rng, nodes: BTreeMap::new(), kinds_tried: tried };
         check(&mut generator, seed);
         tried = generator.kinds_tried;
     }
-    assert!(!tried.contains(&0), "a kind of change was never tried: {tried:?}");
+    assert!(seeds < SEEDS_DEFAULT || !tried.contains(&0), "a kind of change was never tried: {tried:?}");
 }

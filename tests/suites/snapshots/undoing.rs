@@ -160,6 +160,7 @@ fn an_undo_that_is_killed_among_its_files_is_finished() {
     let live = Live::start(world.command(&["undo", &run]));
     world.wait_for_file("many/xaaaa");
     live.crash();
+    assert_eq!(world.cli(&["runs", "--json"]).events()[0]["interrupted"], true);
     world.undo(&run, &[]);
     assert!(tree(&world.workspace()) == old);
 }
@@ -171,4 +172,67 @@ fn a_users_folder_is_undone_after_its_sandbox_is_gone() {
     world.cli(&["sandbox", "stop", &ran.each("run.started", "sandbox")[0]]).exits(0);
     world.undo(&ran.id(), &[]);
     assert_eq!(world.as_user("ls"), "");
+}
+
+#[test]
+fn a_git_folder_with_another_name_is_neither_captured_nor_touched() {
+    let world = World::new().script(steps(&["touch a .bare/from-the-run"]));
+    world.as_user("git init -q --separate-git-dir=.bare .; echo 'gitdir: .bare' > .git");
+    let ran = world.run(&[]).exits(0);
+    assert_eq!(changes(&ran), ["1: added a"]);
+    assert_eq!(world.undo(&ran.id(), &[])["left_out"], json!([".bare", ".git"]));
+    assert!(world.workspace().join(".bare/from-the-run").exists());
+}
+
+#[test]
+fn what_a_run_did_before_it_crashed_and_was_cancelled_is_put_back_with_force() {
+    let world = World::new().script(steps(&["rm precious; touch began; sleep 600"]));
+    world.as_user("echo precious > precious");
+    let (old, mut live) = (tree(&world.workspace()), world.start(&[]));
+    let run = live.id();
+    world.wait_for_file("began");
+    live.crash();
+    world.cli(&["cancel", &run]).exits(0);
+    world.cli(&["undo", &run]).refused(&[r#""began", "precious""#, "--force"]);
+    world.undo(&run, &["--force"]);
+    assert_eq!(tree(&world.workspace()), old);
+    assert_eq!(world.undo(&run, &["--force"])["run"], Value::Null);
+}
+
+#[test]
+fn what_a_run_first_ignores_and_then_deletes_comes_back() {
+    let world = World::new().script(steps(&["echo data/ > .gitignore", "rm -r data"]));
+    world.as_user("mkdir data; echo 1 > data/x");
+    let (old, run) = (tree(&world.workspace()), world.run(&[]).exits(0).id());
+    assert_has(&world.cli(&["diff", &run]).exits(0).stderr, r#"their changes are missing: "data/x""#);
+    world.undo(&run, &[]);
+    assert_eq!(tree(&world.workspace()), old);
+}
+
+#[test]
+fn an_ignored_file_that_the_run_renamed_is_named_and_comes_back_with_the_undo_of_the_undo() {
+    let world = World::new().script(steps(&["mv .env config"]));
+    world.as_user("echo .env > .gitignore; echo only > .env");
+    let undone = world.undo(&world.run(&[]).exits(0).id(), &[]);
+    assert_has(text(&undone["notes"][0]), r#"undo the undo: ".env""#);
+    assert_has(&world.diff(text(&undone["run"]), &["--step", "1"]), "-only");
+    world.undo(text(&undone["run"]), &[]);
+    assert_eq!(world.read("config"), "only\n");
+}
+
+#[test]
+fn after_a_write_that_changed_nothing_and_a_crash_the_users_edits_are_not_the_runs() {
+    let gate = provider::Gate::default();
+    let replies = [Reply::calls([write("same", "1")]), Reply::say("Lost.").after(&gate), Reply::say("Done.")];
+    let model = Provider::replying(replies);
+    let world = World::new().provider(&model, Api::Chat);
+    world.as_user("printf 1 > same");
+    let mut live = world.start(&[]);
+    let run = live.id();
+    wait_until("the write has its snapshot", || world.journal(&run).all("files.captured").len() == 2);
+    live.crash();
+    gate.open();
+    world.as_user("touch mine");
+    world.resume(&run, &[]).exits(0);
+    assert_eq!(world.diff(&run, &[]), "");
 }

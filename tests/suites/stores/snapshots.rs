@@ -27,8 +27,9 @@ pub async fn a_sweep_spares_what_a_writer_has_used_since_it_began(location: Loca
 
     let sweep = sweeper.begin_sweep().await.unwrap();
     assert_eq!(sweep.snapshots, []);
-    let list =
-        async |sweeps| writer.add_blobs(vec![], Some(NewSnapshot { owner, state: state(1), sweeps })).await;
+    let list = async |sweeps| {
+        writer.add_blobs(vec![], Some(NewSnapshot { owner, state: state(1), sweeps, replaces: None })).await
+    };
     assert_eq!(list(before).await, Ok(false), "its blobs were added before the sweep began");
     assert_eq!(writer.missing_blobs(hashes(&[1, 9])).await, Ok(hashes(&[9])));
     writer.add_blobs([2, 5].map(blob).into(), None).await.unwrap();
@@ -54,17 +55,30 @@ pub async fn a_snapshot_is_listed_under_a_lease_and_kept_for_its_run_or_its_work
     let run = row(&*store, lease.run).await;
     let owner = Owner { run: Some(lease.fence()), sandbox: run.sandbox, workspace: Some(run.sandbox) };
     let list = async |byte| {
-        store.add_blobs(vec![], Some(NewSnapshot { owner, state: state(byte), sweeps: 0 })).await
+        store
+            .add_blobs(vec![], Some(NewSnapshot { owner, state: state(byte), sweeps: 0, replaces: None }))
+            .await
     };
     let kept = async || store.begin_sweep().await.unwrap().snapshots.len();
     assert_eq!((list(1).await, list(2).await), (Ok(true), Ok(true)));
     change(&*store, &lease, Transition::new(RunStatus::Completed, 5)).await;
     assert_eq!(list(3).await, Ok(false));
     assert_eq!(kept().await, 2);
+    let last = async || store.last_listing(run.sandbox).await.unwrap();
+    let number = last().await.unwrap().number;
+    let outside = async |byte, replaces| {
+        let new =
+            NewSnapshot { owner: Owner { run: None, ..owner }, state: state(byte), sweeps: 1, replaces };
+        store.add_blobs(vec![], Some(new)).await.unwrap()
+    };
+    assert!(!outside(1, None).await, "another copy has become the current one");
+    assert!(outside(2, None).await);
+    assert!(!outside(4, Some(number)).await, "what it was restored from is out of date");
+    assert!(outside(4, last().await.map(|last| last.number)).await);
 
     assert_eq!(store.remove_thread(run.thread, 9).await, Ok(true));
-    assert_eq!((kept().await, store.workspace_state(run.sandbox).await), (1, Ok(Some(state(2)))));
+    assert_eq!((kept().await, last().await.unwrap().state), (1, state(4)));
     store.touch_sandbox(run.sandbox, 9, true).await.unwrap();
     store.remove_sandbox(run.sandbox).await.unwrap();
-    assert_eq!((kept().await, store.workspace_state(run.sandbox).await), (0, Ok(None)));
+    assert_eq!((kept().await, last().await), (0, None));
 }

@@ -96,8 +96,12 @@ impl Ledger {
 
     fn apply(&mut self, entry: &Entry) {
         self.used_tools.observe(entry);
-        if let Some(next) = RunState::start(entry, self.run.location.turn + 1, self.catalog.len() as Ordinal)
+        if let Some(mut next) =
+            RunState::start(entry, self.run.location.turn + 1, self.catalog.len() as Ordinal)
         {
+            if next.setup.snapshots && next.setup.sandbox == self.run.setup.sandbox {
+                next.snapshots.take_missed_calls(&mut self.run.snapshots);
+            }
             return self.begin_run(next);
         }
         // Nothing compacts the context of a loop that brings its own calls, so only the latest stay in memory.

@@ -16,10 +16,13 @@ pub(crate) struct Snapshots {
     pub(crate) files_changed: u32,
     /// The calls that have begun since the last snapshot, and since the last stop.
     pub(crate) recent_calls: Vec<BegunCall>,
-    /// Those from before that stop, if it found them uncovered.
+    /// Those from before that stop, if it found them uncovered. They may be an earlier turn's.
     missed_calls: Vec<BegunCall>,
     /// Whether some of the run's changes may be in no snapshot, or may have passed for someone else's.
     pub(crate) has_gap: bool,
+    /// Where the run's changes were found only after a crash, and so include whatever else changed before the resume.
+    pub(crate) across_crashes: Vec<Span>,
+    has_crashed: bool,
 }
 
 pub(crate) struct BegunCall {
@@ -46,10 +49,14 @@ impl Snapshots {
             }
             Record::FilesCaptured { step, snapshot } => self.add(Taken { step, snapshot, is_own: false }),
             Record::FilesChanged { step, snapshot, total } => {
+                let before = self.latest().filter(|_| self.has_crashed);
+                self.across_crashes.extend(before.map(|before| (before, snapshot)));
                 self.add(Taken { step, snapshot, is_own: true });
                 self.files_changed = total;
             }
             Record::FilesSkipped => self.has_gap = true,
+            Record::FilesRestored { .. } => self.missed_calls.clear(),
+            Record::Resumed { .. } => self.has_crashed = !self.recent_calls.is_empty(),
             Record::Stopped { ref stop } if stop.uncaptured => {
                 self.missed_calls.append(&mut self.recent_calls);
                 self.has_gap = true;
@@ -63,6 +70,16 @@ impl Snapshots {
         self.taken.push(taken);
         self.recent_calls.clear();
         self.missed_calls.clear();
+        self.has_crashed = false;
+    }
+
+    /// For the next turn in the same sandbox, whose last snapshot lacks the same calls' changes.
+    pub(super) fn take_missed_calls(&mut self, last_turn: &mut Self) {
+        self.missed_calls = std::mem::take(&mut last_turn.missed_calls);
+    }
+
+    pub(crate) fn last_step(&self) -> u32 {
+        self.taken.last().map_or(0, |taken| taken.step)
     }
 
     /// The calls whose changes, if they made any, the last snapshot lacks.

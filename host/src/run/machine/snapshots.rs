@@ -110,7 +110,7 @@ impl Machine {
     }
 
     pub(super) fn on_snapshot_taken(&mut self, result: Result<Captured, String>) {
-        let Some(InFlight { step, scope, is_before_pause }) = self.capture.in_flight.take() else { return };
+        let Some(InFlight { step, is_before_pause, .. }) = self.capture.in_flight.take() else { return };
         let Captured { snapshot, total, report, has_jobs } = match result {
             Ok(captured) => captured,
             Err(cause) => {
@@ -123,11 +123,9 @@ impl Machine {
         };
         self.capture.has_baseline = true;
         self.capture.has_jobs = has_jobs && !is_before_pause;
-        let record = match (total, scope) {
-            (Some(total), _) => Record::FilesChanged { step, snapshot, total },
-            // A write that changed nothing is worth no record. After a crash it only makes the run look again.
-            (None, Scope::Paths(_)) if self.ledger.run.snapshots.latest() == Some(snapshot) => return,
-            (None, _) => Record::FilesCaptured { step, snapshot },
+        let record = match total {
+            Some(total) => Record::FilesChanged { step, snapshot, total },
+            None => Record::FilesCaptured { step, snapshot },
         };
         self.record(record, (report != FileReport::default()).then_some(Content::Files(report)));
     }

@@ -92,6 +92,7 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
         soft_limits: Vec::new(),
         caveats: Vec::new(),
         workspace: "/work".into(),
+        workspace_in_image: false,
         workspace_copy: 0,
         snapshots: !rng.one_in(4),
         undoes: None,

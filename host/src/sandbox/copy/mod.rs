@@ -28,12 +28,13 @@ use turnhost_executor::{
 
 pub(super) use self::{
     plan::{Allowance, file_bytes_max},
+    repositories::GitData,
     state::{clear_pending, forget, pending_marker},
     steps::{Copy, Side},
 };
 use self::{
     plan::{Plan, agree},
-    repositories::{ByFolder, GitData, Update},
+    repositories::{ByFolder, Update},
 };
 pub(crate) use self::{
     repositories::is_beneath_dot_git,

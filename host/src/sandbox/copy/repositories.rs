@@ -7,7 +7,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use turnhost_executor::tree::{Entry, Tree};
+use turnhost_executor::tree::{Entry, Tree, TreePath};
 
 use crate::paths;
 
@@ -17,7 +17,7 @@ pub(crate) fn is_beneath_dot_git(path: &Path) -> bool {
 }
 
 /// Tells git's own data from the rest of a workspace.
-pub(super) struct GitData {
+pub(in crate::sandbox) struct GitData {
     /// The workspace's own git folder, if that lies inside it. `.git` may be a link or a pointer file.
     own_folder: Option<PathBuf>,
 }
@@ -53,12 +53,16 @@ impl<T> ByFolder<T> {
 
 impl GitData {
     /// This blocks.
-    pub(super) fn of(workspace: &Path) -> io::Result<Self> {
+    pub(in crate::sandbox) fn of(workspace: &Path) -> io::Result<Self> {
         const POINTER_BYTES_MAX: u64 = 8 * 1024;
         let start = paths::read_start(&workspace.join(".git"), POINTER_BYTES_MAX)?;
         let pointer = String::from_utf8_lossy(&start);
         let folder = workspace.join(pointer.trim_end().strip_prefix("gitdir: ").unwrap_or(".git"));
         Ok(Self { own_folder: paths::real(&folder).strip_prefix(workspace).ok().map(Path::to_owned) })
+    }
+
+    pub(in crate::sandbox) fn own_folder(self) -> Option<TreePath> {
+        self.own_folder?.into_os_string().into_encoded_bytes().try_into().ok()
     }
 
     pub(super) fn contains(&self, path: &Path) -> bool {

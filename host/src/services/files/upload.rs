@@ -39,7 +39,7 @@ pub(crate) async fn upload(
     let record = services.sandboxes().load_for_files(id, Access::Write).await?;
     open.file.replace().await.map_err(|error| open.error(error))?;
     if let Some(session) = &open.session.0 {
-        services.sandboxes().share_changes(&record, session).await;
+        services.sandboxes().share_changes(&record, session).await?;
     }
     let stopped = open.session.stop().await;
     upload.0 = None;

@@ -22,14 +22,14 @@ use super::{
     start::{fold_and_chain, refusal_of, thread_busy},
 };
 use crate::{
-    inspect::{INCOMPLETE, crash_note, entries, note, read_history},
+    inspect::{INCOMPLETE, crash_note, entries, read_history},
     run::{
         HOST_NOTE_HEADING, JournalWriter, Ledger, Machine, MachineConfig, RunState, finish_undo, now,
         read_run,
     },
     sandbox::{DriverChoice, Environment, LOCAL, Sandbox},
     services::{SandboxRecord, Services, invalid},
-    snapshot::{Changes, Plan, Snapshotter, left_out_of, name_paths, removed_unseen},
+    snapshot::{Changes, Plan, Snapshotter, left_out_of, name_paths, note, removed_unseen},
 };
 
 /// The step under which an undo records its changes.

@@ -6,7 +6,7 @@ use turnhost_contracts::{Error, FileChange, RunId};
 use crate::{
     run::{RunState, read_run},
     services::{Services, invalid},
-    snapshot::{self, Changes, Patch},
+    snapshot::{self, Changes, Patch, note},
 };
 
 pub(crate) const INCOMPLETE: &str =
@@ -52,11 +52,6 @@ pub(crate) async fn patch(services: &Services, run: RunId, query: PatchQuery) ->
     ));
     patch.notes.extend(crash_note(services, &history, &changes).await?);
     Ok(patch)
-}
-
-/// A remark about `paths`, if there are any.
-pub(crate) fn note(remark: &str, paths: &[String]) -> Option<String> {
-    (!paths.is_empty()).then(|| format!("{remark}: {}", snapshot::name_paths(paths)))
 }
 
 /// Names those of a run's `changes` that were found only at the resume after a crash.

@@ -15,7 +15,7 @@ pub use self::{
 };
 pub(crate) use self::{
     events::Until,
-    files::{INCOMPLETE, changed_files, crash_note, note, patch, read_history},
+    files::{INCOMPLETE, changed_files, crash_note, patch, read_history},
     query::{find, latest_thread, list},
     summary::{entries, show},
 };

@@ -44,6 +44,11 @@ pub(crate) fn name_paths(paths: &[String]) -> String {
     }
 }
 
+/// A remark about `paths`, if there are any.
+pub(crate) fn note(remark: &str, paths: &[String]) -> Option<String> {
+    (!paths.is_empty()).then(|| format!("{remark}: {}", name_paths(paths)))
+}
+
 /// Does `work` on this many items. On a few it takes less time than a hop to another thread.
 async fn work_on<T: Send + 'static>(
     items: usize,

@@ -18,7 +18,7 @@ use turnhost_executor::{item::Item, tree::TreePath};
 use super::{
     Changes, blobs,
     changes::{as_file, shown},
-    name_paths, work_on,
+    note, work_on,
 };
 use crate::secret::Mask;
 
@@ -103,11 +103,7 @@ pub(crate) async fn patch(store: &dyn Store, changes: &Changes, mask: Mask) -> R
         }
     }
     work_on(usize::MAX, move || {
-<<<<<<< HEAD
-        let (mut patch, mut left_out) = (Patch::default(), Vec::new());
-=======
-        let (mut patch, mut withheld) = (Patch::default(), Vec::new());
->>>>>>> ccd2162 (Keep newer work from being lost to a restore or an undo)
+        let (mut patch, mut same, mut withheld) = (Patch::default(), Vec::new(), Vec::new());
         for (path, change, old, new) in files {
             let contents = old.iter().chain(&new).map(|version| &version.content[..]);
             if contents.chain([path.as_path().as_os_str().as_bytes()]).any(|bytes| mask.count(bytes) > 0) {
@@ -123,24 +119,15 @@ pub(crate) async fn patch(store: &dyn Store, changes: &Changes, mask: Mask) -> R
                     section(None, Some(is));
                 }
                 _ if old == new => {
-                    left_out.push(stat.path);
+                    same.push(stat.path);
                     continue;
                 }
                 _ => section(old.as_ref(), new.as_ref()),
             }
             patch.files.push(stat);
         }
-<<<<<<< HEAD
-        if !left_out.is_empty() {
-            let paths = name_paths(&left_out);
-            patch.notes.push(format!("a patch cannot carry the permissions that changed on these: {paths}"));
-=======
-        if !withheld.is_empty() {
-            patch
-                .notes
-                .push(format!("these are left out, since they hold a secret: {}", name_paths(&withheld)));
->>>>>>> ccd2162 (Keep newer work from being lost to a restore or an undo)
-        }
+        patch.notes.extend(note("a patch cannot carry the permissions that changed on these", &same));
+        patch.notes.extend(note("these are left out, since they hold a secret", &withheld));
         patch
     })
     .await

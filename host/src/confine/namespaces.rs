@@ -1,4 +1,4 @@
-//! The `full` level's namespaces: its own processes, network and view of the files.
+//! The `full` level's namespaces: its own processes, network and view of the files. A worker's jail uses one too.
 
 use std::{
     ffi::{CStr, CString},
@@ -42,23 +42,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 /// The new root is built on the folder `scratch`. Each of [`IN_MEMORY`] holds at most `memory_mib`.
 #[expect(unsafe_code)]
 pub(crate) fn enter(layout: &Layout, scratch: &Path, memory_mib: Option<u64>) -> io::Result<()> {
-    let user = process::geteuid().as_raw();
-    let group = process::getegid().as_raw();
-    let kinds = UnshareFlags::NEWUSER
-        | UnshareFlags::NEWNS
-        | UnshareFlags::NEWPID
-        | UnshareFlags::NEWNET
-        | UnshareFlags::NEWIPC;
-    // SAFETY: the table of descriptors is not among the things unshared.
-    step("create namespaces", unsafe { rustix::thread::unshare_unsafe(kinds) })?;
-    let maps = [
-        ("setgroups", "deny".into()),
-        ("uid_map", format!("{user} {user} 1")),
-        ("gid_map", format!("{group} {group} 1")),
-    ];
-    for (file, content) in maps {
-        step("map the user into a namespace", fs::write(Path::new("/proc/self").join(file), content))?;
-    }
+    unshare(UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWNET | UnshareFlags::NEWIPC)?;
     // SAFETY: a helper has only one thread at this point.
     if let Some(child) = Pid::from_raw(step("start process 1", checked(unsafe { libc::fork() }))?) {
         // However process 1 ends, the kernel reports it only when all others in the namespace are dead.
@@ -69,6 +53,32 @@ pub(crate) fn enter(layout: &Layout, scratch: &Path, memory_mib: Option<u64>) ->
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     step("start the private loopback", raise_loopback())?;
     build_root(layout, scratch, memory_mib)
+}
+
+/// Covers `folder`, for this process alone, with a file system in memory that holds no more than this.
+pub(crate) fn mount_fixed_size(folder: &Path, bytes: u64, files: u64) -> io::Result<()> {
+    unshare(UnshareFlags::NEWNS)?;
+    let options = CString::new(format!("mode=700,size={bytes},nr_inodes={files}"))?;
+    let flags = MountFlags::NODEV | MountFlags::NOSUID;
+    step("mount a folder", mount::mount("tmpfs", folder, "tmpfs", flags, options.as_c_str()))
+}
+
+/// Moves to new namespaces of these `kinds`, in a new user namespace that has only this user.
+#[expect(unsafe_code)]
+fn unshare(kinds: UnshareFlags) -> io::Result<()> {
+    let user = process::geteuid().as_raw();
+    let group = process::getegid().as_raw();
+    // SAFETY: the table of descriptors is not among the things unshared.
+    step("create namespaces", unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | kinds) })?;
+    let maps = [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("{user} {user} 1")),
+        ("gid_map", format!("{group} {group} 1")),
+    ];
+    for (file, content) in maps {
+        step("map the user into a namespace", fs::write(Path::new("/proc/self").join(file), content))?;
+    }
+    Ok(())
 }
 
 #[expect(unsafe_code)]

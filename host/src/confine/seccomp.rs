@@ -91,7 +91,7 @@ pub(crate) fn worker(landlock: Landlock, own: i32) -> io::Result<Filter> {
     let mut filter = common_filter()?;
     without_namespaces(&mut filter, landlock);
     filter.always(&[SYS_socket], NO_NETWORK);
-    filter.always(CHMOD_CALLS, REFUSE);
+    ignore_modes_and_times(&mut filter);
     filter.always(&[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev], REFUSE);
     only_socket_pairs(&mut filter);
     only_measurable_files(&mut filter);
@@ -108,6 +108,18 @@ pub(crate) fn worker(landlock: Landlock, own: i32) -> io::Result<Filter> {
     }
     filter.when(SYS_prctl, &[Condition::is(0, PR_SET_PDEATHSIG)], REFUSE);
     Ok(filter)
+}
+
+/// Landlock cannot keep these to the worker's own files. Yet copying a file sets them, and would fail at a refusal.
+fn ignore_modes_and_times(filter: &mut Filter) {
+    filter.always(&[SYS_fchmod, SYS_fchmodat], Verdict::Ignore);
+    #[cfg(target_arch = "x86_64")]
+    filter.always(&[SYS_chmod], Verdict::Ignore);
+    // With no times, the call is how `touch` learns whether it must make the file.
+    for has_times in [Condition::is_not(2, 0), Condition::is_not(2, 0).high()] {
+        filter.when(SYS_utimensat, &[has_times], Verdict::Ignore);
+    }
+    filter.always(CHMOD_CALLS, REFUSE);
 }
 
 /// An event loop wakes itself through a pair of sockets. Such a pair must lead nowhere else, and hold little.

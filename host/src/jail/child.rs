@@ -14,6 +14,7 @@ use rustix::process::{self, Resource, Signal};
 use serde::{Deserialize, Serialize};
 use turnhost_contracts::limits::WORKER_FILES_BYTES_MAX;
 
+use super::home;
 use crate::{
     confine::{
         helper::{self, Helper},
@@ -94,6 +95,9 @@ fn serve_rust_loop(agent: RustLoop) -> io::Result<()> {
 
 fn run_program(plan: io::Result<String>) -> io::Result<()> {
     let plan: JailPlan = serde_json::from_str(&plan?)?;
+    if let Some(folder) = &plan.home {
+        home::set_quota(Path::new(folder));
+    }
     // Runtimes find the bounds of their stack in `/proc/self/maps`.
     let own = [&DEVICES.map(|device| (device, Right::Device))[..], &[("/proc/self", Right::Read)]].concat();
     confine(&plan, &own)?;

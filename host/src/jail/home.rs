@@ -1,7 +1,8 @@
 //! A worker's private folder, which is its `HOME` and `TMPDIR` and lasts as long as its process.
 //!
-//! Not every machine lets a user mount a file system of a fixed size. So the monitor measures the folder, as it does
-//! the worker's memory, and `seccomp::worker` closes the ways to hide a file from it.
+//! It is a file system of a fixed size, where the machine lets a user mount one. Not every machine does. So the monitor
+//! also measures the folder, as it does the worker's memory, and `seccomp::worker` closes the plain ways to hide a file
+//! from it. What a worker can still hide is bounded by the kernel's count of its writes.
 
 use std::{
     collections::HashSet,
@@ -13,6 +14,11 @@ use std::{
 
 use rustix::process::Pid;
 use turnhost_contracts::limits::WORKER_FILES_BYTES_MAX;
+
+use crate::confine::namespaces;
+
+/// What a worker may write to a disk in its life. Writes to a folder with a quota reach none.
+pub(super) const WRITTEN_BYTES_MAX: u64 = 256 << 20;
 
 /// What a file or a folder costs beside its content. This also bounds their number, and the time to measure them.
 const ENTRY_BYTES: u64 = 4096;
@@ -48,7 +54,10 @@ impl Home {
     /// Whether the files of the process `worker` are within their limit, with those that it has deleted and still uses.
     pub(super) fn is_within_limit(&self, worker: Pid) -> io::Result<bool> {
         let mut tally = Tally::default();
-        let mut folders = vec![self.path()];
+        // Only the worker has the folder's mount.
+        let mut folders = vec![
+            Path::new(&format!("/proc/{worker}/root")).join(self.path().iter().skip(1).collect::<PathBuf>()),
+        ];
         while let Some(folder) = folders.pop() {
             for entry in unless_gone(fs::read_dir(folder))?.into_iter().flatten() {
                 let Some(entry) = unless_gone(entry)? else { break };
@@ -81,6 +90,20 @@ impl Drop for Home {
     fn drop(&mut self) {
         remove(&self.holder);
     }
+}
+
+/// Gives the calling process, which must have one thread, a `folder` of a fixed size if this machine allows that.
+pub(super) fn set_quota(folder: &Path) {
+    let bytes = WORKER_FILES_BYTES_MAX as u64;
+    _ = namespaces::mount_fixed_size(folder, bytes, bytes / ENTRY_BYTES);
+}
+
+/// What the process `worker` has written for a disk and not taken back in time, if the kernel counts that.
+pub(super) fn written_bytes(worker: Pid) -> Option<u64> {
+    let counts = fs::read_to_string(format!("/proc/{worker}/io")).ok()?;
+    let count =
+        |name: &str| counts.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+    Some(count("write_bytes:")?.saturating_sub(count("cancelled_write_bytes:")?))
 }
 
 #[derive(Default)]

@@ -22,7 +22,7 @@ use turnhost_contracts::limits::{WORKER_FILES_BYTES_MAX, WORKER_MEMORY_BYTES_MAX
 use super::{
     Jailed, JailedProcess,
     child::{CPU_SECONDS_MAX, JailPlan},
-    home::Home,
+    home::{Home, WRITTEN_BYTES_MAX, written_bytes},
 };
 use crate::{
     confine::{helper::PLAN_VARIABLE, step},
@@ -102,6 +102,12 @@ fn watch(
                 && let cpu_time = tree::cpu_time(id)
                 && cpu_time != measured_at_cpu_time
             {
+                if written_bytes(id).is_some_and(|bytes| bytes > WRITTEN_BYTES_MAX) {
+                    break format!(
+                        "was killed for writing more than {} MiB to disk",
+                        WRITTEN_BYTES_MAX >> 20
+                    );
+                }
                 match home.is_within_limit(id) {
                     Ok(true) => measured_at_cpu_time = cpu_time,
                     Ok(false) => break too_many_files(),

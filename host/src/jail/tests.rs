@@ -38,13 +38,16 @@ import os, socket, sys, threading
 top, other, port = sys.argv[1:]
 for attempt in [
     "open(other + '/outside/file')", "open(top + '/home/key')", "open(top + '/outside/file', 'a')",
-    "os.chmod(top + '/outside/file', 0o777)", "os.listdir('.')", "open(f'/proc/{os.getppid()}/environ')",
+    "os.listdir('.')", "open(f'/proc/{os.getppid()}/environ')",
     "socket.create_connection(('127.0.0.1', int(port)))", "socket.socket(socket.AF_UNIX)", "os.fork()",
     "os.posix_spawn(sys.executable, ['python3', '-V'], {})", "os.execv('/bin/true', ['true'])",
     "os.kill(os.getppid(), 0)",
 ]:
     try: eval(attempt); print('allowed', attempt)
     except OSError: pass
+before = os.stat(top + '/outside/file')
+os.chmod(top + '/outside/file', 0o777)
+assert os.stat(top + '/outside/file') == before
 thread = threading.Thread(target=lambda: print(input(), open(top + '/outside/file').read()))
 thread.start(); thread.join()
 print(repr(open('/proc/self/environ').read()))

@@ -19,6 +19,14 @@ fn assert_reports(world: &World, expected: &str) {
     assert_has(text(&world.run(&[]).exits(1).stopped()["error"]["message"]), expected);
 }
 
+/// Starts a run as on a machine that allows no user namespace. The limit is set inside one of the test's own.
+fn start_without_namespaces(world: &World) -> Live {
+    let script = "echo 0 > /proc/sys/user/max_user_namespaces; exec \"$0\" run --json Go.";
+    let mut command = world.program("unshare");
+    command.args(["--map-root-user", "sh", "-ec", script, env!("CARGO_BIN_EXE_turnhost")]);
+    Live::start(command)
+}
+
 fn private_folders(world: &World) -> usize {
     fs::read_dir(world.home().join("workers")).unwrap().count()
 }
@@ -34,6 +42,8 @@ with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as file:
     pathlib.Path(folder, "draft").write_text("long draft"); pathlib.Path(folder, "draft").write_text("kept")
     settings = pathlib.Path.home() / ".config" / "app"
     settings.mkdir(parents=True)
+    shutil.copy(f"{folder}/draft", f"{folder}/copy"); pathlib.Path(folder, "touched").touch()
+    assert sorted(os.listdir(shutil.copytree(folder, settings / "all"))) == ["copy", "draft", "touched"]
     shutil.move(f"{folder}/draft", settings)
 sqlite3.connect("state.db").execute("create table t (a)")
 names = sorted(set(os.environ) - {"LC_CTYPE"})
@@ -70,6 +80,9 @@ for attempt in [
 ]:
     try: eval(attempt); worked.append(attempt)
     except OSError: pass
+before = os.stat(top + '/work/notes')
+os.chmod(top + '/work/notes', 0o777); os.utime(top + '/work/notes', (1, 1))
+assert os.stat(top + '/work/notes') == before
 report(worked)"#;
     let world = program(code, "").config("# Private.");
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -94,13 +107,40 @@ fn a_workers_files_are_bounded_however_it_keeps_them() {
         mapped,
     ] {
         let world = program(&format!("import tempfile; greet()\n{keep}\ntime.sleep(999)"), ON_SYSTEM_PYTHON);
-        let mut live = world.start(&[]);
-        assert_has(text(&live.until("worker.faulted")["cause"]), "more than 32 MiB of files");
-        live.crash();
+        for start in [|world: &World| world.start(&[]), start_without_namespaces] {
+            let mut live = start(&world);
+            assert_has(text(&live.until("worker.faulted")["cause"]), "more than 32 MiB of files");
+            live.crash();
+        }
     }
     let code = "file = open('large', 'wb'); file.truncate(31 << 20); time.sleep(0.2)\n\
                 try: file.truncate(33 << 20)\nexcept OSError as error: report(error)";
     assert_reports(&program(code, ON_SYSTEM_PYTHON), "File too large");
+}
+
+#[test]
+#[ignore = "needs python3, and a temporary folder on a disk"]
+fn files_that_cannot_be_measured_meet_a_quota_or_else_a_limit_on_writes() {
+    let code = r#"
+import ctypes, tempfile
+for count in range(4):
+    with tempfile.TemporaryFile(buffering=0) as file:
+        try:
+            for _ in range(160): file.write(bytes(1 << 16))
+        except OSError as error: report(count, error.strerror)
+        ctypes.CDLL(None).mmap(None, 1, 1, 1, file.fileno(), 0)
+report("all fitted")"#;
+    assert_reports(&program(code, ON_SYSTEM_PYTHON), "3 No space left on device");
+
+    let code = r#"
+greet()
+with open("file", "wb", buffering=0) as file:
+    for _ in range(17): file.seek(0); file.write(bytes(16 << 20)); os.fsync(file.fileno())
+time.sleep(999)"#;
+    let world = program(code, ON_SYSTEM_PYTHON);
+    let mut live = start_without_namespaces(&world);
+    assert_has(text(&live.until("worker.faulted")["cause"]), "writing more than 256 MiB to disk");
+    live.crash();
 }
 
 #[test]
@@ -111,9 +151,7 @@ fn the_folder_that_a_killed_host_leaves_goes_at_the_next_start_or_gc() {
         ON_SYSTEM_PYTHON,
     );
     let start = || {
-        let mut live = world.command(&["run", "--json", "Go."]);
-        live.current_dir(world.path(""));
-        let mut live = Live::start(live);
+        let mut live = start_without_namespaces(&world);
         live.until("model.completed");
         live
     };

@@ -1,6 +1,9 @@
 //! Makes an agent program ready, and refuses what a run with one could not honour.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use turnhost_contracts::{
     Error, Message, Permission,
@@ -12,6 +15,7 @@ use super::{request::Turn, tools::RunTools};
 use crate::{
     launch::AgentProgram,
     model::Model,
+    paths,
     policy::Policy,
     run::ProgramSlot,
     sandbox::{Environment, Spec},
@@ -147,6 +151,22 @@ fn check_shell_is_free(services: &Services, setup: &Setup) -> Result<(), Error> 
         setup.worker
     );
     Err(invalid(message))
+}
+
+/// The manifest is read again at each resume and follow-up, and says what the sandbox may read.
+pub(super) fn check_manifest_is_fixed(
+    services: &Services,
+    manifest: &str,
+    workspace: &Path,
+) -> Result<(), Error> {
+    let writable = services.settings.allowances.writable.iter().map(PathBuf::as_path).chain([workspace]);
+    if paths::is_fixed(Path::new(manifest), &Vec::from_iter(writable.map(paths::real))) {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "the agent program could rewrite its own manifest, {manifest}, and so choose what it may read; keep the \
+         manifest outside the workspace and `sandbox.writable`"
+    )))
 }
 
 /// A program's work is not in the transcript, so neither it nor a loop can go on from where the other stopped.

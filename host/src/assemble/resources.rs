@@ -8,7 +8,11 @@ use tracing::Instrument;
 use turnhost_checkpoints::{Checkpoint, RunRow, SigningKey, Store};
 use turnhost_contracts::{Error, SandboxLevel, record::Setup};
 
-use super::{program::RunProgram, tools::RunTools, validate::check_price};
+use super::{
+    program::{RunProgram, check_manifest_is_fixed},
+    tools::RunTools,
+    validate::check_price,
+};
 use crate::{
     inspect::Run,
     launch::{Lane, PreparedLane},
@@ -87,6 +91,7 @@ impl RunResources {
         let other_models = BTreeMap::new();
         let (program, tools) = match worker.agent() {
             Some(agent) => {
+                check_manifest_is_fixed(services, &lane.worker, &sandbox.workspace)?;
                 let env = Environment::merge(&[worker.env(), &env])?;
                 let (program, tools) = RunProgram::new(services, setup, agent, env, &model)?;
                 (Some(program), tools)

@@ -17,7 +17,7 @@ use super::{
 };
 
 /// One event may repeat a whole reply, with escapes.
-const EVENT_BYTES_MAX: usize = 2 * MESSAGE_BYTES_MAX;
+pub(super) const EVENT_BYTES_MAX: usize = 2 * MESSAGE_BYTES_MAX;
 
 /// Whether the body is a stream or one document. Servers send wrong content types, so the first byte decides.
 enum Framing {

@@ -25,3 +25,19 @@ fn a_program_reaches_its_model_from_a_container_over_ssh_and_through_a_driver_of
         assert_eq!(provider.last().user_texts(), ["Do the task."]);
     }
 }
+
+#[test]
+#[ignore = "needs rootless Podman"]
+fn a_budget_stops_a_program_in_a_container_which_never_has_the_key() {
+    const KEY: &str = "sk-planted-0123456789abcdefghij";
+    let provider = Provider::answering(|_| Reply::say("Hi").usage(100, 7));
+    let program = format!("env > seen; while :; do {PROGRAM}; done");
+    let world = World::new().provider(&provider, Api::Chat).env("TURNHOST_API_KEY", KEY);
+    let world = Engine::new(world.shell_program(&program));
+    let ran = world.run(&["--image", BUSYBOX, "--max-tokens", "200"]).exits(3);
+    assert_eq!((text(&ran.stopped()["reason"]), provider.count()), ("budget", 2));
+    assert_eq!(ran.statuses(), ["interrupted"]);
+    assert_has(&world.container(&sandbox_of(&ran)).unwrap().1, "Exited");
+    assert_has(&format!("{:?}", provider.last().headers), KEY);
+    assert!(world.read("seen").contains("OPENAI_API_KEY=") && !world.read("seen").contains(KEY));
+}

@@ -76,7 +76,26 @@ fn what_would_run_or_be_fetched_at_the_provider_is_refused_before_it_is_sent() {
     let provider = Provider::answering(|_| Reply::say("Hi"));
     let part = |part| json!([{"role": "user", "content": [part]}]);
     let address = format!("{}/picture.png", provider.url());
+    let added =
+        |tool| json!({"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}});
     let cases = [
+        ("MESSAGES", json!({"messages": part(added(json!({"type": "web_fetch_20250910"})))}), "web_fetch"),
+        (
+            "MESSAGES",
+            json!({"messages": part(json!({"type": "compaction", "tool_changes": [added(json!({"type": "advisor_20260301"}))]}))}),
+            "advisor",
+        ),
+        (
+            "MESSAGES",
+            json!({"context_management": {"edits": [{"type": "compact_20260112"}]}}),
+            "compact_2026",
+        ),
+        ("MESSAGES", json!({"thread": {"type": "continue"}}), "`thread`"),
+        ("RESPONSES", json!({"tool_choice": {"type": "image_generation"}}), "image_generation"),
+        ("CHAT", json!({"tools": [{"type": "function", "google_search": {}}]}), "google_search"),
+        ("CHAT", json!({"tools": [{"input_schema": {}, "url_context": {}}]}), "url_context"),
+        ("CHAT", json!({"messages": [{"role": "assistant", "audio": {"id": "audio_1"}}]}), "has stored"),
+        ("CHAT", json!({"messages": part(json!({"file_data": {"file_uri": address}}))}), "an address"),
         ("RESPONSES", json!({"tools": [{"type": "web_search"}]}), "web_search"),
         ("RESPONSES", json!({"tools": [{"type": "namespace", "tools": [{"type": "mcp"}]}]}), "mcp"),
         (
@@ -241,4 +260,79 @@ fn a_request_over_the_limit_is_refused_and_the_program_is_told() {
     let world = served_by(&provider, Api::Chat).python_program("print(ask(user='x' * (40 << 20)))");
     let reply = reply(&world.run(&[]).exits(0));
     assert!(reply.starts_with("413 ") && reply.contains("30 MiB") && provider.connections() == 0, "{reply}");
+}
+
+#[test]
+fn a_conversation_can_add_the_programs_own_tools_and_only_known_betas_pass() {
+    let provider = Provider::answering(|_| Reply::say("Hi")).lenient();
+    let program = "
+own = {'name': 'find', 'input_schema': {'properties': {'tools': {}, 'definition': {}}}}
+added = {'type': 'tool_addition', 'tool': {'type': 'tool_definition', 'definition': own}}
+called = {'type': 'tool_use', 'id': 'a', 'name': 'find', 'input': {'tools': 'any', 'definition': 1}}
+body = {
+    'messages': [{'role': 'user', 'content': [added]}, {'role': 'assistant', 'content': [called]}],
+    'tool_choice': {'type': 'auto'},
+    'context_management': {'edits': [{'type': 'clear_thinking_20251015'}]},
+}
+betas = 'inline-tools-2026-09-15, code-execution-2025-05-22,interleaved-thinking-2025-05-14,context-1m-2025-08-07'
+urllib.request.urlopen(urllib.request.Request(MESSAGES, json.dumps(body).encode(), {'anthropic-beta': betas})).read()
+";
+    let ran = served_by(&provider, Api::Messages).python_program(program).run(&[]).exits(0);
+    assert_eq!(
+        provider.last().headers["anthropic-beta"],
+        "inline-tools-2026-09-15,interleaved-thinking-2025-05-14"
+    );
+    assert_has(&ran.warnings().join("\n"), "the beta \"code-execution-2025-05-22\" is left out");
+}
+
+#[test]
+fn a_request_that_would_be_far_larger_once_parsed_is_refused() {
+    let provider = Provider::answering(|_| Reply::say("Hi"));
+    let program = r#"print(ask(metadata=[0] * 300000))
+print(ask(user='\\",[{' * 300000))"#;
+    let reply = reply(&served_by(&provider, Api::Chat).python_program(program).run(&[]).exits(0));
+    let (refused, served) = reply.split_once('\n').unwrap();
+    assert!(refused.starts_with("400 ") && refused.contains("262144 JSON values"), "{reply}");
+    assert!(served.starts_with("200 ") && provider.count() == 1, "{reply}");
+}
+
+/// The host asks for a body with `100 Continue` only when it has room for it.
+#[test]
+fn large_requests_wait_unread_until_the_host_has_room() {
+    let program = r"
+import select, socket, urllib.parse
+url = urllib.parse.urlsplit(CHAT)
+def announce():
+    connection = socket.create_connection((url.hostname, url.port))
+    connection.sendall(f'POST {url.path} HTTP/1.1\r\ncontent-length: {30 << 20}\r\nexpect: 100-continue\r\n\r\n'.encode())
+    return connection
+held = [announce(), announce()]
+for connection in held: connection.recv(100)
+third = announce()
+# The host has been round its connections by the time that it answers these.
+for _ in range(5): send(CHAT + '/none', b'').read()
+print(len(select.select([third], [], [], 0)[0]))
+held[0].close()
+print(third.recv(12).decode())
+";
+    let ran = World::new().script([say("Unused.")]).python_program(program).run(&[]).exits(0);
+    assert_eq!(reply(&ran), "0\nHTTP/1.1 100\n");
+}
+
+#[test]
+fn requests_that_cost_nothing_cannot_fill_the_journal() {
+    let refusal = json!({"error": {"kind": "fatal", "message": "Too long."}});
+    let program = "while True: ask(user=os.urandom(8 << 20).hex())";
+    let ran = World::new().script([refusal]).python_program(program).cli(&["run", "Go."]).exits(1);
+    assert_has(&ran.stderr, "more new text than the journal takes");
+}
+
+#[test]
+fn a_stream_with_carriage_returns_for_line_ends_is_read_a_line_at_a_time() {
+    let event = |text: &str| format!("data: {}\r\r", json!({"choices": [{"delta": {"content": text}}]}));
+    let provider = Provider::replying([Reply::raw(200, &(event(&KEY[..9]) + &event(&KEY[9..])))]);
+    let program = "try: print(begin(stream=True).read())\nexcept Exception: pass";
+    let ran = served_by(&provider, Api::Chat).python_program(program).run(&[]).exits(0);
+    assert_has(&ran.warnings().join("\n"), "host's secrets");
+    assert!(!reply(&ran).contains(&KEY[9..]));
 }

@@ -90,6 +90,18 @@ fn what_a_program_could_not_honour_is_refused_before_it_starts() {
 }
 
 #[test]
+fn a_manifest_that_its_program_could_rewrite_is_refused() {
+    let world = with_script("touch began");
+    let cause = ["could rewrite its own manifest", "outside the workspace"];
+    fs::copy(world.path("program/worker.toml"), world.workspace().join("own.toml")).unwrap();
+    world.run(&["--worker", "own.toml"]).refused(&cause);
+    let writable = format!("[sandbox]\nwritable = [{:?}]", world.path("program"));
+    let world = world.config(&writable);
+    world.run(&[]).refused(&cause);
+    assert!(!world.workspace().join("began").exists());
+}
+
+#[test]
 fn a_rule_about_another_tool_is_said_to_have_no_effect() {
     let ran = with_script("").run(&["--deny", "write"]).exits(0);
     assert!(ran.warnings().iter().any(|warning| warning.contains("deny \"write\" has no effect")));

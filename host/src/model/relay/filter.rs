@@ -23,15 +23,24 @@ pub(super) struct Filter {
 /// The deltas would add up to one of the host's secrets, which no line holds whole.
 pub(super) struct SecretInPieces;
 
+/// Server-sent events may end their lines with either.
+pub(super) fn ends_a_line(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
 impl Filter {
     pub(super) fn new(mask: Mask, hides_usage: bool) -> Self {
         Self { mask, hides_usage, line: Vec::new(), recent: String::new(), output_bytes: 0 }
     }
 
+    pub(super) fn held_bytes(&self) -> usize {
+        self.line.len()
+    }
+
     /// Takes bytes with no line break before their end, and adds to `passed` what may go on.
     pub(super) fn push(&mut self, bytes: &[u8], passed: &mut Vec<u8>) -> Result<(), SecretInPieces> {
         self.line.extend_from_slice(bytes);
-        if bytes.ends_with(b"\n") { self.end_line(passed) } else { Ok(()) }
+        if bytes.last().is_some_and(ends_a_line) { self.end_line(passed) } else { Ok(()) }
     }
 
     pub(super) fn end_line(&mut self, passed: &mut Vec<u8>) -> Result<(), SecretInPieces> {

@@ -4,6 +4,7 @@
 //! the reply and its usage.
 
 mod filter;
+mod hosted;
 mod remote;
 mod request;
 mod scripted;

@@ -1,6 +1,6 @@
 //! Relays one request to a provider.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -10,13 +10,13 @@ use hyper::{
 };
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Caller, RelayRequest, Relayed, error_response,
-    filter::{Filter, SecretInPieces},
+    filter::{Filter, SecretInPieces, ends_a_line},
     request::BETA_HEADER,
     whole_response,
 };
@@ -28,7 +28,7 @@ use crate::{
         endpoint::{Endpoint, addresses, path},
         failure::AttemptError,
         presets::Api,
-        reader::ResponseReader,
+        reader::{EVENT_BYTES_MAX, ResponseReader},
         remote::{ERROR_BODY_BYTES_MAX, RemoteModel, read_start, wait_after},
         report::ProviderError,
     },
@@ -38,8 +38,9 @@ use crate::{
 
 /// How long a response is still read once the program has hung up or ended. Its usage comes last.
 const ABANDONED_WAIT: Duration = Duration::from_secs(1);
-/// Chunks that may wait for the program to read them.
+/// Chunks that may wait for the program to read them, and the size of each.
 const UNREAD_CHUNKS_MAX: usize = 64;
+const CHUNK_BYTES_MAX: usize = 16 * 1024;
 /// The only headers of a response that a program sees. Others can name the account.
 const RESPONSE_HEADERS: [&str; 4] = ["content-type", "retry-after", "retry-after-ms", "x-should-retry"];
 
@@ -91,8 +92,8 @@ async fn post(model: &RemoteModel, request: &RelayRequest) -> Result<reqwest::Re
     let (_, url) = addresses(endpoint.base.clone(), api, &endpoint.model);
     let mut headers = endpoint.headers.clone();
     if api == Api::Messages {
-        for beta in &request.betas {
-            headers.append(BETA_HEADER, beta.clone());
+        if let Some(betas) = HeaderValue::from_str(&request.betas).ok().filter(|betas| !betas.is_empty()) {
+            headers.append(BETA_HEADER, betas);
         }
         if endpoint.api != api {
             headers.insert("anthropic-version", HeaderValue::from_static(MESSAGES_VERSION));
@@ -103,7 +104,7 @@ async fn post(model: &RemoteModel, request: &RelayRequest) -> Result<reqwest::Re
         bearer.set_sensitive(true);
         headers.entry(AUTHORIZATION).or_insert(bearer);
     }
-    let body = Bytes::copy_from_slice(request.body.as_bytes());
+    let body = Bytes::from_owner(Arc::<[u8]>::from(request.body.clone()));
     model
         .clients
         .get(&url)?
@@ -218,12 +219,11 @@ impl Transfer<'_> {
                 Some(Err(error)) => Some(Ending::Broken(AttemptError::Transport(error))),
                 None => Some(Ending::Broken(AttemptError::NoProgress)),
             };
-            if !passed.is_empty()
-                && tokio::time::timeout(self.endpoint.progress_timeout, self.program.send(Ok(passed.into())))
-                    .await
-                    .is_err()
-            {
-                return Ending::Abandoned;
+            for piece in passed.chunks(CHUNK_BYTES_MAX) {
+                let sent = self.program.send(Ok(Bytes::copy_from_slice(piece)));
+                if timeout(self.endpoint.progress_timeout, sent).await.is_err() {
+                    return Ending::Abandoned;
+                }
             }
             if let Some(ending) = ending {
                 return ending;
@@ -235,7 +235,10 @@ impl Transfer<'_> {
     }
 
     fn take(&mut self, chunk: &[u8], passed: &mut Vec<u8>) -> Result<(), Ending> {
-        for line in chunk.split_inclusive(|byte| *byte == b'\n') {
+        for line in chunk.split_inclusive(ends_a_line) {
+            if self.filter.held_bytes() > EVENT_BYTES_MAX {
+                return Err(Ending::Broken(AttemptError::TooLarge));
+            }
             match self.reader.push(line) {
                 Err(AttemptError::TooLarge) => return Err(Ending::Broken(AttemptError::TooLarge)),
                 read => self.failure = self.failure.take().or(read.err()),

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use hyper::{HeaderMap, header::HeaderValue};
+use hyper::HeaderMap;
 use serde_json::{Map, Value, json};
 
+use super::hosted;
 use crate::{
     model::{
         access::{VERTEX_VERSION, is_claude_on_vertex},
         chat,
-        draft::{list, string},
         endpoint::{Endpoint, path},
         presets::{Api, Vendor},
         reader,
@@ -34,12 +34,19 @@ const RESPONSES_FIELDS: &str = "client_metadata include input instructions max_o
 
 /// Fields that have the provider act on its own, or use what it has stored. Without one, a request would mean
 /// something else, so it is refused. Other unknown fields are only left out.
-const REFUSED_FIELDS: &str = "background container conversation data_sources mcp_servers plugins \
-    previous_response_id prompt search_parameters web_search_options";
+const REFUSED_FIELDS: &str = "background compaction container conversation data_sources mcp_servers plugins \
+    previous_response_id prompt search_parameters thread web_search_options";
 const CAP_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
-/// Claude's tools that its caller runs. A date follows each name.
-const CLAUDE_CLIENT_TOOLS: [&str; 4] = ["bash_", "computer_", "memory_", "text_editor_"];
 pub(super) const BETA_HEADER: &str = "anthropic-beta";
+/// Claude's betas that change only the form of a request or of its reply. A date follows each name.
+const BETAS: &str = "advanced-tool-use claude-code computer-use context-management effort \
+    fine-grained-tool-streaming inline-tools interleaved-thinking mid-conversation-output-config \
+    mid-conversation-system mid-conversation-system-clear-at mid-conversation-tool-changes \
+    model-context-window-exceeded output-128k pdfs prompt-caching structured-outputs task-budgets \
+    thinking-binding-controls thinking-display-updates thinking-token-count token-efficient-tools";
+/// Parsed, a value takes up to 500 bytes, however short its text is.
+const VALUES_MAX: usize = 1 << 18;
+const LEFT_OUT_NAMED_MAX: usize = 16;
 
 /// One of the three APIs, as a program names it.
 #[derive(Clone, Copy)]
@@ -62,12 +69,13 @@ pub(crate) struct RelayRequest {
     pub(crate) route: Route,
     /// Exactly what the provider gets.
     pub(crate) body: Arc<str>,
-    /// The fields that the host does not know, and has left out.
-    pub(crate) unknown_fields: Vec<String>,
+    /// The first of the fields and betas that the host does not know, and has left out.
+    pub(crate) left_out: Vec<String>,
     pub(super) is_stream: bool,
     /// Whether the host asked for a stream's usage, and the program did not.
     pub(super) hides_usage: bool,
-    pub(super) betas: Vec<HeaderValue>,
+    /// The value of [`BETA_HEADER`], or nothing.
+    pub(super) betas: String,
 }
 
 impl RelayRequest {
@@ -80,28 +88,37 @@ impl RelayRequest {
         mask: &Mask,
     ) -> Result<Self, String> {
         let Route(api) = route;
-        let Ok(Value::Object(mut fields)) = reader::parse(body) else {
-            return Err("the request is not a JSON object; send one, with no compression".to_owned());
-        };
+        let not_json =
+            || "the request is not a JSON object; send one, in UTF-8 and with no compression".to_owned();
+        str::from_utf8(body).map_err(|_| not_json())?;
+        if has_too_many_values(body) {
+            return Err(format!("the request is over its limit of {VALUES_MAX} JSON values; send less"));
+        }
+        let Ok(Value::Object(mut fields)) = reader::parse(body) else { return Err(not_json()) };
         let unknown_fields = keep_known_fields(api, &mut fields)?;
         let mut body = Value::Object(fields);
         check_fields(&body)?;
         let is_stream = body["stream"] == true;
         let hides_usage = endpoint.is_some_and(|endpoint| fit(api, endpoint, &mut body));
+        let (betas, unknown_betas) =
+            if api == Api::Messages { known_betas(headers) } else { Default::default() };
+        let unknown_fields = unknown_fields.iter().map(|name| ("field", name.as_str()));
+        let left_out = unknown_fields.chain(unknown_betas.into_iter().map(|name| ("beta", name)));
+        let describe =
+            |(kind, name): (&str, &str)| format!("the {kind} {:?}", format!("{:.64}", mask.text(name)));
         Ok(Self {
             route,
             body: mask.text(&body.to_string()).into(),
-            unknown_fields: unknown_fields.iter().map(|name| format!("{:.64}", mask.text(name))).collect(),
+            left_out: left_out.take(LEFT_OUT_NAMED_MAX).map(describe).collect(),
             is_stream,
             hides_usage,
-            betas: headers.get_all(BETA_HEADER).iter().cloned().collect(),
+            betas: betas.join(","),
         })
     }
 }
 
 /// Returns the names of the others.
 fn keep_known_fields(api: Api, fields: &mut Map<String, Value>) -> Result<Vec<String>, String> {
-    let has = |names: &str, name: &str| names.split(' ').any(|known| known == name);
     let known = match api {
         Api::Chat => CHAT_FIELDS,
         Api::Messages => MESSAGES_FIELDS,
@@ -127,58 +144,33 @@ fn check_fields(body: &Value) -> Result<(), String> {
     if !body["stream"].is_null() && !body["stream"].is_boolean() {
         return Err("`stream` must be true or false".to_owned());
     }
-    check_tools(&body["tools"])?;
-    ["system", "instructions", "messages", "input"].iter().try_for_each(|name| check_content(&body[name]))
+    hosted::check(body)
 }
 
-fn check_tools(tools: &Value) -> Result<(), String> {
-    if !tools.is_null() && !tools.is_array() {
-        return Err("`tools` must be a list".to_owned());
-    }
-    list(tools).iter().try_for_each(|tool| {
-        let runs_in_the_program = match string(&tool["type"]) {
-            "" => tool["input_schema"].is_object(),
-            "function" | "custom" | "local_shell" | "apply_patch" | "computer" => true,
-            "namespace" => return check_tools(&tool["tools"]),
-            "shell" => tool["environment"]["type"] == "local",
-            "tool_search" => tool["execution"] == "client",
-            other => CLAUDE_CLIENT_TOOLS.iter().any(|prefix| other.starts_with(prefix)),
-        };
-        if runs_in_the_program {
-            return Ok(());
+/// Splits the betas that `headers` ask for into those that pass and the others.
+fn known_betas(headers: &HeaderMap) -> (Vec<&str>, Vec<&str>) {
+    let values = headers.get_all(BETA_HEADER).into_iter().filter_map(|value| value.to_str().ok());
+    let betas = values.flat_map(|value| value.split(',')).map(str::trim).filter(|beta| !beta.is_empty());
+    betas.partition(|beta| has(BETAS, beta.trim_end_matches(|end: char| end == '-' || end.is_ascii_digit())))
+}
+
+/// Counts the commas and opening brackets outside strings, which is about the number of values.
+fn has_too_many_values(json: &[u8]) -> bool {
+    let (mut values, mut rest) = (0, json);
+    while let Some((&byte, after)) = rest.split_first().filter(|_| values <= VALUES_MAX) {
+        rest = after;
+        values += usize::from(matches!(byte, b',' | b'[' | b'{'));
+        let mut is_in_string = byte == b'"';
+        while is_in_string && let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+            is_in_string = rest[at] == b'\\';
+            rest = rest.get(at + 1 + usize::from(is_in_string)..).unwrap_or_default();
         }
-        let name = tool.get("type").unwrap_or(tool).to_string();
-        Err(format!(
-            "the tool {name:.64} is not served, since it may run at the provider; turn it off in the program"
-        ))
-    })
+    }
+    values > VALUES_MAX
 }
 
-/// Refuses a message that has the provider fetch an address, which would get round the sandbox's network, or read
-/// what the account has stored. The parser's limit on nesting bounds this recursion.
-fn check_content(content: &Value) -> Result<(), String> {
-    let fields = match content {
-        Value::Array(parts) => return parts.iter().try_for_each(check_content),
-        Value::Object(fields) => fields,
-        _ => return Ok(()),
-    };
-    let is_bare_id = content["id"].is_string() && content["type"].is_null() && content["role"].is_null();
-    let is_stored = is_bare_id || content["type"] == "item_reference" || content["file_id"].is_string();
-    let is_address = |(name, value): (&String, &Value)| {
-        (name.ends_with("url") || name == "file_data")
-            && value.as_str().is_some_and(|text| !text.starts_with("data:") && text.contains(':'))
-    };
-    if is_stored || fields.iter().any(is_address) {
-        return Err(
-            "a message names an address or something that the provider has stored, which is not served; \
-                    have the program send the content itself"
-                .to_owned(),
-        );
-    }
-    check_tools(&content["tools"])?;
-    let holds_content =
-        |name: &str| ["content", "output", "source", "file"].contains(&name) || name.ends_with("_url");
-    fields.iter().filter(|(name, _)| holds_content(name)).try_for_each(|(_, inner)| check_content(inner))
+fn has(names: &str, name: &str) -> bool {
+    names.split(' ').any(|known| known == name)
 }
 
 /// Sets what the host decides. Says whether that took asking for usage which the program did not ask for.

@@ -10,7 +10,8 @@ use std::{
 
 use turnhost_contracts::{
     Error, ErrorCode, ParkReason, Usage,
-    record::{Content, Millis, Record, Spend},
+    limits::CONTEXT_BYTES_MAX,
+    record::{Content, Millis, Record, Spend, Stretch},
 };
 
 use super::{
@@ -24,7 +25,10 @@ use crate::{
 
 /// Failed requests cost nothing, so no budget would end them.
 const FAILURES_IN_A_ROW_MAX: u32 = 64;
-const UNKNOWN_FIELDS_WARNED_MAX: usize = 16;
+/// Nor would one bound the journal, since a request can be large and cost little. It takes one full request of new
+/// text, and this much more for each step.
+const STORED_BYTES_PER_STEP: u64 = 4 << 20;
+const LEFT_OUT_WARNINGS_MAX: usize = 16;
 
 #[derive(Debug)]
 pub(crate) enum ProgramInput {
@@ -44,7 +48,8 @@ pub(crate) struct ProgramRequest {
     pub(crate) id: u64,
     pub(crate) api: &'static str,
     pub(crate) body: Arc<str>,
-    pub(crate) unknown_fields: Vec<String>,
+    /// What the host has taken out of it, each as in `the field "x"`.
+    pub(crate) left_out: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -65,7 +70,9 @@ pub(super) struct Exchanges {
     encoder: DeltaEncoder,
     failures: u32,
     last_failure: Option<Error>,
-    warned_fields: BTreeSet<String>,
+    warned_of: BTreeSet<String>,
+    /// The new text of all requests.
+    stored_bytes: u64,
 }
 
 struct InFlight {
@@ -117,18 +124,28 @@ impl Machine {
             } else if !run.meter.has_room_beside(budget, in_flight.values().map(|request| request.ceiling)) {
                 return;
             }
+            let allowed = CONTEXT_BYTES_MAX as u64 + u64::from(run.meter.steps) * STORED_BYTES_PER_STEP;
+            if self.exchanges.stored_bytes > allowed {
+                let message = format!(
+                    "the program's requests have had more new text than the journal takes, which is {} MiB and {} MiB \
+                     for each reply; have it send less",
+                    CONTEXT_BYTES_MAX >> 20,
+                    STORED_BYTES_PER_STEP >> 20
+                );
+                return self.fail(Error::new(ErrorCode::LimitExceeded, message));
+            }
             if let Some(request) = self.exchanges.waiting.pop_front() {
                 self.relay(request);
             }
         }
     }
 
-    fn relay(&mut self, ProgramRequest { id, api, body, unknown_fields }: ProgramRequest) {
-        for field in unknown_fields {
-            let warned = &mut self.exchanges.warned_fields;
-            if warned.len() < UNKNOWN_FIELDS_WARNED_MAX && warned.insert(field.clone()) {
+    fn relay(&mut self, ProgramRequest { id, api, body, left_out }: ProgramRequest) {
+        for what in left_out {
+            let warned = &mut self.exchanges.warned_of;
+            if warned.len() < LEFT_OUT_WARNINGS_MAX && warned.insert(what.clone()) {
                 let message = format!(
-                    "the field {field:?} is left out of the program's requests, since the host does not know it to be harmless"
+                    "{what} is left out of the program's requests, since the host does not know it to be harmless"
                 );
                 self.record(Record::Warning { message }, None);
             }
@@ -139,6 +156,12 @@ impl Machine {
         // The real window may be larger than the run's, but no token is shorter than a byte.
         let ceiling = priced(Usage::tokens(run.window.max(bytes), run.window), self.config.prices);
         let delta = self.exchanges.encoder.encode(number, &body);
+        for stretch in &delta.stretches {
+            self.exchanges.stored_bytes += match stretch {
+                Stretch::Text(text) => text.len(),
+                Stretch::Copy(offsets) => size_of_val(offsets),
+            } as u64;
+        }
         let record = Record::ProgramRequested {
             request: number,
             api: api.to_owned(),

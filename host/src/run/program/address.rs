@@ -4,8 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
-use hyper::{Method, Request, Response, StatusCode, body::Incoming};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Body, Incoming},
+};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use turnhost_contracts::limits::CONTEXT_BYTES_MAX;
 
 use crate::{
@@ -14,8 +17,11 @@ use crate::{
     secret::Mask,
 };
 
-/// The requests that the host holds for one program. Further ones wait, unread.
+/// The requests that the host holds for one program, and their size in all. Further ones wait, unread.
 const REQUESTS_MAX: usize = 16;
+const HELD_BYTES_MAX: usize = 64 << 20;
+/// What a request counts as at the least, so that one semaphore keeps both limits.
+const SHARE_BYTES_MIN: usize = HELD_BYTES_MAX / REQUESTS_MAX;
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A request that waits for the machine to let it through.
@@ -31,14 +37,17 @@ pub(super) type Arrival = Result<Pending, String>;
 struct Address {
     relay: Relay,
     mask: Mask,
-    permits: Arc<Semaphore>,
+    /// A permit for each byte.
+    room: Arc<Semaphore>,
+    /// Held while a request is parsed, when it takes many times its size.
+    parser: Arc<Mutex<()>>,
     arrivals: mpsc::Sender<Arrival>,
 }
 
 pub(super) fn open(relay: Relay, mask: Mask) -> (ModelAddress, mpsc::Receiver<Arrival>) {
     let (arrivals, receiver) = mpsc::channel(REQUESTS_MAX);
-    let address =
-        Arc::new(Address { relay, mask, permits: Arc::new(Semaphore::new(REQUESTS_MAX)), arrivals });
+    let room = Arc::new(Semaphore::new(HELD_BYTES_MAX));
+    let address = Arc::new(Address { relay, mask, room, parser: Arc::default(), arrivals });
     (Box::new(move |path, request| address.clone().answer(path, request).boxed()), receiver)
 }
 
@@ -49,9 +58,8 @@ impl Address {
                 "this address serves only POST to /v1/chat/completions, /v1/responses and /v1/messages";
             return error_response(StatusCode::NOT_FOUND, message);
         };
-        let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
-        let request = match self.read(route, request).await {
-            Ok(request) => request,
+        let (request, permit) = match self.read(route, request).await {
+            Ok(read) => read,
             Err((status, reason)) => {
                 let response = error_response(status, &reason);
                 _ = self.arrivals.send(Err(reason)).await;
@@ -67,8 +75,12 @@ impl Address {
         &self,
         route: Route,
         request: Request<Incoming>,
-    ) -> Result<RelayRequest, (StatusCode, String)> {
+    ) -> Result<(RelayRequest, OwnedSemaphorePermit), (StatusCode, String)> {
         let (head, body) = request.into_parts();
+        let declared = body.size_hint().upper().unwrap_or(u64::MAX);
+        let share = declared.clamp(SHARE_BYTES_MIN as u64, CONTEXT_BYTES_MAX as u64) as u32;
+        let mut permit =
+            self.room.clone().acquire_many_owned(share).await.expect("the semaphore is never closed");
         let body = match tokio::time::timeout(BODY_TIMEOUT, read_within_limit(body)).await {
             Ok(Ok(Some(body))) => body,
             Ok(Ok(None)) => {
@@ -78,8 +90,18 @@ impl Address {
             }
             _ => return Err((StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive".to_owned())),
         };
-        self.relay
-            .check(route, &head.headers, &body, &self.mask)
+        drop(permit.split(permit.num_permits().saturating_sub(body.len().max(SHARE_BYTES_MIN))));
+
+        let (relay, mask, turn) =
+            (self.relay.clone(), self.mask.clone(), self.parser.clone().lock_owned().await);
+        // It owns the turn and the permit, since it goes on if the program hangs up.
+        let check = move || {
+            let _turn = turn;
+            relay.check(route, &head.headers, &body, &mask).map(|request| (request, permit))
+        };
+        let checked = tokio::task::spawn_blocking(check).await;
+        checked
+            .unwrap_or_else(|_| Err("the host could not read the request".to_owned()))
             .map_err(|reason| (StatusCode::BAD_REQUEST, reason))
     }
 }

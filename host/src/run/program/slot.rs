@@ -95,7 +95,7 @@ impl ProgramSlot {
             id: self.last_id,
             api: pending.request.route.path(),
             body: pending.request.body.clone(),
-            unknown_fields: std::mem::take(&mut pending.request.unknown_fields),
+            left_out: std::mem::take(&mut pending.request.left_out),
         };
         self.pending.insert(request.id, pending);
         request

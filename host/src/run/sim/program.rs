@@ -77,7 +77,13 @@ impl Host {
                 return Ok(());
             }
             let input = host.next_input(world);
+            let is_request = matches!(input, Input::Program(ProgramInput::Request(_)));
             host.feed(input, world)?;
+            let is_over_budget = is_request && host.replies_left == 0 && host.in_flight.is_empty();
+            assert!(
+                !(is_over_budget && matches!(host.program, Some((_, false)))),
+                "the program is not killed"
+            );
         }
         panic!("the run is stuck");
     }
@@ -90,7 +96,7 @@ impl Host {
                 self.last_id += 1;
                 let body = format!("{} {}", SECRET.repeat(20), rng.below(9)).into();
                 let request =
-                    ProgramRequest { id: self.last_id, api: "messages", body, unknown_fields: Vec::new() };
+                    ProgramRequest { id: self.last_id, api: "messages", body, left_out: Vec::new() };
                 Input::Program(ProgramInput::Request(request))
             }
             (4..=8, _) if !self.in_flight.is_empty() => {

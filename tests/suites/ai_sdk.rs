@@ -231,3 +231,34 @@ fn a_loop_on_the_bare_kit_parses_commands_and_the_check_is_told_how() {
     edit_manifest(&world, "{command}", "COMMAND");
     world.cli(&check).refused(&["`check.action`", "{command}"]);
 }
+
+#[test]
+#[ignore = "needs npm and its registry"]
+fn a_prepared_call_keeps_the_hosts_tools_and_no_malformed_call_runs() {
+    let search = |arguments| call("own_search", arguments);
+    let provider = Provider::replying([
+        Reply::calls([search(json!({ "word": "cut" }))]).truncated(),
+        Reply::calls([
+            call("done", json!({ "answer": 42 })),
+            search(json!({ "word": "whole" })),
+            log("last"),
+        ]),
+    ]);
+    let world = on_bun(&provider, "prepared");
+    edit_manifest(&world, r#""tools"]"#, r#""tools", "calls"]"#);
+    fs::copy(repository().join("docs/console.png"), world.path("picture.png")).unwrap();
+    let ran = world.run(&["--deny", "search", "--attach", "../picture.png"]).exits(0);
+    assert_eq!(ran.stopped()["reply"], r#"{"answer":42}"#);
+    let log = world.read("log");
+    assert!(["whole\nlast\n", "last\nwhole\n"].contains(&&*log), "{log}");
+    let last = provider.last();
+    assert!(last.system.starts_with("You are Ada.") && last.images().len() == 1, "{}", last.system);
+    assert_has(last.results()[0], "was cut off");
+}
+
+#[test]
+#[ignore = "needs npm and its registry"]
+fn a_request_that_fits_no_frame_is_an_overflow() {
+    let provider = Provider::replying([]);
+    assert_has(text(&on_bun(&provider, "oversized").run(&[]).exits(0).stopped()["reply"]), "ContextOverflow");
+}

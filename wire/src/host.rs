@@ -154,6 +154,8 @@ pub enum Answer {
         usage: Usage,
         /// Why it ended.
         stop: Stop,
+        /// The ids of its calls that were cut off, or whose arguments were no JSON object.
+        malformed: List<Text>,
     },
     /// The call is stored, and has not begun.
     Call {

@@ -16,7 +16,7 @@ const KNOWN_TOOLS_MAX: usize = 256;
 /// What the check has learnt of one worker. Until that sends `generate`, nothing is translated.
 #[derive(Default)]
 pub(super) struct Dialect {
-    hints: CheckHints,
+    pub hints: CheckHints,
     pub ending: Ending,
     /// The latest `generate`.
     request: Option<Request>,

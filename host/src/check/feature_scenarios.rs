@@ -29,6 +29,14 @@ async fn running_again(runner: &mut Runner) -> Checked {
     runner.completes().await?;
     let replies = runner.replies();
 
+    // With no input, nothing excuses another reply.
+    runner.start(script([calls(&[(Act, "one"), (Pay, "two")]), calls(&[(Act, "three")])]), TASK).await?;
+    runner.parks(ParkReason::Approval).await?;
+    runner.approve().await?;
+    runner.resume().await?;
+    runner.completes().await?;
+    runner.had_replies_within(replies..=replies)?;
+
     runner.start(steps(Pay), TASK).await?;
     for input in ["At the first park.", "At the second park."] {
         runner.parks(ParkReason::Approval).await?;

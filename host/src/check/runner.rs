@@ -190,13 +190,19 @@ impl Runner {
 
     /// Leaves the scenario out for `reason` if it failed because a loop with its own conversation chose to stop.
     pub(super) fn unless_loop_stopped(&self, checked: Checked, reason: &str) -> Checked {
-        let has_stopped = self.live.is_none()
-            && matches!(self.fixture.state().claim, Some(Claim::Completed | Claim::Failed));
-        match checked {
-            Err(NotPassed::Failed(failure)) if has_stopped && self.holds_own_conversation() => {
+        let claim = self.fixture.state().claim.filter(|_| self.live.is_none());
+        let may_give_up = self.fixture.dialect().hints.gives_up;
+        match (checked, claim.filter(|_| self.holds_own_conversation())) {
+            // A kit makes this claim for any exception, so only the manifest can tell a choice from a crash.
+            (Err(NotPassed::Failed(failure)), Some(Claim::Failed)) if !may_give_up => {
+                Err(NotPassed::Failed(format!(
+                    "{failure}. If the loop gives up here on purpose, set `gives_up = true` under [check]"
+                )))
+            }
+            (Err(NotPassed::Failed(failure)), Some(Claim::Completed | Claim::Failed)) => {
                 Err(NotPassed::LeftOut(format!("{reason}: {failure}")))
             }
-            checked => checked,
+            (checked, _) => checked,
         }
     }
 

@@ -77,6 +77,9 @@ pub(crate) struct CheckHints {
     pub action: Option<String>,
     /// The command that the loop ends on.
     pub last_command: Option<String>,
+    /// Whether it fails on purpose at a bad call, or at a limit of its own.
+    #[serde(default)]
+    pub gives_up: bool,
 }
 
 impl CheckHints {

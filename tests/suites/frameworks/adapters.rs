@@ -7,7 +7,7 @@ use super::*;
 /// Waits for a shell command, steers the run meanwhile, and gives its reply.
 #[track_caller]
 fn steered(world: &World) -> Value {
-    let mut live = world.start(&[]);
+    let mut live = world.start(&with_picture(world));
     live.until("tool.started");
     world.cli(&["steer", &live.id(), "Use tabs."]).exits(0);
     live.until("input.received");
@@ -54,6 +54,7 @@ openai_agents.run(Agent(name="First", handoffs=[handoff(finisher, tool_name_over
     assert_eq!((last.results()[2], last.results()[4]), ("On page 7.", "Because."));
     assert_eq!(last.user_texts(), ["Do the task.", "Use tabs."]);
     assert_has(&last.body, "tokens\":77");
+    assert_eq!(last.images().len(), 1);
 }
 
 #[test]
@@ -79,6 +80,7 @@ langgraph.run(graph.compile(checkpointer=InMemorySaver()), asynchronous=True)"#;
     assert_eq!(steered(&world), "Done.");
     assert_eq!(provider.last().user_texts(), ["Do the task.", "Use tabs."]);
     assert_has(provider.last().results()[1], "Exit code 3");
+    assert_eq!(provider.last().images().len(), 1);
 
     let code = r#"
 from langchain.agents import create_agent
@@ -129,7 +131,10 @@ fn mini_swe_agent_also_calls_its_bash_tool_without_litellm() {
 from turnhost.worker import mini_swe_agent
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.config import get_config_from_spec
+import sys
 config = get_config_from_spec("mini")
+config["model"]["model_kwargs"] = {"stop": "END", "tool_choice": "required"}
+assert "litellm" not in sys.modules
 mini_swe_agent.run(DefaultAgent(mini_swe_agent.Model(**config["model"]), mini_swe_agent.Environment(), **config["agent"]))"#;
     let bash = |command: &str| calling("bash", json!({ "command": command }));
     let provider = Provider::replying([
@@ -142,4 +147,47 @@ mini_swe_agent.run(DefaultAgent(mini_swe_agent.Model(**config["model"]), mini_sw
         (vec!["bash".into()], "Use tabs.")
     );
     assert_has(provider.last().results()[0], r#""returncode": 0"#);
+    let last = provider.last();
+    assert_eq!(
+        (last.images().len(), &last.json()["stop"], &last.json()["tool_choice"]),
+        (1, &json!(["END"]), &json!("required"))
+    );
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn mini_swe_agent_hears_of_the_work_before_a_fork_and_submits_nothing_that_was_cut() {
+    let code = r#"
+from turnhost.worker import mini_swe_agent
+from minisweagent.agents.default import DefaultAgent
+model, environment = mini_swe_agent.Model(), mini_swe_agent.Environment()
+mini_swe_agent.run(DefaultAgent(model, environment, system_template="Work.", instance_template="{{task}}"))"#;
+    let provider = Provider::replying([
+        Reply::calls([shell("expr 6 '*' 7")]),
+        Reply::say("Done."),
+        calling("bash", json!({ "command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; seq 20000" })),
+    ]);
+    let world = program(code, &provider);
+    let run = world.run(&["--worker", "rust"]).exits(0).id();
+    let forked = world.cli(&["fork", &run, "--at", "1", "--worker", "../agent"]).exits(1);
+    assert_has(&forked.stderr, "the submission is over the 32 KiB");
+    let last = provider.last();
+    assert_has(last.user_texts()[0], "You ran shell: {\"command\": \"expr 6 '*' 7\"}\nIts result ends: 42\n");
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn pydantic_ai_keeps_a_wrapped_toolset_and_takes_the_fallback_of_a_providers_tool() {
+    let code = r#"
+from pydantic_ai import Agent, FunctionToolset
+from pydantic_ai.capabilities import WebSearch
+from turnhost.worker import pydantic_ai
+def search(query: str) -> str: return "On page 7."
+def look_up(query: str) -> str: return "On the web."
+agent = Agent(capabilities=[WebSearch(local=look_up)])
+pydantic_ai.run(agent, toolsets=[FunctionToolset([search]).filtered(lambda *_: True)])"#;
+    let asks = ["own_search", "look_up"].map(|tool| call(tool, json!({ "query": "x" })));
+    let provider = Provider::replying([Reply::calls(asks), Reply::say("Done.")]);
+    program(code, &provider).run(&[]).exits(0);
+    assert_eq!(provider.last().results(), ["On page 7.", "On the web."]);
 }

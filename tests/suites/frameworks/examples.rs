@@ -37,6 +37,7 @@ fn the_agents_sdk_hands_off_behind_a_guardrail_and_uses_an_agent_as_a_tool() {
     assert_eq!(provider.last().user_texts(), ["Do the task.", "What is in it?"]);
     assert_has(&provider.last().body, "Fixed.");
     assert_has(&world.cli(&["run", "A poem."]).exits(1).stderr, "InputGuardrailTripwireTriggered");
+    assert_eq!(provider.count(), 10, "the agent is not asked before its guardrail has passed");
 }
 
 #[test]

@@ -206,6 +206,8 @@ fn a_missing_grant_and_a_loops_own_error_are_named() {
     for (grants, work, cause) in [
         ("[]", "None", r#"`grants = ["prompts", "tools"]`"#),
         ("['prompts']", "connect().call('shell', {})", "calls"),
+        ("['prompts']", "''", "finished with no text"),
+        ("['prompts']", "exec('raise ExceptionGroup(\"all\", [KeyError(7)])')", "KeyError: 7"),
         ("['prompts']", "{}['missing']", "agent.py:2: 'missing'"),
     ] {
         let code = format!("from turnhost.worker import connect\nconnect().serve(lambda _: {work})");
@@ -216,4 +218,76 @@ fn a_missing_grant_and_a_loops_own_error_are_named() {
         fs::write(world.path("agent/worker.toml"), manifest).unwrap();
         assert_has(text(&world.run(&[]).exits(1).stopped()["error"]["message"]), cause);
     }
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn branches_that_differ_only_in_their_system_text_keep_their_own_replies() {
+    let code = format!(
+        r#"
+from turnhost.worker import User, connect
+host = connect()
+def loop(_):
+    systems = sorted(["French", "German", "Spanish"], reverse=bool(host.connection.start["open_calls"]))
+    replies = {{system: host.generate([User("Hello")], system=system).text for system in systems}}
+    host.call("shell", {{"command": "{ASKED}"}})
+    return replies
+host.serve(loop)"#
+    );
+    let provider = Provider::answering(|request| Reply::say(&request.system[..2]));
+    let world = program(&code, &provider);
+    let run = world.run(&[]).exits(3).id();
+    world.cli(&["approve", &run]).exits(0);
+    let reply = json_lines(text(&world.resume(&run, &[]).exits(0).stopped()["reply"]));
+    assert_eq!(
+        (reply, provider.count()),
+        (vec![json!({ "French": "Fr", "German": "Ge", "Spanish": "Sp" })], 3)
+    );
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn a_loop_never_gets_a_malformed_call_to_its_tool_which_may_have_a_denied_tools_name() {
+    let code = r#"
+from turnhost.worker import Tool, connect
+host = connect()
+host.serve(lambda history: [call.arguments for call in host.generate(history, tools=[Tool("search")]).calls])"#;
+    let search = |arguments| calls([call("own_search", arguments)]);
+    let mut cut_off = search(json!({ "word": "cut" }));
+    cut_off["truncated"] = true.into();
+    let provider = Provider::replying([]);
+    let world = program(code, &provider).without("TURNHOST_BASE_URL");
+    let world = world.script([cut_off, search(json!("{word")), search(json!({ "word": "whole" }))]);
+    let ran = world.run(&["--deny", "search"]).exits(0);
+    assert_eq!(ran.stopped()["reply"], r#"[{"word": "whole"}]"#);
+    world.cli(&["replay", &ran.id()]).exits(0);
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn steering_that_a_sub_agent_takes_comes_after_its_result_in_the_main_conversation() {
+    let code = r#"
+from turnhost.worker import Tool, ToolResult, User, connect
+host = connect()
+def answer(call): return ToolResult(call.id, loop([User("Help.")])) if call.tool == "delegate" else host.run(call)
+def loop(history):
+    while (reply := host.generate(history, tools=[*host.tools, Tool("delegate")])).calls:
+        history += [reply, *map(answer, reply.calls)]
+    return reply.text
+host.serve(loop)"#;
+    let provider = Provider::replying([
+        calling("delegate", json!({})),
+        Reply::calls([shell(ASKED)]),
+        Reply::say("Helped."),
+        Reply::calls([shell("true")]),
+        Reply::say("Done."),
+    ]);
+    let world = program(code, &provider);
+    let run = world.run(&[]).exits(3).id();
+    world.cli(&["steer", &run, "Use tabs."]).exits(0);
+    world.cli(&["approve", &run]).exits(0);
+    world.resume(&run, &[]).exits(0);
+    let requests = provider.requests();
+    assert!(requests[2..4].iter().all(|request| request.items.last().unwrap().text() == "Use tabs."));
+    assert!(requests[4].extends(&requests[3]));
 }

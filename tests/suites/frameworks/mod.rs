@@ -30,6 +30,12 @@ fn program(code: &str, provider: &Provider) -> World {
     world
 }
 
+/// The flags that attach an image.
+fn with_picture(world: &World) -> [&'static str; 2] {
+    fs::copy(repository().join("docs/console.png"), world.path("picture.png")).unwrap();
+    ["--attach", "../picture.png"]
+}
+
 const ASKED: &str = "echo asked >> log";
 const ENDLESS: &str = "echo killed >> log; touch began; sleep 999";
 
@@ -59,6 +65,49 @@ fn across_a_park_and_a_kill(world: &World) -> Ran {
 #[track_caller]
 fn follow_up(world: &World, prompt: &str) -> String {
     world.cli(&["run", "--continue", prompt]).exits(0).stdout.trim_end().to_owned()
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn the_check_fails_a_crash_at_a_bad_call_and_an_aside_that_is_asked_again() {
+    let code = r#"
+import time
+from turnhost.worker import Tool, User, connect
+host = connect()
+def loop(history):
+    while True:
+        reply = host.generate(history, tools=host.tools)
+        if len(history) == 1: host.generate([User("Aside.")], tools=[Tool(f"at_{time.time_ns()}")], main=False)
+        assert all(call.tool != "nonesuch" for call in reply.calls)
+        history += [reply, *map(host.run, reply.calls)]
+        if not reply.calls: return reply.text
+host.serve(loop)"#;
+    let provider = Provider::replying([]);
+    let world = example("langgraph", &provider, Api::Chat);
+    fs::write(world.path("agent/agent.py"), code).unwrap();
+    let check = |scenario| world.cli(&["worker", "check", "../agent", "--only", scenario]);
+    assert_has(&check("running_again").exits(1).stdout, "when the loop ran only once");
+    assert_has(&check("invalid_calls").exits(1).stdout, "gives_up = true");
+    let manifest = fs::read_to_string(world.path("agent/worker.toml")).unwrap();
+    fs::write(world.path("agent/worker.toml"), manifest + "[check]\ngives_up = true").unwrap();
+    assert_has(&check("invalid_calls").exits(0).stdout, "invalid_calls is left out");
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON"]
+fn the_kit_the_agents_sdk_and_langgraph_pass_the_checks_that_bear_on_adapters() {
+    let heavy = ["invalid_calls"].as_slice();
+    let all = ["invalid_calls", "steering", "running_again", "no_progress"].as_slice();
+    for (name, scenarios) in [("kit", all), ("openai-agents", heavy), ("langgraph", heavy)] {
+        let provider = Provider::replying([]);
+        let mut words = vec!["worker", "check", "../agent"];
+        words.extend(scenarios.iter().flat_map(|scenario| ["--only", scenario]));
+        let report = example(name, &provider, Api::Chat).cli(&words).exits(0).stdout;
+        assert!(
+            report.ends_with(&format!("{0} of {0} scenarios passed.\n", scenarios.len())),
+            "{name}: {report}"
+        );
+    }
 }
 
 #[test]

@@ -48,6 +48,7 @@ impl MessageInfo {
             id: call.call,
             tool: preamble.tools.iter().any(|tool| tool.name == call.tool).then(|| call.tool.as_str().into()),
             hash: hash([call.tool.as_str(), &call.arguments.to_string()]),
+            has_defect: call.defect.is_some(),
         });
         let images = message.images().iter().map(|image| image.base64.as_str());
         Self {
@@ -75,6 +76,7 @@ pub(crate) struct CallInfo {
     /// Set only for a tool that was offered. Any other name is the model's own text.
     pub(crate) tool: Option<Box<str>>,
     pub(crate) hash: ContentHash,
+    pub(crate) has_defect: bool,
 }
 
 /// The messages of a thread, by ordinal.

@@ -198,6 +198,8 @@ impl Machine {
             session.begin_step_once(message);
         }
         let ReplyUsage { usage, stop } = self.reply_usage(message, usage, cut);
-        Answer::Generate { message: self.meta(message), usage, stop }
+        let calls = self.ledger.catalog.info(message).calls.iter();
+        let malformed = calls.filter(|call| call.has_defect).map(|call| call.id.as_str().into()).collect();
+        Answer::Generate { message: self.meta(message), usage, stop, malformed }
     }
 }

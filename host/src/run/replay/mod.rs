@@ -111,6 +111,7 @@ pub(crate) async fn replay(
         worker,
         recorded,
         replayed,
+        tools: Toolbox::default(),
         messages: HashMap::new(),
         inputs: 0,
         noted: 0,
@@ -129,6 +130,7 @@ struct Player<'a> {
     worker: &'a PreparedLane,
     recorded: Recording,
     replayed: Recording,
+    tools: Toolbox,
     /// The replay's own messages, by the sequence number of their record.
     messages: HashMap<u64, Arc<Message>>,
     /// How much steering input has been played.
@@ -144,16 +146,15 @@ struct Finished(Option<Difference>);
 
 impl Player<'_> {
     async fn play(&mut self, mut ledger: Ledger) -> Result<Option<Difference>, Error> {
-        let mut tools = Toolbox::default();
         for spec in &ledger.run.preamble.tools {
-            tools.add(Arc::new(Recorded(spec.name.clone())))?;
+            self.tools.add(Arc::new(Recorded(spec.name.clone())))?;
         }
         loop {
             let mut machine = Machine::new(
                 self.row.id,
                 self.row.secret.clone(),
                 ledger,
-                MachineConfig { tools: tools.clone(), ..MachineConfig::default() },
+                MachineConfig { tools: self.tools.clone(), ..MachineConfig::default() },
             );
             let mut inputs = VecDeque::from([self.mail_for(0)]);
             let last = loop {
@@ -309,7 +310,11 @@ impl Player<'_> {
                     filtered: *cut == Some(CutOff::Filter),
                     ..ModelReply::new(&reply.text)
                 };
-                reply.calls.iter().fold(said, |said, call| said.call(&call.tool, &call.arguments))
+                reply.calls.iter().fold(said, |said, call| {
+                    // A host's tool has its result in the recording. Of its own, a loop must hear again what was wrong.
+                    let is_malformed = call.defect.is_some() && self.tools.get(&call.tool).is_none();
+                    said.call(&call.tool, if is_malformed { &Value::Null } else { &call.arguments })
+                })
             }
             // A provider's refusal leaves no record but the compaction that followed it.
             (RecordedRequest::Summary { .. }, ..) => {

@@ -17,7 +17,7 @@ screener = Agent(
 )
 
 
-@input_guardrail(run_in_parallel=False)
+@input_guardrail
 async def only_software(
     context: RunContextWrapper[None], agent: Agent[None], request: Any
 ) -> GuardrailFunctionOutput:

@@ -5,6 +5,13 @@ import { type AssistantMessage, fromWire, type Message, type ToolResult, toWire 
 import type { Call, Content, Description, Meta, Start, Stop, ToolDefinition, Usage } from "./wire.ts";
 
 const RENAMED_PREFIX = "own_";
+/** These names stay the host's even if a rule takes the tool away. */
+const BUILT_IN_TOOLS = ["edit", "http", "read", "search", "shell", "write"];
+const CUT_OFF = "The call did not run: your reply was cut off. Send it again, in smaller pieces.";
+const MALFORMED =
+  "The call did not run: the arguments of a call in your reply were no JSON object. Send them again.";
+/** What a frame has beside a request's fields. */
+const FRAMING_BYTES = 64;
 
 /** One whole request to a model. */
 export interface ModelRequest {
@@ -90,33 +97,19 @@ export class Host {
     this.#ahead = new Set(description.keys.filter((key) => /^(generate|receive)\//.test(key)));
   }
 
-  /** Calls a model. It rejects with `ContextOverflow` if the request does not fit. */
+  /**
+   * Calls a model. It rejects with `ContextOverflow` if the request does not fit. If a call to one of `ownTools` is
+   * cut off or malformed, the model is told so and asked again.
+   */
   generate(request: ModelRequest): Promise<Reply> {
     return this.#inTurn(async () => {
-      const key = this.#nextKey("generate");
-      const isStored = this.#ahead.delete(key);
-      // A refusal is not stored. Were this request to succeed now, every later key would name another request.
-      if (!isStored && this.#ahead.size > 0) throw new ContextOverflow();
-      const { hostTools, ownTools = [] } = request;
-      const settings = JSON.stringify(this.#settingsOf(request));
-      const { message, usage, stop } = await this.#connection.ask("generate", {
-        key,
-        model: request.model ?? null,
-        system: request.system?.toWellFormed() ?? null,
-        briefing: request.briefing ?? true,
-        // The host does not read them again, and a long run would send the square of its length.
-        messages: isStored ? [] : request.messages.map((message) => toWire(message, this.#renamedCalls)),
-        host_tools: hostTools && hostTools.length < this.tools.length ? hostTools : null,
-        own_tools: ownTools.map((tool) => ({ ...tool, name: this.#offeredName(tool.name) })),
-        settings: settings === "{}" ? null : settings,
-      });
-      const [content] = (await this.#resolve([message])) as [Content];
-      const calls = content.calls.map((call) => {
-        const own = ownTools.find(({ name }) => name !== call.tool && this.#offeredName(name) === call.tool);
-        if (own) this.#renamedCalls.set(call.call, call);
-        return { ...call, tool: own?.name ?? call.tool };
-      });
-      return { role: "assistant", text: content.text, calls, reasoning: content.reasoning, usage, stop };
+      for (let { messages } = request; ; ) {
+        const [reply, isUsable] = await this.#generate({ ...request, messages });
+        if (isUsable) return reply;
+        const text = reply.stop === "calls" ? MALFORMED : CUT_OFF;
+        const results = reply.calls.map(({ call }) => ({ role: "tool" as const, call, text, failed: true }));
+        messages = [...messages, reply, ...results];
+      }
     });
   }
 
@@ -153,6 +146,42 @@ export class Host {
     return this.#inTurn(async () => (await this.#connection.ask("usage", {})).total);
   }
 
+  /** Also says whether all calls to the loop's tools are usable. A malformed one has `{}`, which a framework would run. */
+  async #generate(request: ModelRequest): Promise<[Reply, boolean]> {
+    const key = this.#nextKey("generate");
+    const isStored = this.#ahead.delete(key);
+    // A refusal is not stored. Were this request to succeed now, every later key would name another request.
+    if (!isStored && this.#ahead.size > 0) throw new ContextOverflow();
+    const { hostTools, ownTools = [] } = request;
+    const settings = JSON.stringify(this.#settingsOf(request));
+    const fields = {
+      key,
+      model: request.model ?? null,
+      system: request.system?.toWellFormed() ?? null,
+      briefing: request.briefing ?? true,
+      // The host does not read them again, and a long run would send the square of its length.
+      messages: isStored ? [] : request.messages.map((message) => toWire(message, this.#renamedCalls)),
+      host_tools: hostTools && hostTools.length < this.tools.length ? hostTools : null,
+      own_tools: ownTools.map((tool) => ({ ...tool, name: this.#offeredName(tool.name) })),
+      settings: settings === "{}" ? null : settings,
+    };
+    if (isLongerThan(JSON.stringify(fields), this.#limits.frame_bytes - FRAMING_BYTES))
+      throw new ContextOverflow();
+    const { message, usage, stop, malformed } = await this.#connection.ask("generate", fields);
+    const [content] = (await this.#resolve([message])) as [Content];
+    let isUsable = true;
+    const calls = content.calls.map((call) => {
+      const own = ownTools.find(({ name }) => this.#offeredName(name) === call.tool);
+      if (own && own.name !== call.tool) this.#renamedCalls.set(call.call, call);
+      if (own && malformed.includes(call.call)) isUsable = false;
+      return { ...call, tool: own?.name ?? call.tool };
+    });
+    return [
+      { role: "assistant", text: content.text, calls, reasoning: content.reasoning, usage, stop },
+      isUsable,
+    ];
+  }
+
   #inTurn<T>(work: () => Promise<T>): Promise<T> {
     const result = this.#queue.then(work);
     this.#queue = result.catch(() => {});
@@ -165,7 +194,8 @@ export class Host {
 
   /** The host refuses another tool under the name of one of its own. */
   #offeredName(ownName: string): string {
-    return this.tools.some(({ name }) => name === ownName) ? RENAMED_PREFIX + ownName : ownName;
+    const isTaken = BUILT_IN_TOOLS.includes(ownName) || this.tools.some(({ name }) => name === ownName);
+    return isTaken ? RENAMED_PREFIX + ownName : ownName;
   }
 
   #settingsOf({ settings = {}, ownTools = [] }: ModelRequest): Settings {
@@ -200,4 +230,10 @@ export class Host {
     }
     return contents;
   }
+}
+
+/** Whether `text` may have more than this many bytes in UTF-8, where a code unit beyond ASCII has at most three. */
+function isLongerThan(text: string, bytes: number): boolean {
+  if (3 * text.length <= bytes) return false;
+  return text.length + 2 * text.replace(/[ -~]+/g, "").length > bytes;
 }

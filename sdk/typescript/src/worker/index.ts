@@ -50,5 +50,6 @@ async function drive(connection: Connection, loop: Loop): Promise<void> {
     input = await host.receive();
     if (input.length === 0) answer = String(text);
   }
+  if (!answer.trim() && !start.features.includes("tools")) throw new Error("the loop finished with no text");
   await connection.ask("conclude", { text: answer.trim() ? answer.toWellFormed() : NO_ANSWER });
 }

@@ -61,7 +61,7 @@ export interface Description {
 export interface Start {
   run: string;
   features: string[];
-  limits: { resolve_references: number; resolve_bytes: number; context_tokens: number };
+  limits: { frame_bytes: number; resolve_references: number; resolve_bytes: number; context_tokens: number };
   context: Meta[];
   context_total: number;
   open_calls: string[];
@@ -95,7 +95,7 @@ export interface Answers {
   tools: { results: Meta[]; waiting: string[] };
   describe: Description;
   usage: { total: Usage };
-  generate: { message: Meta; usage: Usage; stop: Stop };
+  generate: { message: Meta; usage: Usage; stop: Stop; malformed: string[] };
   call: { message: Meta };
   receive: { messages: Meta[] };
   conclude: { message: Meta };

@@ -22,6 +22,12 @@ from ._steering import Steering, landmark
 _FEATURES = ("describe", "prompts", "tools", "calls")
 _CHECKPOINT_SCHEMA = "turnhost-python/1"
 _RENAMED_PREFIX = "own_"
+_BUILT_IN_TOOLS = {"edit", "http", "read", "search", "shell", "write"}
+"""These names stay the host's even if a rule takes the tool away."""
+_CUT_OFF = "The call did not run: your reply was cut off. Send it again, in smaller pieces."
+_MALFORMED = (
+    "The call did not run: the arguments of a call in your reply were no JSON object. Send them again."
+)
 _NO_ANSWER = "(The loop finished with no text.)"
 
 
@@ -78,11 +84,13 @@ class Host:
 
         A `main` request, which by default is one that offers a tool of the host's, also carries the project's
         instructions and what the user has said during the run. With no `system`, it has the host's.
+
+        If a call to one of the loop's tools is cut off or malformed, the model is told so and asked again.
         """
         hosts = [tool.name for tool in tools if self.is_hosts(tool)]
         main = bool(hosts) if main is None else main
         # The host refuses another tool under the name of one of its own.
-        taken = {tool.name for tool in self.tools}
+        taken = _BUILT_IN_TOOLS | {tool.name for tool in self.tools}
         own = {
             _RENAMED_PREFIX + tool.name if tool.name in taken else tool.name: tool
             for tool in tools
@@ -96,26 +104,35 @@ class Host:
                 given["tool_choice"] = {"tool": name}
 
         kind = [main, sorted(own), given.get("output_schema", {}).get("schema")]
-        key, is_stored = self._keys.take(kind, landmark(messages, len(messages)))
-        with self._generating:
-            if main:
-                messages = self._steering.add_to(messages, is_new=not is_stored)
-            answer = self._generate(
-                key,
-                model=self._listed_model(model),
-                system=system if main else system or "",
-                briefing=main,
-                # The host does not read them again, and a long run would send the square of its length.
-                messages=[] if is_stored else [self._to_wire(message) for message in messages],
-                host_tools=None if len(hosts) == len(self.tools) else hosts,
-                own_tools=[
-                    {"name": name, "description": tool.description, "schema": json.dumps(tool.schema)}
-                    for name, tool in own.items()
-                ],
-                settings=json.dumps(given) if given else None,
-            )
-        (message,) = self._resolve([answer["message"]])
-        assert isinstance(message, Assistant)
+        model = self._listed_model(model)
+        while True:
+            images = [it.base64 for last in messages[-1:] if isinstance(last, User) for it in last.images]
+            key, is_stored = self._keys.take(kind, landmark(messages, len(messages)), [system, model, images])
+            with self._generating:
+                sent = (
+                    self._steering.add_to(messages, self._calls, is_new=not is_stored) if main else messages
+                )
+                answer = self._generate(
+                    key,
+                    model=model,
+                    system=system if main else system or "",
+                    briefing=main,
+                    # The host does not read them again, and a long run would send the square of its length.
+                    messages=[] if is_stored else [self._to_wire(message) for message in sent],
+                    host_tools=None if len(hosts) == len(self.tools) else hosts,
+                    own_tools=[
+                        {"name": name, "description": tool.description, "schema": json.dumps(tool.schema)}
+                        for name, tool in own.items()
+                    ],
+                    settings=json.dumps(given) if given else None,
+                )
+            (message,) = self._resolve([answer["message"]])
+            assert isinstance(message, Assistant)
+            # Such a call has `{}`, which a framework would run. The host guards its own tools.
+            if not any(call.tool in own and call.id in answer["malformed"] for call in message.calls):
+                break
+            cause = _MALFORMED if answer["stop"] == "calls" else _CUT_OFF
+            messages = [*messages, message, *(ToolResult(it.id, cause, failed=True) for it in message.calls)]
         self._order.expect([call.id for call in message.calls if call.tool in hosts])
         calls = (
             dataclasses.replace(it, tool=own[it.tool].name) if it.tool in own else it for it in message.calls
@@ -161,6 +178,8 @@ class Host:
                 answer = loop(messages)
                 messages = self._steering.take(is_new=True)
             text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+            if not text.strip() and "tools" not in self.connection.start["features"]:
+                self.connection.finish("failed", "the loop finished with no text")
             self._request("conclude", text=text if text.strip() else _NO_ANSWER)
         except Exception as error:  # noqa: BLE001
             self.connection.finish("failed", _describe(error))
@@ -283,8 +302,10 @@ def _pages(metas: list[Json], limits: Json) -> Iterator[list[Json]]:
 
 def _describe(error: Exception) -> str:
     """The error, and where it came from: the program's own last line if it has one."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
     frames = traceback.extract_tb(error.__traceback__)
     libraries = (os.path.dirname(__file__), *map(sysconfig.get_path, ("stdlib", "purelib")))
     own = [frame for frame in frames if not frame.filename.startswith(libraries)]
-    last = (own or frames)[-1]
-    return f"{type(error).__name__} at {last.filename}:{last.lineno}: {error}"
+    place = "".join(f" at {last.filename}:{last.lineno}" for last in (own or frames)[-1:])
+    return f"{type(error).__name__}{place}: {error}"

@@ -1,12 +1,13 @@
 """Gives each request the key that it had before, when a loop runs again from the top.
 
 Order alone cannot do that, since frameworks ask from several threads and tasks. Nor can content alone, since
-a prompt may hold the time. So a key is `KIND.CONTENT.NUMBER`, and a request takes the first stored key that
-applies:
+a prompt may hold the time. So a key is `KIND.POSITION.DETAILS.NUMBER`, where the position is the request's
+last messages and the details are such as its system text. A request takes the first stored key that applies:
 
-1. The oldest of its kind and content.
-2. The oldest of its kind, once no other request has claimed any for a while. Its content has changed.
-3. None: it is a new request.
+1. The oldest of its kind, position and details.
+2. The oldest of its kind and position, once no other request has claimed any for a while.
+3. The oldest of its kind, after such a while.
+4. None: it is a new request.
 """
 
 from __future__ import annotations
@@ -39,28 +40,33 @@ class Keys:
             self._unclaimed[_kind_of(key)].insert(place, key)
         self._known = {key for keys in self._unclaimed.values() for key in keys}
         self._taken: Counter[str] = Counter()
-        self._changing_kinds: set[str] = set()
+        self._looseness: Counter[str] = Counter()
         self._claimed = threading.Condition()
 
-    def take(self, kind: object, content: object) -> tuple[str, bool]:
+    def take(self, kind: object, position: object, details: object) -> tuple[str, bool]:
         """Returns a request's key, and whether the host has answered it before."""
         kind = _digest(kind)
-        prefix = f"{kind}.{_digest(content)}."
+        prefixes = list(itertools.accumulate(f"{it}." for it in (kind, _digest(position), _digest(details))))
         with self._claimed:
             self._taken[kind] += 1
             unclaimed = self._unclaimed[kind]
             while unclaimed:
-                key = next((key for key in unclaimed if key.startswith(prefix)), None)
-                # A kind that has changed once does not wait again, or a long run would at every step.
-                if key is None and (kind in self._changing_kinds or not self._claimed.wait(_CLAIM_SECONDS)):
-                    self._changing_kinds.add(kind)
-                    key = next(iter(unclaimed), None)
-                if key is not None:
+                looseness, key = next(
+                    (looseness, key)
+                    for looseness, prefix in enumerate(reversed(prefixes))
+                    for key in unclaimed
+                    if key.startswith(prefix)
+                )
+                # A kind that has changed this much does not wait again, or a long run would at every step.
+                if looseness <= self._looseness[kind] or not self._claimed.wait(_CLAIM_SECONDS):
+                    if key not in unclaimed:
+                        continue
+                    self._looseness[kind] = max(self._looseness[kind], looseness)
                     unclaimed.remove(key)
                     self._claimed.notify_all()
                     return key, True
             fresh = next(
-                key for number in itertools.count() if (key := f"{prefix}{number}") not in self._known
+                key for number in itertools.count() if (key := f"{prefixes[-1]}{number}") not in self._known
             )
             self._known.add(fresh)
             return fresh, False

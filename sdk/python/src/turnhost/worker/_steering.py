@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ._messages import Assistant, Message, ToolResult, User
 
@@ -28,23 +29,26 @@ def landmark(messages: Sequence[Message], position: int) -> list[str]:
 @dataclass(frozen=True)
 class _Insertion:
     messages: list[Message]
-    position: int
-    landmark: list[str]
+    earlier_calls: frozenset[str]
+    """The calls that the model had made when it came."""
+    places: list[tuple[int, list[str]]] = field(default_factory=list)
+    """Its position in each conversation that has had it, with the landmark there."""
 
     def position_in(self, conversation: Sequence[Message]) -> int:
         """Where it came. If that has been summarised away, it follows the conversation's first words."""
-        nearest_first = (
-            range(min(self.position, len(conversation)), 0, -1),
-            range(self.position, len(conversation) + 1),
-        )
-        for positions in nearest_first:
-            for position in positions:
+        end = len(conversation)
+        for first, mark in self.places:
+            for position in itertools.chain(range(min(first, end), 0, -1), range(first, end + 1)):
                 following = conversation[position : position + 1]
                 splits_results = any(isinstance(message, ToolResult) for message in following)
-                if landmark(conversation, position) == self.landmark and not splits_results:
+                if landmark(conversation, position) == mark and not splits_results:
                     return position
-        others = (index for index, message in enumerate(conversation) if not isinstance(message, User))
-        return next(others, len(conversation))
+        calls = [call.id for it in conversation if isinstance(it, Assistant) for call in it.calls]
+        # It is new, or a sub-agent took it while this conversation waited.
+        if not self.places or calls and calls[-1] in self.earlier_calls:
+            self.places.append((end, landmark(conversation, end)))
+            return end
+        return next((index for index, it in enumerate(conversation) if not isinstance(it, User)), end)
 
 
 class Steering:
@@ -68,12 +72,11 @@ class Steering:
             self._stored = [number for number in self._stored if number not in due]
             return [message for number in due for message in self._receive(f"{_KEY_PREFIX}{number}")]
 
-    def add_to(self, conversation: Sequence[Message], *, is_new: bool) -> list[Message]:
-        """The conversation with all input so far, each where it first came."""
+    def add_to(self, conversation: Sequence[Message], calls: Iterable[str], *, is_new: bool) -> list[Message]:
+        """The conversation with all input so far, each where it first came. `calls` are all ids so far."""
         with self._lock:
             if arrived := self.take(is_new=is_new):
-                end = len(conversation)
-                self._insertions.append(_Insertion(arrived, end, landmark(conversation, end)))
+                self._insertions.append(_Insertion(arrived, frozenset(calls)))
             placed = [(insertion.position_in(conversation), insertion) for insertion in self._insertions]
         messages = list(conversation)
         placed.sort(key=lambda pair: pair[0])

@@ -9,6 +9,7 @@ import os
 os.environ.setdefault("MSWEA_SILENT_STARTUP", "1")
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 
+import dataclasses
 import json
 import platform
 import re
@@ -21,13 +22,15 @@ from minisweagent.models.utils import actions_text, actions_toolcall
 from minisweagent.models.utils.openai_multimodal import expand_multimodal_content
 from pydantic import BaseModel
 
-from . import Assistant, Message, Reply, Settings, User, _chat, connect
+from . import Assistant, Image, Message, Reply, Settings, ToolResult, User, _chat, connect
 from ._messages import Json
 
 __all__ = ["Environment", "Model", "ModelConfig", "run"]
 
 _SUBMISSION_MARK = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _EXIT_NOTE = re.compile(r"^\[Exit code (-?\d+)\.\]$\n?", re.MULTILINE)
+_CUT_NOTE = re.compile(r"^\[The output is \d+ bytes, so its middle is left out\.", re.MULTILINE)
+_EARLIER_RESULT_CHARS_MAX = 2000
 _NO_OUTPUT = "[No output.]"
 
 
@@ -38,14 +41,15 @@ def run(agent: DefaultAgent, **variables: Any) -> NoReturn:
     sandbox. The answer is the submission, or else the model's last words.
     """
     host = connect()
-    if not isinstance(agent.model, Model):
-        agent.model = Model(**agent.model.config.model_dump())
+    model = agent.model if isinstance(agent.model, Model) else Model(**agent.model.config.model_dump())
+    agent.model = model
     if not isinstance(agent.env, Environment):
         agent.env = Environment()
     conversation: list[Message] = []
 
     def loop(messages: list[Message]) -> object:
         conversation.extend(messages)
+        model.images = tuple(image for it in conversation if isinstance(it, User) for image in it.images)
         ending = agent.run(_task(conversation), **variables)
         if ending.get("exit_status") != "Submitted":
             raise RuntimeError(f"the agent stopped with {ending.get('exit_status')}")
@@ -59,11 +63,26 @@ def run(agent: DefaultAgent, **variables: Any) -> NoReturn:
 
 def _task(conversation: list[Message]) -> str:
     """The agent takes one text and no history, so what was said before comes first in that text."""
-    said = [it for it in conversation if isinstance(it, User) or isinstance(it, Assistant) and not it.calls]
-    answered = max((index + 1 for index, it in enumerate(said) if isinstance(it, Assistant)), default=0)
-    task = "\n\n".join(message.text for message in said[answered:])
-    earlier = "".join(f"{'User' if isinstance(it, User) else 'You'}: {it.text}\n" for it in said[:answered])
+    answers = (index for index, it in enumerate(conversation) if isinstance(it, Assistant) and not it.calls)
+    answered = max(answers, default=-1) + 1
+    task = "\n\n".join(it.text for it in conversation[answered:] if isinstance(it, User))
+    said: list[Message] = [
+        it
+        for it in conversation[:answered]
+        if isinstance(it, User) or isinstance(it, Assistant) and not it.calls
+    ]
+    # After a fork or a cancel, the files show work that no answer tells of.
+    said += [it for it in conversation[answered:] if not isinstance(it, User)]
+    earlier = "".join(map(_line, said))
     return f"<earlier_conversation>\n{earlier}</earlier_conversation>\n\n{task}" if earlier else task
+
+
+def _line(message: Message) -> str:
+    if isinstance(message, ToolResult):
+        return f"Its result ends: {message.text[-_EARLIER_RESULT_CHARS_MAX:]}\n"
+    if isinstance(message, Assistant) and message.calls:
+        return "".join(f"You ran {it.tool}: {json.dumps(it.arguments)}\n" for it in message.calls)
+    return f"{'User' if isinstance(message, User) else 'You'}: {message.text}\n"
 
 
 class ModelConfig(BaseModel):
@@ -85,18 +104,26 @@ class Model:
 
     def __init__(self, **config: Any) -> None:
         self.config = ModelConfig(**config)
+        self.images: tuple[Image, ...] = ()
+        """The user's. They go with the task, which the agent takes only as text."""
 
     def query(self, messages: list[Json], **named: Any) -> Json:
         system, conversation = _chat.read_messages(messages)
+        if isinstance(task := conversation[0], User):
+            conversation[0] = dataclasses.replace(task, images=task.images + self.images)
         given = self.config.model_kwargs | named
+        choice = given.get("tool_choice")
         reply = connect().generate(
             conversation,
             system=system,
             tools=[] if self.config.action_regex else [_chat.read_tool(actions_toolcall.BASH_TOOL)],
             settings=Settings(
+                # It has only one tool to name.
+                tool_choice="required" if isinstance(choice, dict) else choice,
                 parallel_tool_calls=given.get("parallel_tool_calls"),
                 temperature=given.get("temperature"),
                 top_p=given.get("top_p"),
+                stop=[stop] if isinstance(stop := given.get("stop"), str) else stop,
                 max_output_tokens=given.get("max_tokens"),
             ),
             model=self.config.model_name,
@@ -164,6 +191,10 @@ class Environment:
                 output, code = output[: note.start()] + output[note.end() :], int(note[1])
         first, _, submission = output.lstrip().partition("\n")
         if code == 0 and first.strip() == _SUBMISSION_MARK:
+            if _CUT_NOTE.search(submission):
+                raise RuntimeError(
+                    "the submission is over the 32 KiB of a command's output; have it write a file"
+                )
             extra = {"exit_status": "Submitted", "submission": submission}
             raise Submitted({"role": "exit", "content": submission, "extra": extra})
         return {"output": output, "returncode": code, "exception_info": ""}

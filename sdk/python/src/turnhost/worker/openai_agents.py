@@ -71,6 +71,7 @@ def _adopt(agent: Agent[Any], added: list[agents.Tool], seen: set[int] | None = 
     seen.add(id(agent))
     if isinstance(agent.model, agents.Model):
         agent.model = _host_model(agent.model)
+    agent.input_guardrails = _before_the_agent(agent.input_guardrails)
     names = {tool.name for tool in agent.tools}
     agent.tools = agent.tools + [tool for tool in added if tool.name not in names]
     agent.handoffs = [
@@ -78,6 +79,11 @@ def _adopt(agent: Agent[Any], added: list[agents.Tool], seen: set[int] | None = 
         for target in agent.handoffs
     ]
     return agent
+
+
+def _before_the_agent(guardrails: list[agents.InputGuardrail[Any]]) -> list[agents.InputGuardrail[Any]]:
+    """The host takes one request at a time, so a guardrail beside the agent would lose to its first call."""
+    return [dataclasses.replace(it, run_in_parallel=False) for it in guardrails]
 
 
 def _adopt_target(handoff: Handoff[Any, Any], added: list[agents.Tool]) -> Handoff[Any, Any]:
@@ -114,7 +120,9 @@ def _with_host(options: dict[str, Any]) -> dict[str, Any]:
     given = options.get("run_config") or RunConfig(tool_not_found_behavior="return_error_to_model")
     config = RunConfig(**given) if isinstance(given, dict) else given
     model = _host_model(config.model) if isinstance(config.model, agents.Model) else config.model
-    return {**options, "run_config": dataclasses.replace(config, model=model, model_provider=_Provider())}
+    guardrails = _before_the_agent(config.input_guardrails or [])
+    config = dataclasses.replace(config, model=model, model_provider=_Provider(), input_guardrails=guardrails)
+    return {**options, "run_config": config}
 
 
 def _host_model(model: agents.Model) -> _Model:

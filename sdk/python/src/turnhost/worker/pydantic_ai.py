@@ -41,7 +41,10 @@ def run(agent: Agent[Any, Any], **options: Any) -> NoReturn:
     host = connect()
     pydantic_ai.BANNER_ENABLED = False
     Agent.instrument_all(False)
-    own = {name for held in agent.toolsets if isinstance(held, FunctionToolset) for name in held.tools}
+    leaves: list[object] = []
+    for held in [*agent.toolsets, *options.get("toolsets", ())]:
+        held.apply(leaves.append)
+    own = {name for leaf in leaves if isinstance(leaf, FunctionToolset) for name in leaf.tools}
     options = {
         "usage_limits": UsageLimits(request_limit=None),
         **options,
@@ -106,7 +109,14 @@ def model(name: str | None = None) -> FunctionModel:
         for index, call in enumerate(reply.calls):
             yield {index: DeltaToolCall(call.tool, json.dumps(call.arguments), tool_call_id=call.id)}
 
-    return FunctionModel(respond, stream_function=stream, model_name=name or connect().model)
+    return _Model(respond, stream_function=stream, model_name=name or connect().model)
+
+
+class _Model(FunctionModel):
+    @classmethod
+    def supported_native_tools(cls) -> frozenset[Any]:
+        """None, so that the framework takes a tool's local fallback, or else refuses it."""
+        return frozenset()
 
 
 def toolset() -> FunctionToolset[Any]:

@@ -566,7 +566,8 @@ fn a_side_request_that_parks_the_run_lets_a_running_call_finish_and_none_follows
         "finish('parked')",
     ];
     let script = [calls([shell("sleep 1; echo whole")]), say("Never asked for.")];
-    let world = granted(World::new().script(script), ALL, &lines);
+    // The call would wait for the first snapshot, and so might not have begun when the run parks.
+    let world = granted(World::new().script(script).env("TURNHOST_SNAPSHOTS", "off"), ALL, &lines);
     assert_eq!(world.run(&["--max-steps", "1"]).exits(3).outputs(), ["whole\n"]);
     assert_eq!(world.run(&["--ask", "shell"]).exits(3).stopped()["steps"], 1);
 }

@@ -107,6 +107,13 @@ impl SimHost {
         self.epoch == world.disk.epoch
     }
 
+    /// A stale driver knows nothing of what its successor has changed, and the store will refuse its last write.
+    fn check_captured(&self, world: &mut World) {
+        if !self.has_no_snapshots && self.has_lease(world) {
+            world.judge.check_captured(self.machine.ledger());
+        }
+    }
+
     /// Whether only a person can move it on.
     pub(super) fn is_idle(&self) -> bool {
         self.model.is_none()
@@ -131,9 +138,7 @@ impl SimHost {
                 assert_eq!(self.pipe, Some(Pipe::OutOfReach));
                 world.judge.observations.push("parked for its sandbox");
             }
-            if !self.has_no_snapshots {
-                world.judge.check_captured(self.machine.ledger());
-            }
+            self.check_captured(world);
             self.record(last.entry, world)?;
             self.commit(true, world)?;
             world.judge.reported(&world.disk);
@@ -142,9 +147,7 @@ impl SimHost {
         }
         if self.machine.can_be_handed_back() {
             assert!(self.tools.is_empty(), "a run is handed back while a call runs");
-            if !self.has_no_snapshots {
-                world.judge.check_captured(self.machine.ledger());
-            }
+            self.check_captured(world);
             self.commit(true, world)?;
             world.judge.observations.push("hand-back");
             return Ok(true);

@@ -65,7 +65,7 @@ impl Drop for Engine {
     }
 }
 
-fn sandbox_of(ran: &Ran) -> String {
+pub(super) fn sandbox_of(ran: &Ran) -> String {
     ran.each("run.started", "sandbox").remove(0)
 }
 
@@ -79,9 +79,26 @@ fn failures(world: &World, words: &[&str]) -> Vec<Value> {
 }
 
 #[track_caller]
-fn conforms(world: &World, words: &[&str]) {
+pub(super) fn conforms(world: &World, words: &[&str]) {
     assert_eq!(failures(world, words), [Value::Null; 0]);
     assert_eq!(world.sandboxes(), [Value::Null; 0]);
+}
+
+/// For [`reuses_its_place`].
+pub(super) const REPORT: &str =
+    "echo >> ~/uses; echo $(wc -l < ~/uses) $KEPT $ONCE $TURNHOST_SANDBOX_ID $TURNHOST_RUN_ID";
+
+/// Makes a sandbox with these flags, and gives it to two runs of [`REPORT`]. Each variable's value holds `of-the-`.
+pub(super) fn reuses_its_place(world: &World, flags: &[&str]) -> String {
+    let sandbox = world.create_sandbox(&[flags, &["--env", "KEPT=of-the-sandbox"]].concat());
+    for turn in 1..=2 {
+        let ran = world.run_in(&sandbox, &["--env", &format!("ONCE=of-the-run-{turn}")]).exits(0);
+        assert_eq!(
+            ran.outputs(),
+            [format!("{turn} of-the-sandbox of-the-run-{turn} {sandbox} {}\n", ran.id())]
+        );
+    }
+    sandbox
 }
 
 /// A world whose driver `own` is the example, behind a script that starts with `fault` and has it as `$EXAMPLE`.

@@ -10,6 +10,7 @@ pub mod relay;
 mod sandboxing;
 mod server;
 mod service;
+mod stand_in;
 mod terminal;
 mod world;
 
@@ -18,6 +19,7 @@ pub use sandboxing::{LOGGING_SERVER, assert_serves, python};
 use serde_json::{Value, json};
 pub use server::{Client, Server, TOKEN};
 pub use service::Service;
+pub use stand_in::StandIn;
 pub use terminal::Terminal;
 pub use world::{World, cache, repository};
 

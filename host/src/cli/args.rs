@@ -236,7 +236,7 @@ pub struct SettingArgs {
 // Where a new sandbox is made.
 #[derive(Args, Clone)]
 pub struct PlaceArgs {
-    /// Run tools with this driver: local, podman, docker, ssh://HOST, or one from config.toml
+    /// Run tools with this driver: local, podman, docker, kubernetes, wandb, islo, ssh://HOST, or one from config.toml
     #[arg(long, value_name = "NAME")]
     pub driver: Option<String>,
     /// Run tools in a container of this image

@@ -312,6 +312,7 @@ impl Settings {
             .chain(credentials)
             .chain(servers)
             .chain(webhooks)
+            .chain(self.drivers.secrets())
             .collect()
     }
 }

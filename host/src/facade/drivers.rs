@@ -11,7 +11,7 @@ use crate::sandbox::LOCAL;
 pub struct DriverInfo {
     /// Its name, such as `podman`.
     pub driver: String,
-    /// `local`, `container`, `ssh` or `command`.
+    /// `local`, `container`, `ssh`, `command` or `kubernetes`.
     pub kind: String,
     /// The image that it uses unless another is named.
     pub image: Option<String>,

@@ -87,9 +87,9 @@ impl AttachedSession {
     async fn ensure_attached(&self, state: &mut State) -> Result<Arc<Executor>, Error> {
         let mut pauses = [].iter();
         if let Some(lost) = state.attachment.take_if(|attachment| attachment.executor.client.is_lost()) {
-            // An executor that confines commands also ends those that an earlier one has left.
+            // An executor that keeps a copy also ends the commands that an earlier one has left.
             if let Err(error) = self.detach(Some(lost)).await
-                && self.place.record.executor_level.is_none()
+                && !self.place.record.is_copied
             {
                 self.spec.warn(format!(
                     "the sandbox was lost, and its driver cannot confirm that its commands have ended: {error}"
@@ -183,7 +183,11 @@ impl AttachedSession {
 
     async fn copy_in(&self, attachment: Attachment) -> Result<Attachment, Error> {
         if let Some(info) = &attachment.copy {
-            let sent = self.copied(&attachment.executor.client, info).send().await;
+            let copied = self.copied(&attachment.executor.client, info);
+            let mut sent = copied.send().await;
+            if let (Ok(()), Some(snapshots)) = (&sent, &self.place.snapshots) {
+                sent = copied.recover(&**snapshots).await;
+            }
             sent.map_err(|error| self.cannot_attach(&format!("the workspace cannot be copied in: {error}")))?;
         }
         Ok(attachment)

@@ -107,7 +107,7 @@ async fn open(start: Start) -> Result<Opened, Error> {
                 Some(level) => {
                     Spec { host: own_variables().collect(), ..Spec::bare(level, workspace, private) }
                 }
-                None => unconfined(workspace),
+                None => Spec { private, ..unconfined(workspace) },
             };
             (spec, Some(copy))
         }

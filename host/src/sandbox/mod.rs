@@ -55,7 +55,10 @@ use self::portable as platform;
 use self::{attached::AttachedSession, local::LocalSession};
 pub(crate) use self::{
     baseline::JAVA_OPTIONS,
-    copy::{Change, Source, is_beneath_dot_git, is_pending as has_uncopied_changes},
+    copy::{
+        Change, SnapshotReader, Source, forget_snapshot, is_beneath_dot_git,
+        is_pending as has_uncopied_changes,
+    },
     drivers::{
         DriverChoice, DriverKind, DriverSettings, Drivers, Engine, Job, JobProgram, LOCAL, Place, PlaceName,
         PlaceRecord, check_image,

@@ -132,7 +132,7 @@ fn forget_hashes(caches: &Path, age: Duration) {
 }
 
 /// Removes this store's places that no sandbox claims. It asks the drivers that the settings or the `known` sandboxes
-/// name, and passes over one that does not answer.
+/// name, or that may have made a place late, and passes over one that does not answer.
 async fn remove_unclaimed_places(
     services: &Services,
     known: &[Option<SandboxInfo>],
@@ -142,6 +142,7 @@ async fn remove_unclaimed_places(
     let mut names: BTreeSet<String> = settings.drivers.tables.keys().cloned().collect();
     names.extend(settings.drivers.choose(&settings.driver_choice).ok().flatten().map(|(name, _)| name));
     names.extend(known.iter().flatten().map(|info| info.driver.clone()));
+    names.extend(sandboxes.unconfirmed_drivers());
     names.remove(sandbox::LOCAL);
     let mut removed = Vec::new();
     for name in names {
@@ -205,7 +206,10 @@ pub(crate) async fn remove_sandbox(
         services.sandboxes().fetch_uncopied_changes(record).await?;
     }
     if let Some(place) = record.as_ref().and_then(|record| services.sandboxes().place(record)) {
-        place.remove(&private).await.map_err(|error| services.masked(error))?;
+        let existed = place.remove(&private).await.map_err(|error| services.masked(error))?;
+        if !existed && let Err(error) = services.sandboxes().note_unconfirmed(&place.record.driver) {
+            tracing::warn!("`gc` may miss a place that is still being made for sandbox {id}: {error}");
+        }
     }
     let own_workspace = record.filter(|record| record.owned).map(|record| record.workspace);
     sandbox::stop_all(&private).await?;

@@ -7,6 +7,7 @@ mod live_runs;
 mod sandbox_record;
 mod sandboxes;
 mod task;
+mod unconfirmed;
 mod webhooks;
 mod workspaces;
 

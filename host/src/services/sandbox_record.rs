@@ -180,7 +180,7 @@ pub(super) fn check_utf8(folder: &Path) -> Result<(), Error> {
 pub struct SandboxInfo {
     /// Its id.
     pub sandbox: SandboxId,
-    /// The kind of its driver: `linux` for the local one, `container`, `ssh` or `command`.
+    /// The kind of its driver: `linux` for the local one, `container`, `ssh`, `command` or `kubernetes`.
     pub kind: String,
     /// Its driver, such as `local` or `podman`.
     pub driver: String,

@@ -17,6 +17,7 @@ use crate::{
     network::Gateway,
     run::now,
     sandbox::{self, Access, DriverChoice, Egress, Environment, Location, Place, PlaceRecord, Sandbox, Spec},
+    snapshot::StoreReader,
 };
 
 /// The sandboxes of one host's profile.
@@ -242,7 +243,8 @@ impl Sandboxes<'_> {
     pub(crate) fn place(self, record: &SandboxRecord) -> Option<Place> {
         let drivers = self.0.settings.drivers.clone();
         let rescue_folder = self.0.settings.namespace().join("rescued").join(record.id.to_string());
-        Some(Place { sandbox: record.id, record: record.place.clone()?, drivers, rescue_folder })
+        let snapshots = self.0.store.get().map(|store| Arc::new(StoreReader(store.clone())) as _);
+        Some(Place { sandbox: record.id, record: record.place.clone()?, drivers, rescue_folder, snapshots })
     }
 
     pub(crate) fn check_free(

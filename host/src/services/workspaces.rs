@@ -16,7 +16,7 @@ use turnhost_contracts::{Error, ErrorCode, SandboxId, record::Snapshot};
 use super::{SandboxInfo, SandboxRecord, Sandboxes, blocking};
 use crate::{
     paths,
-    sandbox::{Access, Sandbox},
+    sandbox::{self, Access, Sandbox},
     snapshot::{self, Limits, Snapshotter, Subject},
 };
 
@@ -180,6 +180,7 @@ impl Sandboxes<'_> {
             .and_then(|()| fs::create_dir_all(&folder))
             .map_err(failed)?;
         self.check_folder(record)?;
+        sandbox::forget_snapshot(&self.private_folder(record.id));
         tracing::debug!(sandbox = %record.id, "restoring the workspace from the store");
         self.fill(record, snapshot, access, Some(number)).await
     }

@@ -8,6 +8,7 @@ mod blobs;
 mod changes;
 mod index;
 mod patch;
+mod reader;
 mod recorder;
 mod restore;
 mod scan;
@@ -22,6 +23,7 @@ pub(crate) use self::{
     changes::Changes,
     index::Index,
     patch::patch,
+    reader::StoreReader,
     recorder::{Captured, Recorder, Scope},
     restore::Plan,
     scan::{Limits, snapshot_of_folder},

@@ -112,7 +112,10 @@ impl Snapshotter {
                 Ok::<_, Error>((self.save().await?, changes))
             };
             let error = match attempt.await {
-                Ok(taken) => return Ok(taken),
+                Ok(taken) => {
+                    sandbox.note_snapshot(taken.0);
+                    return Ok(taken);
+                }
                 Err(error) => error,
             };
             match error.code {

@@ -6,6 +6,7 @@
 
 mod commits;
 mod plan;
+mod recovery;
 mod repositories;
 mod state;
 mod steps;
@@ -37,6 +38,7 @@ use self::{
     repositories::{ByFolder, Update},
 };
 pub(crate) use self::{
+    recovery::{SnapshotReader, forget_snapshot},
     repositories::is_beneath_dot_git,
     state::is_pending,
     steps::{Change, Source},
@@ -70,13 +72,7 @@ impl CopiedWorkspace<'_> {
 
     async fn send_changes(&self) -> Result<(), FileError> {
         let private = &self.spec.private;
-        if state::adopt(private, self.info.id)? && is_pending(private) {
-            self.spec.warn(
-                "the sandbox's place has lost its copy of the workspace, with the changes that had not come back; \
-                 it gets the host's files again",
-            );
-            clear_pending(private);
-        }
+        self.adopt()?;
         let (source, target) = match tokio::join!(self.scan_host(), self.scan_place()) {
             // Only a command can repair a copy that has too many files, so the session must start.
             (_, Err(error)) if self.was_sent() && !is_general(&error) => return self.skip_send(&error).await,

@@ -40,15 +40,22 @@ pub(in crate::sandbox) fn forget(private: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes this the copy that the state describes. Says whether it was another before.
-pub(super) fn adopt(private: &Path, id: u64) -> io::Result<bool> {
+/// Makes this the copy that the state describes.
+pub(super) fn adopt(private: &Path, id: u64) -> io::Result<()> {
     let id = id.to_string();
     if if_present(fs::read(private.join(ID)))?.is_some_and(|known| known == id.as_bytes()) {
-        return Ok(false);
+        return Ok(());
     }
     forget(private)?;
-    replace(&private.join(ID), id.as_bytes())?;
-    Ok(true)
+    replace(&private.join(ID), id.as_bytes())
+}
+
+pub(super) fn describes_another(private: &Path, id: u64) -> bool {
+    fs::read(private.join(ID)).is_ok_and(|known| known != id.to_string().as_bytes())
+}
+
+pub(super) fn base_file(private: &Path) -> PathBuf {
+    private.join(BASE)
 }
 
 pub(super) fn has_base_for(private: &Path, id: u64) -> bool {

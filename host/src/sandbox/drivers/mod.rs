@@ -4,11 +4,14 @@ mod bundle;
 mod command;
 mod container;
 mod disposable;
+mod kubernetes;
 mod limits;
 mod mounts;
+mod packaged;
 mod program;
 mod settings;
 mod ssh;
+mod upload;
 
 use std::{
     io,
@@ -26,7 +29,7 @@ pub(crate) use self::{
     disposable::{Engine, Job, JobProgram},
     settings::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL, check_image},
 };
-use super::{Spec, copy, errors::unavailable, occupancy::Turnstile};
+use super::{SnapshotReader, Spec, copy, errors::unavailable, occupancy::Turnstile};
 
 /// An executor that has this variable only prints the level at which it can confine commands. It may name the level.
 pub(super) const PROBE_VARIABLE: &str = "TURNHOST_EXECUTOR_PROBE";
@@ -111,7 +114,8 @@ impl PlaceRecord {
     pub(crate) fn level(&self) -> SandboxLevel {
         let of_place = match self.kind {
             DriverKind::Container => SandboxLevel::Container,
-            DriverKind::Ssh | DriverKind::Command => SandboxLevel::External,
+            // Only a cluster's network plugin knows whether a policy is enforced.
+            DriverKind::Ssh | DriverKind::Command | DriverKind::Kubernetes => SandboxLevel::External,
         };
         self.executor_level.unwrap_or(of_place)
     }
@@ -135,14 +139,14 @@ impl PlaceName {
         name.strip_prefix("turnhost-")?.strip_prefix(owner)?.strip_prefix('-')?.parse().ok()
     }
 
-    /// Destroys the place if it exists, and confirms that it is gone.
-    pub(crate) async fn remove(&self, driver: &dyn Driver) -> Result<(), Error> {
+    /// Destroys the place if it exists, and confirms that it is gone. Says whether it existed.
+    pub(crate) async fn remove(&self, driver: &dyn Driver) -> Result<bool, Error> {
         if !driver.list(&self.owner).await?.contains(&self.sandbox) {
-            return Ok(());
+            return Ok(false);
         }
         let destroyed = driver.destroy(self).await;
         if !driver.list(&self.owner).await?.contains(&self.sandbox) {
-            return Ok(());
+            return Ok(true);
         }
         destroyed?;
         let message = format!("the driver still lists {self} after it destroyed it; stop the sandbox again");
@@ -158,6 +162,8 @@ pub(crate) struct Place {
     pub drivers: Arc<Drivers>,
     /// For what comes back from a copy and has no place in the workspace. It outlasts the sandbox.
     pub rescue_folder: PathBuf,
+    /// For a copy that is lost with its place. It is set if the store is open.
+    pub snapshots: Option<Arc<dyn SnapshotReader>>,
 }
 
 impl Place {
@@ -166,7 +172,8 @@ impl Place {
     }
 
     /// Destroys the place. A session that is still attached cannot take that for changes to the workspace.
-    pub(crate) async fn remove(&self, private: &Path) -> Result<(), Error> {
+    /// Says whether it existed.
+    pub(crate) async fn remove(&self, private: &Path) -> Result<bool, Error> {
         let driver = self.driver()?;
         let _turnstile = match Turnstile::wait(private).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,

@@ -11,7 +11,7 @@ use std::{
 use tokio::io::{AsyncRead, AsyncReadExt};
 use turnhost_contracts::{Error, ErrorCode};
 
-use super::{DriverKind, DriverSettings};
+use super::{DriverKind, DriverSettings, packaged};
 use crate::{
     process::{StderrTail, shortage},
     secret::Variables,
@@ -24,6 +24,36 @@ const OUTPUT_BYTES_MAX: u64 = 16 * 1024 * 1024;
 /// would pass on to the container.
 const PASSED: [&str; 7] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS"];
 const ENGINE_PREFIXES: [&str; 5] = ["DOCKER_", "CONTAINER_", "CONTAINERS_", "PODMAN_", "SSH_AUTH_SOCK"];
+const KUBECTL_PREFIXES: [&str; 3] = ["KUBECONFIG", "KUBECTL_", "KUBERNETES_SERVICE_"];
+/// For a program that calls a service, and passes nothing on to the place.
+const FOR_SERVICES: [&str; 6] =
+    ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+impl DriverSettings {
+    /// Whether the driver's program gets this variable.
+    fn passes(&self, name: &str) -> bool {
+        let has_prefix = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let is_for_kind = match self.kind {
+            DriverKind::Container | DriverKind::Ssh => has_prefix(&ENGINE_PREFIXES),
+            DriverKind::Kubernetes => has_prefix(&KUBECTL_PREFIXES) || FOR_SERVICES.contains(&name),
+            DriverKind::Command => self.packaged_variables().is_some() && FOR_SERVICES.contains(&name),
+        };
+        is_for_kind
+            || PASSED.contains(&name)
+            || name.starts_with("XDG_")
+            || self.own_variables().any(|own| own == name)
+    }
+
+    /// The variables that are meant for this driver in particular.
+    pub(super) fn own_variables(&self) -> impl Iterator<Item = &str> {
+        let packaged = self.packaged_variables().unwrap_or_default();
+        self.pass_env.iter().map(String::as_str).chain(packaged.iter().copied())
+    }
+
+    fn packaged_variables(&self) -> Option<&'static [&'static str]> {
+        packaged::of_program(self.program.first()?).map(|(_, variables)| variables)
+    }
+}
 
 pub(super) struct DriverProgram {
     driver: String,
@@ -34,13 +64,6 @@ pub(super) struct DriverProgram {
 
 impl DriverProgram {
     pub(super) fn new(driver: &str, path: PathBuf, settings: &DriverSettings, host: &Variables) -> Self {
-        let is_passed = |name: &str| {
-            let is_for_engine = ENGINE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-            PASSED.contains(&name)
-                || name.starts_with("XDG_")
-                || settings.kind != DriverKind::Command && is_for_engine
-                || settings.pass_env.iter().any(|passed| passed == name)
-        };
         // An embedder's host has few variables of its own, and must still find the user's engine.
         let own = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
         let given = host.names().filter_map(|name| Some((name.to_owned(), host.get(name)?.into())));
@@ -48,7 +71,7 @@ impl DriverProgram {
             driver: driver.to_owned(),
             path,
             arguments: settings.program.iter().skip(1).cloned().collect(),
-            variables: own.chain(given).filter(|(name, _)| is_passed(name)).collect(),
+            variables: own.chain(given).filter(|(name, _)| settings.passes(name)).collect(),
         }
     }
 

@@ -11,6 +11,7 @@ use turnhost_contracts::{Error, ErrorCode, SandboxId, SandboxLevel};
 
 use super::{
     AttachRequest, Attacher, Bundle, BundleSource, Driver, PROBE_VARIABLE, PlaceName, program::DriverProgram,
+    upload,
 };
 use crate::sandbox::errors::unavailable;
 
@@ -37,31 +38,7 @@ impl SshDriver {
 
     /// Sends the executor unless the machine has it, and gives its folder there.
     async fn provide(&self, bundle: &Bundle) -> Result<String, Error> {
-        let folder = format!("executors/{}", bundle.stamp);
-        let look = self.remote(&format!("test -f {folder}/complete || echo bare"));
-        let found = self.program.output(&format!("reach {}", self.host), look).await?;
-        if found.lines().any(|line| line == "bare") {
-            self.upload(bundle, &folder).await?;
-        }
-        Ok(folder)
-    }
-
-    async fn upload(&self, bundle: &Bundle, folder: &str) -> Result<(), Error> {
-        let unreadable = |error| unavailable("cannot read the executor", error);
-        for name in &bundle.files {
-            let file = fs::File::open(bundle.folder.join(name)).map_err(unreadable)?;
-            // To `cat`, a connection that is cut looks like the end of the file.
-            let size = file.metadata().map_err(unreadable)?.len();
-            let script = format!(
-                "mkdir -p {folder}; cd {folder}; cat > draft-$$; test $(wc -c < draft-$$) = {size} || {{ rm draft-$$; exit 1; }}; \
-                 chmod 555 draft-$$; mv -f draft-$$ \"{name}\""
-            );
-            self.program.output_for("send the executor", self.remote(&script), file.into()).await?;
-        }
-        self.program
-            .output("send the executor", self.remote(&format!("touch {folder}/complete")))
-            .await
-            .map(drop)
+        upload::provide(&self.program, bundle, &self.host, |script| self.remote(script)).await
     }
 }
 

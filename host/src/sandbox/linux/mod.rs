@@ -84,7 +84,7 @@ struct SupervisorHandle {
     layout: Layout,
     /// Held until the session stops.
     tmp_link: Mutex<Option<TmpLink>>,
-    /// Inside a place there is none: stopping the sandbox destroys the place.
+    /// Inside a place that keeps no copy there is none: stopping the sandbox destroys the place.
     _registration: Option<Registration>,
     _cgroup: Option<Cgroup>,
 }
@@ -186,14 +186,16 @@ impl SupervisorHandle {
     fn spawn(mut command: Command, spec: &Spec) -> io::Result<(Self, Vec<u8>)> {
         let (control, theirs) = socket_pair()?;
         let (registration, stop_requests) = match spec.location {
-            // Nothing can make this socket readable.
-            Location::Inside(_) => (None, OwnedFd::from(UnixDatagram::unbound()?)),
+            // It has no private folder. Nothing can make this socket readable.
+            Location::Inside(_) if spec.private.parent().is_none() => {
+                (None, OwnedFd::from(UnixDatagram::unbound()?))
+            }
             _ => Registration::new(&spec.private, spec.shared_machine.is_some())
                 .map(|(registration, fifo)| (Some(registration), fifo.into()))?,
         };
         let limits = ResourceLimits::new(spec);
         // In a place, the engine has set the limit. On a shared machine, jobs would outlive the cgroup.
-        let is_own = registration.is_some() && spec.shared_machine.is_none();
+        let is_own = !matches!(spec.location, Location::Inside(_)) && spec.shared_machine.is_none();
         let cgroup = limits.memory_mib.filter(|_| is_own).and_then(Cgroup::new);
         command.stdin(theirs).stdout(stop_requests).stderr(Stdio::null());
         let process = tokio::process::Command::from(command).spawn()?;

@@ -26,6 +26,8 @@ const NOTES_BYTES_MAX: usize = 1024;
 
 const ENDED_JOBS: &str = "The background jobs of earlier commands ended when the run paused or its turn ended. \
                           Files are as they were.";
+const REPLACED: &str = "The sandbox was lost, and this is a new one. Check the workspace: it may lack the latest \
+                        changes, and new commits and ignored files. Files outside it, and background jobs, are gone.";
 
 /// It handles a cancel itself, so that it can confirm the kill and report the output so far.
 pub(super) struct Shell;
@@ -78,7 +80,8 @@ async fn run(command: &str, seconds: f64, context: &CallContext) -> ToolOutput {
             secrets::holds_a_secret()
         ));
     }
-    let ended_jobs = context.sandbox.take_news_of_ended_jobs().then(|| ENDED_JOBS.to_owned());
+    let ended_jobs = context.sandbox.take_news_of_ended_jobs().then_some(ENDED_JOBS);
+    let news = context.sandbox.take_news_of_replacement().then_some(REPLACED).or(ended_jobs);
     let mut output = Capture::new(context);
     let timeout = Duration::from_secs_f64(seconds);
     let (live, mut escapes, mut redraws) =
@@ -124,7 +127,7 @@ async fn run(command: &str, seconds: f64, context: &CallContext) -> ToolOutput {
         None => text.lines().rfind(|line| is_refusal(line)).and_then(|line| context.sandbox.explain(line)),
         limit => limit,
     };
-    for note in verdict.into_iter().chain(hint).chain(ended_jobs) {
+    for note in verdict.into_iter().chain(hint).chain(news.map(str::to_owned)) {
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }

@@ -13,3 +13,7 @@ mod pipe;
 pub use blind::BlindLoop;
 pub use pipe::{Loop, run};
 pub use turnhost_wire as wire;
+
+/// The sources of the built-in Rust loops, for the digest that a host gives them.
+#[doc(hidden)]
+pub const LOOP_SOURCES: &[&str] = &[include_str!("blind.rs"), include_str!("lean.rs")];

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use turnhost::{Error, ErrorCode, ExportFormat, RunStatus, Turn};
+use turnhost::{Error, ErrorCode, ExportFormat, PatchQuery, RunStatus, Turn};
 
 use super::{
     Options,
@@ -15,11 +15,12 @@ use super::{
     harness::{FinishedRun, Harness, OpenSandbox, TrialError},
     invalid,
     judge::{self, Judgement},
+    lanes::LaneVersion,
     stats::mean,
     suite::SuiteEntry,
     task::Task,
     trajectory,
-    trial::{Criteria, Status, Trial},
+    trial::{Criteria, Status, Trial, TrialTiming},
 };
 use crate::set_if::SetIf;
 
@@ -39,6 +40,7 @@ pub(super) struct TrialRunner<'a> {
     pub(super) harness: &'a Harness<'a>,
     pub(super) options: &'a Options,
     pub(super) python: Option<&'a Python>,
+    pub(super) lane: &'a LaneVersion,
     pub(super) trial: Trial,
 }
 
@@ -59,7 +61,7 @@ impl TrialRunner<'_> {
             Ok(()) => Some(self.trial),
             Err(TrialError::Failed(error)) => Some(Trial { error: Some(error), ..self.trial }),
             Err(TrialError::Stopped) => {
-                harness.results.discard_trajectory(&self.trial);
+                harness.results.discard_files(&self.trial);
                 None
             }
         }
@@ -75,6 +77,7 @@ impl TrialRunner<'_> {
         let recorded = self.record_usage(&turns).await;
         played?;
         recorded?;
+        self.check_lane().await?;
         self.grade(task, sandbox, &self.transcript(&turns).await?).await
     }
 
@@ -85,7 +88,7 @@ impl TrialRunner<'_> {
         sandbox: &OpenSandbox,
         turns: &mut Vec<FinishedRun>,
     ) -> Result<(), TrialError> {
-        let deadline = Instant::now() + task.timeout;
+        let deadline = Instant::now() + task.timeout.mul_f64(self.options.timeout_multiplier);
         for (index, session) in task.sessions.iter().enumerate() {
             let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
             let mut turn =
@@ -114,7 +117,18 @@ impl TrialRunner<'_> {
         Ok(())
     }
 
-    /// Records the turns' usage and timing, and saves their trajectory.
+    /// A manifest and its code are read at each start, so an edit would mix two programs under one name.
+    async fn check_lane(&self) -> Result<(), Error> {
+        let LaneVersion { lane, digest, .. } = self.lane;
+        let now = self.harness.host.worker_digest(lane).await?;
+        if digest.as_ref().is_none_or(|digest| *digest == now) {
+            return Ok(());
+        }
+        let message = format!("the code of {lane} has changed; put it back, or choose another --out");
+        Err(Error::new(ErrorCode::Conflict, message))
+    }
+
+    /// Records the turns' usage and timing, and saves their trajectory and their diff.
     async fn record_usage(&mut self, turns: &[FinishedRun]) -> Result<(), Error> {
         self.trial.runs = turns.iter().map(|turn| turn.run).collect();
         self.trial.run = self.trial.runs.last().copied();
@@ -128,10 +142,35 @@ impl TrialRunner<'_> {
             parts.push(self.export(turn, ExportFormat::Atif).await?);
         }
         if let Some(joined) = trajectory::join(parts) {
-            self.trial.timing =
+            let timing: TrialTiming =
                 serde_json::from_value(joined["final_metrics"]["extra"].clone()).unwrap_or_default();
-            self.trial.trajectory = self.harness.results.save_trajectory(&self.trial, &joined)?;
+            let starting_ms = turns.iter().map(|turn| turn.starting.as_millis() as u64).sum::<u64>();
+            self.trial.timing = TrialTiming {
+                startup_ms: timing.startup_ms.map(|ms| ms + starting_ms),
+                host_ms: timing.host_ms.map(|ms| ms.saturating_sub(timing.startup_ms.unwrap_or(0))),
+                ..timing
+            };
+            self.trial.trajectory =
+                self.harness.results.save_file(self.trial.trajectory_path(), &format!("{joined}\n"))?;
         }
+        self.record_diff(turns).await
+    }
+
+    /// One turn's patch after the other, as `git apply` takes them. A diff that cannot be made costs no score.
+    async fn record_diff(&mut self, turns: &[FinishedRun]) -> Result<(), Error> {
+        let mut text = String::new();
+        for turn in turns {
+            match self.harness.host.patch(turn.run, PatchQuery::default()).await {
+                Ok(patch) => {
+                    text.push_str(&patch.text);
+                    self.trial.diff_notes.extend(patch.notes);
+                }
+                Err(error) => self.trial.diff_notes.push(error.message),
+            }
+        }
+        self.trial.diff_notes.dedup();
+        let path = self.trial.diff_path().filter(|_| !text.is_empty());
+        self.trial.diff = self.harness.results.save_file(path, &text)?;
         Ok(())
     }
 

@@ -1,6 +1,9 @@
 //! What agents, graders and judges share: fresh sandboxes, and runs that count towards the cap.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
 
 use tokio_util::sync::CancellationToken;
 use turnhost::{
@@ -37,6 +40,8 @@ pub(super) struct FinishedRun {
     pub(super) thread: ThreadId,
     /// The outcome at its first stop. A run that parked has since been cancelled.
     pub(super) outcome: Outcome,
+    /// How long the host took to start it, which its journal does not show.
+    pub(super) starting: Duration,
 }
 
 /// A sandbox that is in use.
@@ -118,7 +123,9 @@ impl Harness<'_> {
         if self.is_stopping() {
             return Err(TrialError::Stopped);
         }
+        let asked = Instant::now();
         let run = self.host.start(turn.attended()).await?;
+        let starting = asked.elapsed();
         let (id, thread) = (run.id(), run.thread());
         let stopped = match self.watch(&run, is_first).await {
             Ok(outage) => run.wait().await.map(|outcome| (outcome, outage)),
@@ -141,7 +148,7 @@ impl Harness<'_> {
                 format!("time ran out while the provider was failing: {reason}"),
             );
         }
-        Ok(FinishedRun { run: id, thread, outcome })
+        Ok(FinishedRun { run: id, thread, outcome, starting })
     }
 
     /// Follows a run until it stops, and says why the provider was failing then, if it was.

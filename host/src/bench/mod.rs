@@ -5,6 +5,7 @@ mod compare;
 mod grader;
 mod harness;
 mod judge;
+mod lanes;
 mod markdown;
 mod plan;
 mod report;
@@ -40,13 +41,15 @@ pub use self::{
     results::REPORT,
     spending::Cap,
     stats::Estimate,
+    suite::BuiltIn,
     summary::{Pair, Summary, Verdict},
     trial::{Status, Trial},
 };
 
 pub struct Options {
-    /// Without one, the suite is the built-in one.
+    /// Without one, the suite is `built_in`.
     pub suite: Option<PathBuf>,
+    pub built_in: BuiltIn,
     pub out: PathBuf,
     pub lanes: Vec<String>,
     pub tasks: Vec<String>,
@@ -57,6 +60,8 @@ pub struct Options {
     pub reference: bool,
     pub cap: Cap,
     pub max_steps: Option<u32>,
+    /// What the tasks' own time limits are multiplied by.
+    pub timeout_multiplier: f64,
     pub grader_timeout: Duration,
     /// Whether to keep the trials' sandboxes.
     pub keep: bool,
@@ -84,7 +89,8 @@ pub async fn run(
     stop: &CancellationToken,
     mut on_progress: impl FnMut(Progress<'_>),
 ) -> Result<Finished, Error> {
-    let suite = options.suite.as_deref().map_or_else(|| Ok(Suite::built_in()), Suite::load)?;
+    let suite =
+        options.suite.as_deref().map_or_else(|| Ok(Suite::built_in(options.built_in)), Suite::load)?;
     let tasks = suite.select(&options.tasks)?;
     let mut setup = plan::prepare(host, options, &suite).await?;
     let lanes = setup.versions.lanes.clone();
@@ -127,8 +133,8 @@ pub async fn run(
     let attempts = planned.iter().map(|&PlannedTrial { entry, lane, repeat }| {
         let task = entry.id().to_owned();
         let trial =
-            Trial { task, lane: lane.to_owned(), repeat, task_digest: entry.digest(), ..Trial::default() };
-        TrialRunner { harness: &harness, options, python: python.as_ref(), trial }.run(entry)
+            Trial { task, lane: lane.lane.clone(), repeat, task_digest: entry.digest(), ..Trial::default() };
+        TrialRunner { harness: &harness, options, python: python.as_ref(), lane, trial }.run(entry)
     });
     let mut attempts = futures_util::stream::iter(attempts).buffer_unordered(options.jobs);
     let mut saved = Ok(());
@@ -180,7 +186,7 @@ fn carry_over(
             && setup.versions.lanes.iter().any(|lane| lane.lane == trial.lane);
         trial.status == Status::Error && (planned.contains(&plan::key(trial)) || !is_listed)
     };
-    earlier.extract_if(.., is_dropped).for_each(|trial| results.discard_trajectory(&trial));
+    earlier.extract_if(.., is_dropped).for_each(|trial| results.discard_files(&trial));
     earlier
 }
 

@@ -6,7 +6,8 @@ use turnhost::{Error, ErrorCode, Host, ModelInfo};
 
 use super::{
     Options, invalid,
-    setup::{BenchSetup, LaneVersion, SuiteInfo, Versions, settings},
+    lanes::LaneVersion,
+    setup::{BenchSetup, SuiteInfo, Versions, settings},
     suite::{Suite, SuiteEntry},
     trial::{Status, Trial},
 };
@@ -18,13 +19,13 @@ const REFERENCE_MODEL: &str = "script/reference";
 /// One trial to run.
 pub(super) struct PlannedTrial<'a> {
     pub(super) entry: &'a SuiteEntry,
-    pub(super) lane: &'a str,
+    pub(super) lane: &'a LaneVersion,
     pub(super) repeat: u32,
 }
 
 impl PlannedTrial<'_> {
     pub(super) fn key(&self) -> (&str, &str, u32) {
-        (self.entry.id(), self.lane, self.repeat)
+        (self.entry.id(), &self.lane.lane, self.repeat)
     }
 }
 
@@ -46,7 +47,7 @@ pub(super) fn interleave<'a>(
         for (index, entry) in tasks.iter().enumerate() {
             let rotated =
                 lanes.iter().cycle().skip((index + repeat as usize - 1) % lanes.len()).take(lanes.len());
-            planned.extend(rotated.map(|lane| PlannedTrial { entry, lane: &lane.lane, repeat }));
+            planned.extend(rotated.map(|lane| PlannedTrial { entry, lane, repeat }));
         }
     }
     planned
@@ -61,13 +62,16 @@ pub(super) async fn prepare(host: &Host, options: &Options, suite: &Suite) -> Re
     let given: Vec<_> = options.lanes.iter().map(String::as_str).collect();
     let mut lanes = Vec::<LaneVersion>::new();
     for name in if given.is_empty() { &DEFAULT_LANES[..] } else { &given } {
-        let info = host.install_worker(name).await?;
-        if lanes.iter().all(|known| known.lane != info.lane) {
-            lanes.push(LaneVersion { lane: info.lane, version: info.version });
+        let lane = LaneVersion::install(host, name).await?;
+        if lanes.iter().all(|known| known.lane != lane.lane) {
+            lanes.push(lane);
         }
     }
     let mut settings = settings(host);
     settings.extend(options.max_steps.map(|steps| ("max_steps".to_owned(), steps.to_string())));
+    if options.timeout_multiplier != 1.0 {
+        settings.insert("timeout_multiplier".to_owned(), options.timeout_multiplier.to_string());
+    }
     Ok(BenchSetup {
         scripted: model.as_ref().is_none_or(|model| model.scripted),
         model: model.map_or(REFERENCE_MODEL.to_owned(), |model| model.name),

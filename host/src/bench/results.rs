@@ -6,7 +6,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde_json::Value;
 use turnhost::{Error, ErrorCode, SandboxId};
 
 use super::{
@@ -70,20 +69,17 @@ impl Results {
         self.replace(REPORT, html)
     }
 
-    /// Returns its path within the folder.
-    pub(super) fn save_trajectory(&self, trial: &Trial, trajectory: &Value) -> Result<Option<String>, Error> {
-        trial
-            .trajectory_path()
-            .map(|path| self.replace(&path, &format!("{trajectory}\n")).map(|()| path))
-            .transpose()
+    /// Saves a file of a trial's, if the trial has a `path` for it, and returns that.
+    pub(super) fn save_file(&self, path: Option<String>, text: &str) -> Result<Option<String>, Error> {
+        path.map(|path| self.replace(&path, text).map(|()| path)).transpose()
     }
 
-    pub(super) fn trajectory(&self, trial: &Trial) -> Option<Value> {
-        serde_json::from_slice(&fs::read(self.folder.join(trial.trajectory_path()?)).ok()?).ok()
+    pub(super) fn file(&self, path: Option<String>) -> Option<String> {
+        fs::read_to_string(self.folder.join(path?)).ok()
     }
 
-    pub(super) fn discard_trajectory(&self, trial: &Trial) {
-        if let Some(path) = trial.trajectory_path() {
+    pub(super) fn discard_files(&self, trial: &Trial) {
+        for path in [trial.trajectory_path(), trial.diff_path()].into_iter().flatten() {
             let _ = fs::remove_file(self.folder.join(path));
         }
     }

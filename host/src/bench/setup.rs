@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use turnhost::Host;
 
-use super::suite::Suite;
+use super::{
+    lanes::{self, LaneVersion},
+    suite::Suite,
+};
 
 /// The prefixes of the settings that affect a score.
 const SCORE_SETTINGS: [&str; 11] = [
@@ -59,13 +62,12 @@ pub struct Versions {
     pub lanes: Vec<LaneVersion>,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
-pub struct LaneVersion {
-    pub lane: String,
-    pub version: Option<String>,
-}
-
 impl BenchSetup {
+    /// A lane's name for people.
+    pub fn label(&self, lane: &str) -> String {
+        lanes::label(lane, &self.versions.lanes)
+    }
+
     /// The caveat to show with these results, if a model is scripted.
     pub fn notice(&self) -> Option<String> {
         let who = if self.scripted { "model" } else { self.judge_scripted.then_some("judge")? };
@@ -87,11 +89,10 @@ impl BenchSetup {
     pub(super) fn version_differences(&self, other: &Self) -> Vec<String> {
         let lanes = self.versions.lanes.iter().filter_map(|ours| {
             let theirs = other.versions.lanes.iter().find(|theirs| theirs.lane == ours.lane)?;
-            difference(
-                &format!("the version of {}", ours.lane),
-                ours.version.as_ref()?,
-                theirs.version.as_ref()?,
-            )
+            let differs = |what, of: fn(&LaneVersion) -> &Option<String>| {
+                difference(&format!("the {what} of {}", ours.lane), of(ours).as_ref()?, of(theirs).as_ref()?)
+            };
+            differs("version", |lane| &lane.version).or_else(|| differs("code", |lane| &lane.digest))
         });
         let own = difference("the version of turnhost", &self.versions.turnhost, &other.versions.turnhost);
         own.into_iter().chain(lanes).collect()

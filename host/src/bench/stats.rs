@@ -38,17 +38,29 @@ pub(super) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 }
 
 impl Estimate {
-    /// With Student's interval, clamped to the possible range.
-    pub(super) fn of(values: &[f64], [least, most]: [f64; 2]) -> Option<Self> {
+    /// With Student's interval, which goes no lower than `least`.
+    pub(super) fn of(values: &[f64], least: f64) -> Option<Self> {
         let mean = mean(values.iter().copied())?;
         let tasks = values.len();
         let interval = (tasks > 1).then(|| {
             let variance =
                 values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (tasks - 1) as f64;
             let margin = student(tasks - 1) * (variance / tasks as f64).sqrt();
-            [(mean - margin).max(least), (mean + margin).min(most)]
+            [(mean - margin).max(least), mean + margin]
         });
         Some(Self { mean, interval, tasks })
+    }
+
+    /// With Student's interval for these values and one more at each end of their range.
+    ///
+    /// That is Agresti and Caffo's adjustment, carried over to scores. Without it, a few tasks that happen to agree
+    /// would give an interval with no width.
+    pub(super) fn of_scores(values: &[f64], [least, most]: [f64; 2]) -> Option<Self> {
+        let mean = mean(values.iter().copied())?;
+        let padded =
+            Self::of(&[values, &[least, most]].concat(), least)?.interval.filter(|_| values.len() > 1);
+        let interval = padded.map(|[low, high]| [low.min(mean), high.min(most).max(mean)]);
+        Some(Self { mean, interval, tasks: values.len() })
     }
 
     /// With Wilson's interval, which keeps a width when every task passes or none does.
@@ -97,10 +109,12 @@ mod tests {
             assert!((student(freedom) - expected).abs() < 0.003, "{freedom}");
         }
         let show = |estimate| Estimate::show(estimate, |value| format!("{value:.3}"));
-        assert_eq!(show(Estimate::of(&[1.0, 2.0, 3.0, 4.0, 5.0], [0.0, 4.5])), "3.000 (1.037 to 4.500)");
+        assert_eq!(show(Estimate::of(&[1.0, 2.0, 3.0, 4.0, 5.0], 0.0)), "3.000 (1.037 to 4.963)");
+        assert_eq!(show(Estimate::of_scores(&[1.0; 2], [-1.0, 1.0])), "1.000 (-1.000 to 1.000)");
+        assert_eq!(show(Estimate::of_scores(&[0.0; 12], [0.0, 1.0])), "0.000 (0.000 to 0.226)");
         assert_eq!(show(Estimate::of_rates(&[1.0; 10])), "1.000 (0.722 to 1.000)");
         assert_eq!(show(Estimate::of_rates(&[[0.0, 1.0]; 5].concat())), "0.500 (0.237 to 0.763)");
-        assert_eq!(show(Estimate::of(&[7.0], [0.0, 9.0])), "7.000");
-        assert_eq!(show(Estimate::of(&[], [0.0, 9.0])), "unknown");
+        assert_eq!(show(Estimate::of(&[7.0], 0.0)), "7.000");
+        assert_eq!(show(Estimate::of(&[], 0.0)), "unknown");
     }
 }

@@ -18,10 +18,18 @@ const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
 const TEMPLATES: [&str; 3] = ["task_template", "_template", "template"];
 
 macro_rules! built_in {
-    ($($stem:literal),* $(,)?) => { [$(($stem, include_str!(concat!("tasks/", $stem, ".md")))),*] };
+    ($folder:literal: $($stem:literal),* $(,)?) => { [$(($stem, include_str!(concat!($folder, $stem, ".md")))),*] };
 }
 
-const BUILT_IN: [(&str, &str); 12] = built_in![
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum BuiltIn {
+    /// Twelve tasks for a capable model
+    Default,
+    /// Twelve tasks of one to three steps, for a small local model
+    Easy,
+}
+
+const DEFAULT: [(&str, &str); 12] = built_in!["tasks/":
     "repair_intervals",
     "repair_cache",
     "refactor_rename",
@@ -34,6 +42,21 @@ const BUILT_IN: [(&str, &str); 12] = built_in![
     "remember_notes",
     "long_output",
     "long_line",
+];
+
+const EASY: [(&str, &str); 12] = built_in!["tasks/easy/":
+    "create_file",
+    "create_folder",
+    "copy_file",
+    "rename_file",
+    "delete_files",
+    "append_line",
+    "change_setting",
+    "sort_lines",
+    "read_fact",
+    "find_word",
+    "retry_script",
+    "recall_word",
 ];
 
 /// A task, or why it cannot run. A broken task does not affect the others.
@@ -60,12 +83,16 @@ pub(super) struct Suite {
 }
 
 impl Suite {
-    pub(super) fn built_in() -> Self {
+    pub(super) fn built_in(which: BuiltIn) -> Self {
+        let (name, tasks) = match which {
+            BuiltIn::Default => ("built-in", DEFAULT),
+            BuiltIn::Easy => ("easy", EASY),
+        };
         let entry = |(stem, text): (&str, &str)| SuiteEntry {
             stem: stem.into(),
             task: Task::parse(stem, text, "".as_ref()),
         };
-        Self { name: "built-in".into(), entries: BUILT_IN.map(entry).into(), sample: None }
+        Self { name: name.into(), entries: tasks.map(entry).into(), sample: None }
     }
 
     pub(super) fn load(folder: &Path) -> Result<Self, Error> {

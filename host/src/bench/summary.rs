@@ -12,7 +12,9 @@ use super::{
 const SCORE: Measure = |trial| trial.score;
 const COST: Measure = |trial| trial.usage.cost_usd;
 const HOST_MS: Measure = |trial| Some(trial.timing.host_ms? as f64);
-const ANY_AMOUNT: [f64; 2] = [0.0, f64::INFINITY];
+const STARTUP_MS: Measure = |trial| Some(trial.timing.startup_ms? as f64);
+/// Of two equal loops, one wins five tasks out of five more often than one time in twenty.
+const DIFFERING_TASKS_MIN: usize = 6;
 
 /// The part of a summary that cannot be recomputed from its trials.
 #[derive(Clone, Deserialize, Serialize)]
@@ -46,6 +48,7 @@ pub struct LaneSummary {
     pub cost_usd: Option<Estimate>,
     pub wall_ms: Option<Estimate>,
     pub host_ms: Option<Estimate>,
+    pub startup_ms: Option<Estimate>,
 }
 
 /// Each estimate is of `lane` minus `baseline`, over the tasks that both have a figure for.
@@ -58,6 +61,7 @@ pub struct Pair {
     pub tokens: Option<Estimate>,
     pub cost_usd: Option<Estimate>,
     pub host_ms: Option<Estimate>,
+    pub startup_ms: Option<Estimate>,
     pub tasks: Vec<TaskScores>,
 }
 
@@ -116,7 +120,7 @@ impl<'a> Sample<'a> {
 impl LaneSummary {
     fn new(sample: &Sample<'_>) -> Self {
         let values = |measure| by_task(&sample.valid, measure).into_values().collect::<Vec<_>>();
-        let amount = |measure| Estimate::of(&values(measure), ANY_AMOUNT);
+        let amount = |measure| Estimate::of(&values(measure), 0.0);
         let count = |status| sample.valid.iter().filter(|trial| trial.status == status).count();
         Self {
             lane: sample.lane.to_owned(),
@@ -124,11 +128,12 @@ impl LaneSummary {
             ungraded: count(Status::Ungraded),
             errors: sample.errors,
             pass_rate: Estimate::of_rates(&values(Trial::passed)),
-            mean_score: Estimate::of(&values(SCORE), [0.0, 1.0]),
+            mean_score: Estimate::of_scores(&values(SCORE), [0.0, 1.0]),
             tokens: amount(Trial::tokens),
             cost_usd: amount(COST),
             wall_ms: amount(|trial| Some(trial.wall_ms? as f64)),
             host_ms: amount(HOST_MS),
+            startup_ms: amount(STARTUP_MS),
         }
     }
 }
@@ -140,12 +145,11 @@ impl Pair {
             let ours = by_task(&baseline.valid, measure).into_iter();
             ours.filter_map(|(task, before)| Some((task, before, *theirs.get(task)?))).collect()
         };
-        let difference = |measure, most: f64| {
-            let differences: Vec<_> =
-                paired(measure).iter().map(|(_, before, after)| after - before).collect();
-            Estimate::of(&differences, [-most, most])
-        };
-        let score = difference(SCORE, 1.0);
+        let differences =
+            |measure| paired(measure).iter().map(|(_, before, after)| after - before).collect::<Vec<_>>();
+        let difference = |measure| Estimate::of(&differences(measure), f64::NEG_INFINITY);
+        let score = Estimate::of_scores(&differences(SCORE), [-1.0, 1.0]);
+        let differing = differences(SCORE).iter().filter(|difference| difference.abs() > ROUNDING).count();
         let task =
             |(task, baseline, score): (&str, _, _)| TaskScores { task: task.to_owned(), baseline, score };
         Self {
@@ -153,14 +157,16 @@ impl Pair {
             lane: other.lane.to_owned(),
             verdict: match score.map(|score| score.interval) {
                 None => Verdict::NotComparable,
+                Some(_) if differing < DIFFERING_TASKS_MIN => Verdict::NoClearDifference,
                 Some(Some([low, _])) if low > ROUNDING => Verdict::Improvement,
                 Some(Some([_, high])) if high < -ROUNDING => Verdict::Regression,
                 Some(_) => Verdict::NoClearDifference,
             },
             score,
-            tokens: difference(Trial::tokens, f64::INFINITY),
-            cost_usd: difference(COST, f64::INFINITY),
-            host_ms: difference(HOST_MS, f64::INFINITY),
+            tokens: difference(Trial::tokens),
+            cost_usd: difference(COST),
+            host_ms: difference(HOST_MS),
+            startup_ms: difference(STARTUP_MS),
             tasks: paired(SCORE).into_iter().map(task).collect(),
         }
     }

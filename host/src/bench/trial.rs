@@ -52,11 +52,20 @@ pub struct Trial {
     /// Its path, from the results' folder.
     pub trajectory: Option<String>,
     pub task_digest: Option<String>,
+    /// The path of a patch of what the agent changed in its workspace, if it changed anything.
+    #[serde(default)]
+    pub diff: Option<String>,
+    /// What that patch lacks.
+    #[serde(default)]
+    pub diff_notes: Vec<String>,
 }
 
 /// Where the running time went.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct TrialTiming {
+    /// Before each turn's first model request.
+    pub startup_ms: Option<u64>,
+    /// In the host and the loop, after that.
     pub host_ms: Option<u64>,
     pub model_ms: Option<u64>,
     pub tool_ms: Option<u64>,
@@ -72,11 +81,19 @@ impl Trial {
         tokens(self.usage).map(|count| count as f64)
     }
 
-    /// Where its trajectory belongs. A task's id is not trusted to be a file's name.
     pub(super) fn trajectory_path(&self) -> Option<String> {
+        Some(format!("trajectories/{}.json", self.file_stem()?))
+    }
+
+    pub(super) fn diff_path(&self) -> Option<String> {
+        Some(format!("diffs/{}.patch", self.file_stem()?))
+    }
+
+    /// A task's id is not trusted to be a file's name.
+    fn file_stem(&self) -> Option<String> {
         let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
         let task: String = self.task.chars().take(64).map(safe).collect();
-        Some(format!("trajectories/{task}-{}.json", self.run?))
+        Some(format!("{task}-{}", self.run?))
     }
 
     /// The score, or why there is none, in a word.

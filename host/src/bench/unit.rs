@@ -1,11 +1,18 @@
 //! How figures are written for people, the same in the terminal and in the report.
 
+use super::trial::ROUNDING;
+
+/// Only a full score may look like one.
+fn short_of_full(value: f64) -> f64 {
+    if value < 1.0 - ROUNDING { value.min(0.99) } else { value }
+}
+
 pub fn percent(rate: f64) -> String {
-    format!("{:.0}%", rate * 100.0)
+    format!("{:.0}%", short_of_full(rate) * 100.0)
 }
 
 pub fn score(score: f64) -> String {
-    format!("{score:.2}")
+    format!("{:.2}", short_of_full(score))
 }
 
 pub fn count(count: f64) -> String {

@@ -13,7 +13,7 @@ use super::{
     signals::stop_at_signal,
 };
 use crate::bench::{
-    self, Cap, Comparison, Estimate, Options, Pair, Progress, Status, Summary, Trial, Verdict,
+    self, BuiltIn, Cap, Comparison, Estimate, Options, Pair, Progress, Status, Summary, Trial, Verdict,
     unit::{self, signed},
 };
 
@@ -39,6 +39,9 @@ pub struct BenchArgs {
     /// A PinchBench suite: a folder with tasks/ and assets/ [default: the built-in suite]
     #[arg(value_name = "SUITE_DIR")]
     suite: Option<PathBuf>,
+    /// A built-in suite
+    #[arg(long = "suite", value_name = "NAME", value_enum, default_value_t = BuiltIn::Default, conflicts_with = "suite")]
+    built_in: BuiltIn,
     /// Keep the results in this folder
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -72,6 +75,9 @@ pub struct BenchArgs {
     /// End a turn after this many model replies [default: 500]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_steps: Option<u32>,
+    /// Multiply the tasks' own time limits by this
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = multiplier)]
+    timeout_multiplier: f64,
     /// End a grader after this long
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time_limit)]
     grader_timeout: Duration,
@@ -86,6 +92,11 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|cost: &f64| cost.is_finite() && *cost > 0.0)
         .ok_or("give a number above 0")
+}
+
+fn multiplier(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().parse().ok();
+    number.filter(|number| (0.001..=1000.0).contains(number)).ok_or("give a number from 0.001 to 1000")
 }
 
 pub async fn dispatch(host: &Host, command: BenchCommand, console: &Console) -> Result<u8, Error> {
@@ -109,6 +120,7 @@ pub async fn dispatch(host: &Host, command: BenchCommand, console: &Console) -> 
 async fn run(host: &Host, args: BenchArgs, console: &Console) -> Result<u8, Error> {
     let options = Options {
         suite: args.suite,
+        built_in: args.built_in,
         out: args.out,
         lanes: args.lane,
         tasks: args.task,
@@ -118,6 +130,7 @@ async fn run(host: &Host, args: BenchArgs, console: &Console) -> Result<u8, Erro
         reference: args.reference,
         cap: Cap { tokens: args.max_tokens, cost_usd: args.max_cost },
         max_steps: args.max_steps,
+        timeout_multiplier: args.timeout_multiplier,
         grader_timeout: args.grader_timeout,
         keep: args.keep,
     };
@@ -184,15 +197,26 @@ fn describe_trial(trial: &Trial) -> String {
 }
 
 fn describe_summary(summary: &Summary) -> String {
-    let headings =
-        ["LANE", "GRADED", "UNGRADED", "ERRORS", "PASS RATE", "MEAN SCORE", "TOKENS", "COST", "HOST TIME"];
+    let headings = [
+        "LANE",
+        "GRADED",
+        "UNGRADED",
+        "ERRORS",
+        "PASS RATE",
+        "MEAN SCORE",
+        "TOKENS",
+        "COST",
+        "START-UP",
+        "HOST TIME",
+    ];
     let mean = |estimate: Option<Estimate>, unit: fn(f64) -> String| {
         estimate.map_or("unknown".into(), |it| unit(it.mean))
     };
+    let label = |lane: &str| summary.head.setup.label(lane);
     let mut rows = vec![headings.map(String::from).to_vec()];
     rows.extend(summary.lanes.iter().map(|lane| {
         vec![
-            lane.lane.clone(),
+            label(&lane.lane),
             lane.graded.to_string(),
             lane.ungraded.to_string(),
             lane.errors.to_string(),
@@ -200,21 +224,26 @@ fn describe_summary(summary: &Summary) -> String {
             Estimate::show(lane.mean_score, unit::score),
             mean(lane.tokens, unit::count),
             mean(lane.cost_usd, unit::dollars),
+            mean(lane.startup_ms, unit::time),
             mean(lane.host_ms, unit::time),
         ]
     }));
     let is_ungraded = summary.lanes.iter().any(|lane| lane.ungraded > 0);
     let hint =
         is_ungraded.then(|| "The ungraded trials need a judge: pass --judge, with a new --out.".to_owned());
-    let pairs = (!summary.pairs.is_empty()).then(|| describe_pairs(&summary.pairs, ["higher", "lower"]));
-    [summary.notice.clone(), Some(table(&rows)), pairs, hint]
+    let pairs =
+        (!summary.pairs.is_empty()).then(|| describe_pairs(&summary.pairs, ["higher", "lower"], label));
+    let free = summary.head.setup.versions.lanes.iter().filter(|lane| !lane.not_fixed.is_empty());
+    let free =
+        free.map(|lane| format!("Not held fixed on {}: {}.", label(&lane.lane), lane.not_fixed.join(", ")));
+    [summary.notice.clone(), Some(table(&rows)), pairs, free.reduce(|a, b| format!("{a}\n{b}")), hint]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()
         .join("\n\n")
 }
 
-fn describe_pairs(pairs: &[Pair], [higher, lower]: [&str; 2]) -> String {
+fn describe_pairs(pairs: &[Pair], [higher, lower]: [&str; 2], label: impl Fn(&str) -> String) -> String {
     let mut rows =
         vec![["LANE", "AGAINST", "TASKS", "SCORE", "TOKENS", "VERDICT"].map(String::from).to_vec()];
     rows.extend(pairs.iter().map(|pair| {
@@ -225,8 +254,8 @@ fn describe_pairs(pairs: &[Pair], [higher, lower]: [&str; 2]) -> String {
             Verdict::NotComparable => "not comparable",
         };
         vec![
-            pair.lane.clone(),
-            pair.baseline.clone(),
+            label(&pair.lane),
+            label(&pair.baseline),
             pair.tasks.len().to_string(),
             Estimate::show(pair.score, signed(unit::score)),
             Estimate::show(pair.tokens, signed(unit::count)),
@@ -253,6 +282,10 @@ fn describe_comparison(comparison: &Comparison) -> String {
         }));
     }
     let tasks = if tasks.len() > 1 { table(&tasks) } else { String::new() };
-    let parts = [remarks.join("\n"), describe_pairs(&comparison.pairs, ["improvement", "regression"]), tasks];
+    let parts = [
+        remarks.join("\n"),
+        describe_pairs(&comparison.pairs, ["improvement", "regression"], str::to_owned),
+        tasks,
+    ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }

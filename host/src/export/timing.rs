@@ -15,6 +15,8 @@ pub(super) struct Timing {
     tool_ms: u64,
     /// The rest: the host and the loop.
     host_ms: u64,
+    /// The part of `host_ms` before the first model request, in which the loop starts.
+    startup_ms: u64,
 }
 
 impl Timing {
@@ -24,6 +26,7 @@ impl Timing {
         let mut awaiting_answer = HashSet::new();
         let mut previous_at = entries.first().map_or(0, |entry| entry.at);
         let mut retry_wait_ms = 0;
+        let mut startup_ms = None;
         // Time outside tools and approvals. The next record about the model says how much of it was the provider's.
         let mut unassigned_ms = 0;
         for entry in entries {
@@ -55,6 +58,12 @@ impl Timing {
                     timing.model_ms += waited_ms;
                     0
                 }
+                // Until its first request, it is starting.
+                Record::ProgramRequested { .. } if startup_ms.is_none() => {
+                    timing.host_ms += std::mem::take(&mut timing.tool_ms);
+                    startup_ms = Some(timing.host_ms);
+                    continue;
+                }
                 Record::ToolStarted { call, .. } => {
                     running.insert(*call);
                     0
@@ -72,8 +81,19 @@ impl Timing {
             };
             timing.model_ms += provider_ms.min(unassigned_ms);
             timing.host_ms += std::mem::take(&mut unassigned_ms).saturating_sub(provider_ms);
+            if matches!(
+                entry.record,
+                Record::ModelCompleted { .. }
+                    | Record::ModelAnswered { .. }
+                    | Record::ModelDiscarded { .. }
+                    | Record::Compacted { .. }
+                    | Record::ModelRetry { .. }
+            ) {
+                startup_ms.get_or_insert(timing.host_ms);
+            }
         }
         timing.host_ms += unassigned_ms;
+        timing.startup_ms = startup_ms.unwrap_or(timing.host_ms);
         timing
     }
 }
@@ -103,6 +123,6 @@ mod tests {
             (9032, completed(a)),
         ];
         let entries = records.map(|(at, record)| Entry { seq: 0, at, record, content: None });
-        assert_eq!(Timing::of(&entries), Timing { model_ms: 160, tool_ms: 30, host_ms: 6 });
+        assert_eq!(Timing::of(&entries), Timing { model_ms: 160, tool_ms: 30, host_ms: 6, startup_ms: 0 });
     }
 }

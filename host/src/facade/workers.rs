@@ -1,10 +1,10 @@
 //! Lists and installs workers.
 
 use serde::Serialize;
-use turnhost_contracts::{Error, Isolation, Visibility};
+use turnhost_contracts::{Error, ErrorCode, Grant, Isolation, Visibility};
 
 use super::Host;
-use crate::launch::{Lane, Launcher};
+use crate::launch::{Lane, Launcher, lane_digest};
 
 /// A worker with an isolation.
 #[derive(Clone, Debug, Serialize)]
@@ -24,6 +24,10 @@ pub struct LaneInfo {
     pub installed: bool,
     /// Whether the settings choose it for new runs.
     pub selected: bool,
+    /// What its manifest lets the loop do.
+    pub grants: Vec<Grant>,
+    /// The models that it may call beside the run's.
+    pub other_models: Vec<String>,
 }
 
 impl Host {
@@ -40,8 +44,20 @@ impl Host {
         Ok(self.describe_lane(lane))
     }
 
+    /// A digest of a loop as it is now. That of an outside one covers its manifest, the files that the manifest names,
+    /// and the versions of the packages in its Python environment.
+    pub async fn worker_digest(&self, lane: &str) -> Result<String, Error> {
+        let lane = Lane::resolve(lane, None)?;
+        let digest = tokio::task::spawn_blocking(move || lane_digest(&lane)).await;
+        let digest = digest.unwrap_or_else(|error| Err(error.to_string()));
+        digest.map_err(|cause| Error::new(ErrorCode::WorkerUnavailable, cause))
+    }
+
     fn describe_lane(&self, lane: Lane) -> LaneInfo {
+        let granted = Launcher::granted(&lane);
         LaneInfo {
+            grants: granted.grants,
+            other_models: granted.models,
             lane: lane.to_string(),
             version: Launcher::version(&lane),
             installed: self.0.launcher.is_installed(&lane),

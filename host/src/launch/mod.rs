@@ -9,6 +9,7 @@ mod engines;
 mod inline;
 mod install;
 mod lane;
+mod lane_digest;
 mod link;
 mod manifest;
 mod process;
@@ -32,6 +33,7 @@ pub(crate) use self::{
     cache::InstallReporter,
     engines::WorkerDriver,
     lane::{Lane, is_path},
+    lane_digest::lane_digest,
     link::Link,
     manifest::CheckHints,
     tap::{Tap, Traffic, wire_log},
@@ -152,6 +154,12 @@ impl Launcher {
 
     pub(crate) fn version(lane: &Lane) -> Option<String> {
         Recipe::of(lane)?.version()
+    }
+
+    /// What the lane's manifest grants, if it has one that can be read.
+    pub(crate) fn granted(lane: &Lane) -> Granted {
+        let manifest = is_path(&lane.worker).then(|| manifest::Manifest::read(Path::new(&lane.worker)).ok());
+        manifest.flatten().map_or_else(|| Granted::only(lane.visibility), |manifest| manifest.granted)
     }
 
     fn builder(&self, lane: &Lane, recipe: Recipe) -> Arc<Builder> {

@@ -10,6 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use self::plot::{Axis, Row, plot};
 use super::{
     results::Results,
+    setup::BenchSetup,
     stats::Estimate,
     summary::{LaneSummary, Pair, Summary, SummaryHead, Verdict},
     trial::Trial,
@@ -43,11 +44,11 @@ pub(super) fn render(summary: &Summary, trials: &[Trial], results: &Results) -> 
                     }
                 }
                 main {
-                    (lanes(&summary.lanes))
+                    (lanes(setup, &summary.lanes))
                     (pairs(summary))
                     (trials::grid(setup, &trials))
-                    (trials::errors(&trials))
-                    (trials::list(&trials, results))
+                    (trials::errors(setup, &trials))
+                    (trials::list(setup, &trials, results))
                     (conditions(&summary.head))
                 }
             }
@@ -56,13 +57,13 @@ pub(super) fn render(summary: &Summary, trials: &[Trial], results: &Results) -> 
     page.into_string()
 }
 
-fn lanes(lanes: &[LaneSummary]) -> Markup {
+fn lanes(setup: &BenchSetup, lanes: &[LaneSummary]) -> Markup {
     let figure = |title,
                   most: Option<f64>,
                   unit: fn(f64) -> String,
                   estimate: fn(&LaneSummary) -> Option<Estimate>| {
         let row = |(index, lane): (_, &LaneSummary)| Row {
-            label: lane.lane.clone(),
+            label: setup.label(&lane.lane),
             colour: index,
             estimate: estimate(lane),
         };
@@ -83,18 +84,33 @@ fn lanes(lanes: &[LaneSummary]) -> Markup {
                 (figure("Tokens a trial", None, unit::count, |lane| lane.tokens))
                 (figure("Cost a trial", None, unit::dollars, |lane| lane.cost_usd))
                 (figure("Wall time a trial", None, unit::time, |lane| lane.wall_ms))
-                (figure("Host and loop time a trial", None, unit::time, |lane| lane.host_ms))
+                (figure("Start-up time a trial", None, unit::time, |lane| lane.startup_ms))
+                (figure("Host and loop time a trial, after start-up", None, unit::time, |lane| lane.host_ms))
             }
-            table {
-                thead { tr { th { "Lane" } th { "Graded" } th { "Ungraded" } th { "Errors" } } }
+            div.scroll { table {
+                thead { tr {
+                    @for heading in ["Lane", "Graded", "Ungraded", "Errors", "Digest", "Grants", "Not held fixed"] {
+                        th { (heading) }
+                    }
+                } }
                 tbody {
-                    @for lane in lanes {
-                        tr { th scope="row" { (lane.lane) } td { (lane.graded) } td { (lane.ungraded) } td { (lane.errors) } }
+                    @for (lane, code) in lanes.iter().zip(&setup.versions.lanes) {
+                        tr {
+                            th scope="row" { (setup.label(&lane.lane)) }
+                            td { (lane.graded) } td { (lane.ungraded) } td { (lane.errors) }
+                            td { code { (format!("{:.12}", code.digest.as_deref().unwrap_or("unknown"))) } }
+                            td { (list(&code.grants, "none")) }
+                            td { (list(&code.not_fixed, "only the loop")) }
+                        }
                     }
                 }
-            }
+            } }
         }
     }
+}
+
+fn list(items: &[String], if_empty: &str) -> String {
+    if items.is_empty() { if_empty.to_owned() } else { items.join(", ") }
 }
 
 fn pairs(summary: &Summary) -> Markup {
@@ -104,13 +120,14 @@ fn pairs(summary: &Summary) -> Markup {
             section #pairs {
                 h2 { "Paired differences" }
                 p.muted { "Each task is compared with itself, so that how hard it is drops out." }
-                div.figures { @for each in &summary.pairs { (pair(each, colour(each))) } }
+                div.figures { @for each in &summary.pairs { (pair(&summary.head.setup, each, colour(each))) } }
             }
         }
     }
 }
 
-fn pair(pair: &Pair, colour: usize) -> Markup {
+fn pair(setup: &BenchSetup, pair: &Pair, colour: usize) -> Markup {
+    let lane = setup.label(&pair.lane);
     let mut rows = vec![Row { label: "All tasks".to_owned(), colour, estimate: pair.score }];
     let mut differing: Vec<_> = pair.tasks.iter().filter(|task| task.score != task.baseline).collect();
     differing.sort_by(|a, b| (b.score - b.baseline).total_cmp(&(a.score - a.baseline)));
@@ -120,11 +137,11 @@ fn pair(pair: &Pair, colour: usize) -> Markup {
     }));
     html! {
         figure {
-            figcaption { (pair.lane) span.muted { " minus " } (pair.baseline) }
+            figcaption { (lane) span.muted { " minus " } (setup.label(&pair.baseline)) }
             p {
                 @match pair.verdict {
-                    Verdict::Improvement => strong { (pair.lane) " scores higher." },
-                    Verdict::Regression => strong { (pair.lane) " scores lower." },
+                    Verdict::Improvement => strong { (lane) " scores higher." },
+                    Verdict::Regression => strong { (lane) " scores lower." },
                     Verdict::NoClearDifference => "No clear difference in score.",
                     Verdict::NotComparable => "No task was graded on both.",
                 }
@@ -134,6 +151,7 @@ fn pair(pair: &Pair, colour: usize) -> Markup {
             dl {
                 dt { "Tokens" } dd { (Estimate::show(pair.tokens, signed(unit::count))) }
                 dt { "Cost" } dd { (Estimate::show(pair.cost_usd, signed(unit::dollars))) }
+                dt { "Start-up time" } dd { (Estimate::show(pair.startup_ms, signed(unit::time))) }
                 dt { "Host and loop time" } dd { (Estimate::show(pair.host_ms, signed(unit::time))) }
             }
         }
@@ -150,7 +168,7 @@ fn conditions(SummaryHead { setup, spent, .. }: &SummaryHead) -> Markup {
                 dt { "Suite" } dd { (setup.suite.name) ", digest " (setup.suite.digest) }
                 dt { "turnhost" } dd { (setup.versions.turnhost) }
                 @for lane in &setup.versions.lanes {
-                    dt { (lane.lane) } dd { (lane.version.as_deref().unwrap_or("unknown")) }
+                    dt { (lane.lane) } dd { (lane.version.as_ref().or(lane.digest.as_ref()).map_or("unknown", String::as_str)) }
                 }
                 @if let Some(version) = &setup.versions.python { dt { "Python" } dd { (version) } }
                 @if let Some(tokens) = spent.tokens { dt { "Tokens in all" } dd { (tokens) } }

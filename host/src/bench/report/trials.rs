@@ -27,7 +27,7 @@ pub(super) fn grid(setup: &BenchSetup, trials: &[Numbered<'_>]) -> Markup {
             h2 { "Scores by task" }
             p.muted { "One score for each repeat. Follow one to its trajectory." }
             div.scroll { table {
-                thead { tr { th { "Task" } @for lane in &setup.versions.lanes { th { (lane.lane) } } } }
+                thead { tr { th { "Task" } @for lane in &setup.versions.lanes { th { (setup.label(&lane.lane)) } } } }
                 tbody {
                     @for row in trials.chunk_by(|(_, a), (_, b)| a.task == b.task) {
                         @let id = &row[0].1.task;
@@ -66,7 +66,7 @@ fn badge(trial: &Trial) -> Markup {
     }
 }
 
-pub(super) fn errors(trials: &[Numbered<'_>]) -> Markup {
+pub(super) fn errors(setup: &BenchSetup, trials: &[Numbered<'_>]) -> Markup {
     let failed: Vec<_> =
         trials.iter().filter_map(|(number, trial)| Some((number, trial, trial.error.as_ref()?))).collect();
     html! {
@@ -80,7 +80,7 @@ pub(super) fn errors(trials: &[Numbered<'_>]) -> Markup {
                         @for (number, trial, error) in failed {
                             tr {
                                 th scope="row" { a href={ "#trial-" (number) } { (trial.task) } }
-                                td { (trial.lane) }
+                                td { (setup.label(&trial.lane)) }
                                 td.prose { (error.message) }
                             }
                         }
@@ -91,17 +91,18 @@ pub(super) fn errors(trials: &[Numbered<'_>]) -> Markup {
     }
 }
 
-pub(super) fn list(trials: &[Numbered<'_>], results: &Results) -> Markup {
+pub(super) fn list(setup: &BenchSetup, trials: &[Numbered<'_>], results: &Results) -> Markup {
     html! {
         section #trials {
             h2 { "Trajectories" }
             @for (number, trial) in trials {
                 details {
-                    summary { (trial.task) span.muted { " " (trial.lane) ", repeat " (trial.repeat) " " } (badge(trial)) }
+                    summary { (trial.task) span.muted { " " (setup.label(&trial.lane)) ", repeat " (trial.repeat) " " } (badge(trial)) }
                     // A link to what is inside opens the details.
                     div.trial id={ "trial-" (number) } {
                         (facts(trial))
-                        @match results.trajectory(trial) {
+                        (diff(trial, results))
+                        @match results.file(trial.trajectory_path()).and_then(|text| text.parse::<Value>().ok()) {
                             Some(trajectory) => { @for each in items(&trajectory["steps"]) { (step(each)) } },
                             None => p.muted { "There is no trajectory." },
                         }
@@ -125,6 +126,24 @@ fn facts(trial: &Trial) -> Markup {
             @if let Some(cost) = trial.usage.cost_usd { dt { "Cost" } dd { (unit::dollars(cost)) } }
             @if let Some(ms) = trial.wall_ms { dt { "Wall time" } dd { (unit::time(ms as f64)) } }
             @if let Some(file) = file { dt { "File" } dd { a href=(file) { (file) } } }
+        }
+    }
+}
+
+fn diff(trial: &Trial, results: &Results) -> Markup {
+    html! {
+        div.step {
+            span.who { "diff" }
+            div {
+                @match trial.diff_path().zip(results.file(trial.diff_path())) {
+                    Some((path, patch)) => div.call {
+                        a href=(path) { (path) }
+                        pre.result { (abridge(&patch, SHOWN_CHARS_MAX)) }
+                    },
+                    None => p.muted { "No change to the workspace was recorded." },
+                }
+                @for note in &trial.diff_notes { p.muted { (note) } }
+            }
         }
     }
 }

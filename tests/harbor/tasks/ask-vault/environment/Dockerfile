@@ -1,0 +1,4 @@
+FROM localhost/turnhost-test-debian
+COPY entrypoint /
+WORKDIR /app
+ENTRYPOINT ["/entrypoint"]

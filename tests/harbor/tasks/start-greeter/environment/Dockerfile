@@ -1,0 +1,2 @@
+FROM localhost/turnhost-test-debian
+COPY greeter /usr/local/bin/

@@ -1,0 +1,6 @@
+services:
+  main:
+    build:
+      network: none
+    network_mode: none
+    pull_policy: never

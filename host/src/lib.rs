@@ -71,7 +71,9 @@ pub use inspect::{DecidedCall, Events, PatchQuery, Run, RunQuery, RunSummary};
 pub use model::{Delta, ListedModel, Model, ModelError, ModelInfo, ModelReply, ModelRequest, Prices};
 pub use run::{Difference, Replayed};
 pub use scheduler::Scheduler;
-pub use services::{Collected, Download, EntryKind, FolderEntry, SandboxFile, SandboxInfo};
+pub use services::{
+    Collected, Download, EntryKind, FolderEntry, SandboxFile, SandboxInfo, SandboxSession, SessionOptions,
+};
 pub use snapshot::{FileStat, Patch};
 pub use tool::{CallContext, CommandOutput, Effect, SandboxHandle, Tool, ToolDefinition, ToolOutput};
 pub use turnhost_checkpoints::Verified;

@@ -1,5 +1,6 @@
 //! Tools in real containers, and in places that other drivers make.
 
+mod bench;
 mod conformance;
 mod containers;
 mod copies;
@@ -24,10 +25,10 @@ const APP: &str = "localhost/turnhost-test-app";
 const DEBIAN: &str = "localhost/turnhost-test-debian";
 
 /// A world of an ordinary user who has rootless Podman. Dropping it removes its sandboxes.
-struct Engine(World);
+pub(super) struct Engine(World);
 
 impl Engine {
-    fn new(world: World) -> Self {
+    pub(super) fn new(world: World) -> Self {
         let home = std::env::var("TEST_PODMAN_HOME").expect("tests/containers/setup prints TEST_PODMAN_HOME");
         Self(world.of_user(Path::new(&home)).env("XDG_RUNTIME_DIR", format!("{home}/run")))
     }

@@ -22,6 +22,7 @@ mod git;
 mod golden;
 mod grants;
 mod habits;
+mod harbor;
 mod hosted;
 mod kills;
 mod kubernetes;

@@ -52,6 +52,9 @@ pub struct Start {
     pub max_processes: Option<u32>,
     pub max_memory_mib: Option<u64>,
     pub max_file_mib: Option<u64>,
+    /// Whether background jobs outlive the session, for as long as the place runs.
+    #[serde(default)]
+    pub keeps_jobs: bool,
 }
 
 /// Where commands work.

@@ -10,6 +10,7 @@ mod prompt;
 mod server;
 mod session;
 mod updates;
+mod usage;
 
 use std::sync::Arc;
 
@@ -20,8 +21,8 @@ use agent_client_protocol::{
         ConnectionTo,
         schema::{
             AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse,
-            LoadSessionRequest, McpCapabilities, NewSessionRequest, PromptCapabilities, PromptRequest,
-            SessionId, SessionNotification, SessionUpdate, SetSessionConfigOptionRequest,
+            LoadSessionRequest, McpCapabilities, NewSessionRequest, PromptCapabilities, SessionId,
+            SessionNotification, SessionUpdate, SetSessionConfigOptionRequest,
         },
     },
 };
@@ -67,17 +68,17 @@ pub async fn serve(
             on_receive_request!(),
         )
         .on_receive_request(
-            async move |request: PromptRequest, responder, connection| match for_prompt
-                .accept(request, connection)
-            {
-                // Spawned, since no other message is read while a handler runs.
-                Ok(prompt) => {
-                    tokio::spawn(async move {
-                        responder.respond_with_result(prompt.answer().await.map_err(protocol_error))
-                    });
-                    Ok(())
+            async move |usage::MeteredPrompt(request): usage::MeteredPrompt, responder, connection| {
+                match for_prompt.accept(request, connection) {
+                    // Spawned, since no other message is read while a handler runs.
+                    Ok(prompt) => {
+                        tokio::spawn(async move {
+                            responder.respond_with_result(prompt.answer().await.map_err(protocol_error))
+                        });
+                        Ok(())
+                    }
+                    Err(error) => responder.respond_with_error(protocol_error(error)),
                 }
-                Err(error) => responder.respond_with_error(protocol_error(error)),
             },
             on_receive_request!(),
         )

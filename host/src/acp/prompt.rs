@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema::{PromptResponse, StopReason};
+use serde_json::{Value, json};
 use turnhost::{Error, ErrorCode, Outcome, ParkReason, Run, RunStatus, Turn};
 
 use super::{
@@ -10,6 +11,7 @@ use super::{
     permission::{PermissionChoice, Permissions},
     session::{Session, SessionClaim},
     updates::{Updates, host_notice},
+    usage::{self, UsageMeter},
 };
 
 pub(super) struct Prompt {
@@ -21,17 +23,26 @@ pub(super) struct Prompt {
 
 impl Prompt {
     /// The session is free again when this returns, so the client may prompt as soon as it has the answer.
-    pub(super) async fn answer(mut self) -> Result<PromptResponse, Error> {
+    pub(super) async fn answer(mut self) -> Result<Value, Error> {
         let turn = std::mem::take(&mut self.turn);
         let outcome = self.run(turn).await;
+        let usage = outcome.as_ref().ok().and_then(|outcome| usage::of_turn(outcome.usage));
+        let mut response = json!(PromptResponse::new(self.stop_reason(outcome)?));
+        if let Some(usage) = usage {
+            response["usage"] = usage;
+        }
+        Ok(response)
+    }
+
+    fn stop_reason(&self, outcome: Result<Outcome, Error>) -> Result<StopReason, Error> {
         // The protocol wants this reason after a cancel, whatever else happened meanwhile.
         if self.claim.cancel.is_cancelled() {
-            return Ok(PromptResponse::new(StopReason::Cancelled));
+            return Ok(StopReason::Cancelled);
         }
         let Outcome { status, reason, error, .. } = outcome?;
         let cause = match (status, reason) {
-            (RunStatus::Completed, _) => return Ok(PromptResponse::new(StopReason::EndTurn)),
-            (RunStatus::Cancelled, _) => return Ok(PromptResponse::new(StopReason::Cancelled)),
+            (RunStatus::Completed, _) => return Ok(StopReason::EndTurn),
+            (RunStatus::Cancelled, _) => return Ok(StopReason::Cancelled),
             (_, Some(ParkReason::Budget)) => "its budget is spent",
             (_, Some(ParkReason::NoProgress)) => "the model's calls were getting nowhere",
             _ => {
@@ -43,13 +54,14 @@ impl Prompt {
         self.client.send_updates([host_notice(&format!(
             "This turn was ended because {cause}. Send a message to go on."
         ))]);
-        Ok(PromptResponse::new(StopReason::MaxTurnRequests))
+        Ok(StopReason::MaxTurnRequests)
     }
 
     async fn run(&self, turn: Turn) -> Result<Outcome, Error> {
+        let meter = UsageMeter::new(self.session.cost_usd().await?);
         let run = self.session.start(turn).await?;
         let id = run.id();
-        let outcome = match self.relay(&run).await {
+        let outcome = match self.relay(&run, meter).await {
             Ok(()) => run.wait().await,
             Err(error) => Err(error),
         };
@@ -62,7 +74,7 @@ impl Prompt {
         outcome
     }
 
-    async fn relay(&self, run: &Run) -> Result<(), Error> {
+    async fn relay(&self, run: &Run, mut meter: UsageMeter) -> Result<(), Error> {
         let host = &self.session.host;
         let mut events = run.events();
         let mut updates = Updates::new(&self.session.workspace);
@@ -78,6 +90,7 @@ impl Prompt {
                 event = events.next() => {
                     let Some(event) = event.transpose()? else { return Ok(()) };
                     self.client.send_updates(updates.live(&event.kind));
+                    self.client.send_updates(meter.observe(host, &event.kind));
                     permissions.observe(&event.kind);
                 }
                 choice = permissions.choice(), if !is_cancelled => match choice {

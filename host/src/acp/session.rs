@@ -74,6 +74,12 @@ impl Session {
         }
     }
 
+    /// What its prompts have cost so far, if that is known.
+    pub(super) async fn cost_usd(&self) -> Result<Option<f64>, Error> {
+        let runs = self.runs(u32::MAX).await?;
+        Ok(runs.iter().filter(|run| run.outcome.steps > 0).map(|run| run.outcome.usage.cost_usd).sum())
+    }
+
     pub(super) async fn start(&self, mut turn: Turn) -> Result<Run, Error> {
         turn = turn.set_if(self.state().model.clone(), Turn::model);
         let Some(last) = self.runs(1).await?.pop() else {

@@ -37,7 +37,7 @@ pub(super) fn briefing(
         true => vec![system(setup), network(setup.sandbox_level, grants)],
         false => Vec::from_iter(grants),
     };
-    let what_lasts = match resources.services.settings.shares_machine && setup.driver.is_none() {
+    let what_lasts = match resources.services.sandboxes().keeps_jobs(&resources.sandbox) {
         true => "Files and background jobs outlast a pause and the turn.",
         false => "Files outlast a pause and the turn; background jobs do not.",
     };

@@ -45,6 +45,7 @@ pub struct Turn {
     pub(super) limits: Limits,
     pub(super) key: Option<String>,
     pub(super) attended: bool,
+    pub(super) cancel_if_interrupted: bool,
 }
 
 /// What a turn takes over from the last turn of its thread.
@@ -120,6 +121,8 @@ pub(crate) struct PrivateData {
     /// The vendor's variables, such as `ANTHROPIC_BASE_URL`, that its model was opened with. A resume uses no others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) vendor_variables: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) cancel_if_interrupted: bool,
 }
 
 /// What a turn was given beyond the settings, for a later turn to inherit.
@@ -338,6 +341,11 @@ impl Turn {
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.insert(key.into(), value.into());
         self
+    }
+
+    /// Has a [scheduler](crate::Scheduler) cancel the run, and not take it over, if this process dies.
+    pub fn cancel_if_interrupted(self) -> Self {
+        Self { cancel_if_interrupted: true, ..self }
     }
 
     /// Names this request. Starting it again gives the same run, and resumes it if a crash interrupted it.

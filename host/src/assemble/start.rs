@@ -142,6 +142,7 @@ pub(super) async fn start_with_seed(
             grants: Some(grants),
             pending_servers,
             vendor_variables: union(&vendor_variables, &others_variables),
+            cancel_if_interrupted: turn.cancel_if_interrupted,
         }),
         idempotency,
         options: None,

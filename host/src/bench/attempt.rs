@@ -7,15 +7,20 @@ use std::{
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use turnhost::{Error, ErrorCode, ExportFormat, PatchQuery, RunStatus, Turn};
+use tokio_util::sync::CancellationToken;
+use turnhost::{
+    Error, ErrorCode, ExportFormat, NewSandbox, PatchQuery, RunStatus, SandboxInfo, SessionOptions, Turn,
+};
 
 use super::{
-    Options,
+    Options, files,
     grader::Python,
-    harness::{FinishedRun, Harness, OpenSandbox, TrialError},
+    harbor::{Container, HarborTask},
+    harness::{FinishedRun, Harness, TrialError},
     invalid,
     judge::{self, Judgement},
     lanes::LaneVersion,
+    script::Script,
     stats::mean,
     suite::SuiteEntry,
     task::Task,
@@ -35,6 +40,8 @@ const AGENT_ERRORS: [ErrorCode; 6] = [
     ErrorCode::FalseClaim,
 ];
 
+const SETUP_MAX: Duration = Duration::from_secs(600);
+
 /// Runs one trial, and fills in its record.
 pub(super) struct TrialRunner<'a> {
     pub(super) harness: &'a Harness<'a>,
@@ -50,11 +57,15 @@ impl TrialRunner<'_> {
         let harness = self.harness;
         let done = match &entry.task {
             _ if harness.is_stopping() => Err(TrialError::Stopped),
-            Ok(task) => {
-                harness
-                    .in_sandbox(None, self.options.keep, async |sandbox| self.work(task, sandbox).await)
-                    .await
+            Ok(task) if self.options.reference && task.reference.len() < task.sessions.len() => {
+                let remedy = match task.harbor {
+                    Some(_) => "add solution/solve.sh",
+                    None => "put a JSON block for each turn under `## Reference Solution`",
+                };
+                Err(invalid(format!("the task has no solution to play; {remedy}")).into())
             }
+            Ok(task @ Task { harbor: Some(harbor), .. }) => self.in_container(task, harbor).await,
+            Ok(task) => self.in_workspace(task).await,
             Err(broken) => Err(invalid(&broken.problem).into()),
         };
         match done {
@@ -67,37 +78,91 @@ impl TrialRunner<'_> {
         }
     }
 
-    async fn work(&mut self, task: &Task, sandbox: &OpenSandbox) -> Result<(), TrialError> {
-        task.write_files(&sandbox.workspace).map_err(invalid)?;
+    /// A task of PinchBench's has a folder on the host, in which its grader works too.
+    async fn in_workspace(&mut self, task: &Task) -> Result<(), TrialError> {
+        let (harness, options) = (self.harness, self.options);
+        let new = NewSandbox::default().new_workspace().set_if(task.image.as_ref(), NewSandbox::image);
+        let done = harness.in_sandbox(new, options.keep, async |sandbox| {
+            files::write(&task.files, &sandbox.workspace).map_err(invalid)?;
+            if let Some(text) = &task.setup {
+                let limit = SETUP_MAX.mul_f64(options.timeout_multiplier);
+                let script = Script { name: "the task's setup", text, limit };
+                let session = harness.host.open_sandbox(sandbox.sandbox, SessionOptions::default()).await?;
+                let ran = unless(&harness.stop, script.check(&session)).await;
+                let closed = session.close().await;
+                ran?;
+                closed?;
+            }
+            let turns = self.work(task, sandbox, &Turn::default()).await?;
+            self.grade(task, sandbox, &self.transcript(&turns).await?).await
+        });
+        done.await
+    }
+
+    /// A task of Harbor's lies in its image, and is verified where the agent has worked.
+    async fn in_container(&mut self, task: &Task, harbor: &HarborTask) -> Result<(), TrialError> {
+        let (harness, options) = (self.harness, self.options);
+        let host = harness.host;
+        let image =
+            unless(&harness.stop, harness.images.get(host, harbor, options.timeout_multiplier)).await?;
+        self.trial.image = Some(image.id.clone());
+        let container = Container { host, options, task: harbor, image };
+        let turn = container.turn()?;
+        let done = harness.in_sandbox(container.sandbox()?, options.keep, async |sandbox| {
+            if sandbox.workspace.parent().is_none() {
+                self.trial.diff_notes.push("The task works in /, of which no snapshot is taken.".to_owned());
+            }
+            let running = unless(&harness.stop, container.start(sandbox.sandbox)).await?;
+            let verified = match self.work(task, sandbox, &turn).await {
+                // The agent's work is paid for, so a spent cap does not stop this.
+                Ok(_) => unless(harness.signal, container.verify(&running, &mut self.trial)).await,
+                Err(error) => Err(error),
+            };
+            running.stop().await;
+            verified
+        });
+        done.await?;
+        self.trial.score = self.trial.automated_score;
+        self.trial.status = Status::Graded;
+        Ok(())
+    }
+
+    /// Lets the agent work, in turns that begin as `template`, and records what it did.
+    async fn work(
+        &mut self,
+        task: &Task,
+        sandbox: &SandboxInfo,
+        template: &Turn,
+    ) -> Result<Vec<FinishedRun>, TrialError> {
         let started = Instant::now();
         let mut turns = Vec::new();
-        let played = self.play(task, sandbox, &mut turns).await;
+        let played = self.play(task, &template.clone().sandbox(sandbox.sandbox), &mut turns).await;
         self.trial.wall_ms = started.elapsed().as_millis().try_into().ok();
         // A trial that went wrong keeps its trajectory too, which shows how.
         let recorded = self.record_usage(&turns).await;
         played?;
         recorded?;
         self.check_lane().await?;
-        self.grade(task, sandbox, &self.transcript(&turns).await?).await
+        Ok(turns)
     }
 
     /// Gives the agent each of the task's prompts, for as long as it answers them.
     async fn play(
         &mut self,
         task: &Task,
-        sandbox: &OpenSandbox,
+        template: &Turn,
         turns: &mut Vec<FinishedRun>,
     ) -> Result<(), TrialError> {
         let deadline = Instant::now() + task.timeout.mul_f64(self.options.timeout_multiplier);
         for (index, session) in task.sessions.iter().enumerate() {
             let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-            let mut turn =
-                Turn::new(&session.prompt).worker(&self.trial.lane).sandbox(sandbox.id).timeout(left);
+            let mut turn = template.clone().prompt(&session.prompt).worker(&self.trial.lane).timeout(left);
             turn = turn.set_if(self.options.max_steps, Turn::max_steps);
             if let Some(last) = turns.last().filter(|_| !session.new_session) {
                 turn = turn.thread(last.thread);
             }
-            let script = self.options.reference.then(|| reference_script(task, index)).transpose()?;
+            let script = task.reference.get(index).filter(|_| self.options.reference);
+            let script = script.map(|script| script_file(script)).transpose()?;
             if let Some(script) = &script {
                 turn = turn.model(format!("script/{}", script.path().display()));
             }
@@ -194,7 +259,7 @@ impl TrialRunner<'_> {
     async fn grade(
         &mut self,
         task: &Task,
-        sandbox: &OpenSandbox,
+        sandbox: &SandboxInfo,
         transcript: &[Value],
     ) -> Result<(), TrialError> {
         let trial = &mut self.trial;
@@ -229,13 +294,16 @@ impl TrialRunner<'_> {
     }
 }
 
-/// The task's own solution for one turn, as a file that a scripted model can play.
-fn reference_script(task: &Task, turn: usize) -> Result<NamedTempFile, Error> {
-    let script = task.reference.get(turn).ok_or_else(|| {
-        invalid(
-            "the task has no solution to play; put a JSON block for each turn under `## Reference Solution`",
-        )
-    })?;
+/// Gives `work` up when `stop` fires.
+async fn unless<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, TrialError> {
+    Ok(stop.run_until_cancelled(work).await.ok_or(TrialError::Stopped)??)
+}
+
+/// A task's own solution for one turn, as a file that a scripted model can play.
+fn script_file(script: &str) -> Result<NamedTempFile, Error> {
     let file = NamedTempFile::with_prefix("turnhost-reference");
     file.and_then(|mut file| file.write_all(script.as_bytes()).map(|()| file)).map_err(|error| {
         invalid(format!("cannot write the solution to a temporary file: {error}; check TMPDIR"))

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, io::Cursor, path::Path, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use turnhost::{Error, ErrorCode, Host, SandboxId};
+use turnhost::{Error, ErrorCode, Host, NewSandbox, SandboxId};
 
 use super::{
-    harness::Harness,
+    harness::{Harness, LOCAL},
     invalid,
     trial::{Criteria, in_range},
 };
@@ -57,14 +57,19 @@ impl Python {
     ) -> Result<Criteria, Error> {
         let request = json!({ "source": source, "transcript": transcript, "workspace": workspace });
         let command = [&self.executable, "-I", "-B", "-X", "utf8", "-c", RUNNER];
-        let ran = harness.in_sandbox(Some(workspace), false, async |sandbox| {
-            let running = capture(harness.host, sandbox.id, &command, request.to_string().into());
-            tokio::time::timeout(limit, running).await.map_err(|_| {
-                let limit = humantime::format_duration(limit);
-                let message = format!("the grader ran for over {limit}; mend it, or raise --grader-timeout");
-                Error::new(ErrorCode::LimitExceeded, message)
-            })?
-        });
+        let ran = harness.in_sandbox(
+            NewSandbox::default().driver(LOCAL).workspace(workspace),
+            false,
+            async |sandbox| {
+                let running = capture(harness.host, sandbox.sandbox, &command, request.to_string().into());
+                tokio::time::timeout(limit, running).await.map_err(|_| {
+                    let limit = humantime::format_duration(limit);
+                    let message =
+                        format!("the grader ran for over {limit}; mend it, or raise --grader-timeout");
+                    Error::new(ErrorCode::LimitExceeded, message)
+                })?
+            },
+        );
         let ran = ran.await?;
         match serde_json::from_str(&ran.stdout) {
             Ok(GraderOutput::Scores(scores)) if scores.is_empty() => {

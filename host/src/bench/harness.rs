@@ -1,22 +1,25 @@
 //! What agents, graders and judges share: fresh sandboxes, and runs that count towards the cap.
 
-use std::{
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 use turnhost::{
-    Answer, Decision, Error, ErrorCode, EventKind, Host, Outcome, RunId, RunStatus, SandboxId, ThreadId, Turn,
+    Answer, Decision, Error, ErrorCode, EventKind, Host, NewSandbox, Outcome, RunId, RunStatus, SandboxId,
+    SandboxInfo, ThreadId, Turn,
 };
 
-use super::{invalid, results::Results, spending::Spending};
+use super::{harbor::Images, results::Results, spending::Spending};
+
+/// The driver of graders and judges, whatever the agent's is.
+pub(super) const LOCAL: &str = "local";
 
 /// Runs turns and manages sandboxes for all the trials of one benchmark.
 pub(super) struct Harness<'a> {
     pub(super) host: &'a Host,
     pub(super) results: &'a Results,
-    pub(super) spending: Spending,
+    pub(super) spending: Spending<'a>,
+    pub(super) images: Images,
+    pub(super) signal: &'a CancellationToken,
     /// Fires at a signal, or when the cap is spent.
     pub(super) stop: CancellationToken,
 }
@@ -44,31 +47,18 @@ pub(super) struct FinishedRun {
     pub(super) starting: Duration,
 }
 
-/// A sandbox that is in use.
-pub(super) struct OpenSandbox {
-    pub(super) id: SandboxId,
-    pub(super) workspace: PathBuf,
-}
-
 impl Harness<'_> {
-    /// Does `work` in a new sandbox on this workspace or a new one, and removes the sandbox unless it is to be kept.
+    /// Does `work` in a new sandbox, and removes the sandbox unless it is to be kept.
     pub(super) async fn in_sandbox<T, E: From<Error>>(
         &self,
-        workspace: Option<&Path>,
+        new: NewSandbox,
         keep: bool,
-        work: impl AsyncFnOnce(&OpenSandbox) -> Result<T, E>,
+        work: impl AsyncFnOnce(&SandboxInfo) -> Result<T, E>,
     ) -> Result<T, E> {
-        let id = self.host.create_sandbox(workspace, &[]).await?;
+        let id = self.host.create_sandbox_with(new).await?;
         let done = async {
             self.results.mark_open(id)?;
-            let info = self.host.sandbox(id).await?;
-            // Only a profile that confines commands makes workspaces of its own.
-            if !info.owns_workspace && workspace.is_none() {
-                let message = "this profile does not sandbox commands, and a suite's graders are untrusted code; \
-                    pass --profile sandboxed, or a profile that extends it";
-                return Err(invalid(message).into());
-            }
-            work(&OpenSandbox { id, workspace: info.workspace }).await
+            work(&self.host.sandbox(id).await?).await
         };
         let done = done.await;
         if keep {
@@ -86,7 +76,7 @@ impl Harness<'_> {
         for run in
             sandboxes.iter().filter(|info| open.contains(&info.sandbox)).filter_map(|info| info.held_by)
         {
-            self.spending.add(self.host.cancel(run).await?.usage);
+            self.spending.add_rest(run, self.host.cancel(run).await?.usage)?;
         }
         // Newest first, since a grader's sandbox keeps the agent's workspace from being deleted.
         for id in sandboxes.iter().map(|info| info.sandbox).filter(|id| open.contains(id)) {
@@ -124,7 +114,7 @@ impl Harness<'_> {
             return Err(TrialError::Stopped);
         }
         let asked = Instant::now();
-        let run = self.host.start(turn.attended()).await?;
+        let run = self.host.start(turn.attended().cancel_if_interrupted()).await?;
         let starting = asked.elapsed();
         let (id, thread) = (run.id(), run.thread());
         let stopped = match self.watch(&run, is_first).await {
@@ -173,12 +163,12 @@ impl Harness<'_> {
                 EventKind::ModelCompleted { calls, usage, .. } => {
                     has_answer = calls.is_empty();
                     outage = None;
-                    self.spending.add_reply(usage);
+                    self.spending.add_reply(run.id(), usage)?;
                 }
                 // A loop with grants may go on from any reply.
                 EventKind::ModelRequested { .. } | EventKind::ToolStarted { .. } => has_answer = false,
                 EventKind::ModelDiscarded { usage, .. } | EventKind::ContextCompacted { usage, .. } => {
-                    self.spending.add(usage)
+                    self.spending.add(run.id(), usage.into())?;
                 }
                 EventKind::ModelDelta { .. } | EventKind::ModelReasoning { .. } => outage = None,
                 EventKind::ModelRetry { reason, .. } => outage = Some(reason),

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use turnhost::{Error, ErrorCode, Outcome, Turn};
+use turnhost::{Error, ErrorCode, NewSandbox, Outcome, Turn};
 
 use super::{
     abridge,
-    harness::{Harness, TrialError},
+    harness::{Harness, LOCAL, TrialError},
     stats::mean,
     task::Rubric,
     trial::{Criteria, in_range},
@@ -48,8 +48,8 @@ pub(super) async fn ask(
     let turn = Turn::new(prompt).system(INSTRUCTIONS).model(model).worker("rust:none").deny("*");
     let turn = turn.max_steps(3).timeout(TIMEOUT);
     harness
-        .in_sandbox(None, false, async |sandbox| {
-            Ok(harness.drive(turn.sandbox(sandbox.id), true).await?.outcome)
+        .in_sandbox(NewSandbox::default().driver(LOCAL).new_workspace(), false, async |sandbox| {
+            Ok(harness.drive(turn.sandbox(sandbox.sandbox), true).await?.outcome)
         })
         .await
 }

@@ -20,6 +20,10 @@ pub struct LaneVersion {
 }
 
 impl LaneVersion {
+    pub(super) fn is_program(&self) -> bool {
+        self.lane.rsplit(':').next() == Some(Isolation::Sandbox.as_str())
+    }
+
     /// Installs the lane, so that this neither fails nor takes time within a trial.
     pub(super) async fn install(host: &Host, name: &str) -> Result<Self, Error> {
         let info = host.install_worker(name).await?;

@@ -2,7 +2,9 @@
 
 mod attempt;
 mod compare;
+mod files;
 mod grader;
+mod harbor;
 mod harness;
 mod judge;
 mod lanes;
@@ -10,6 +12,7 @@ mod markdown;
 mod plan;
 mod report;
 mod results;
+mod script;
 mod setup;
 mod spending;
 mod stats;
@@ -20,19 +23,25 @@ mod trajectory;
 mod trial;
 pub mod unit;
 
-use std::{borrow::Cow, collections::HashSet, path::PathBuf, time::Duration};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
-use turnhost::{Error, ErrorCode, Host};
+use turnhost::{Error, ErrorCode, Host, NewSandbox};
 
 use self::{
     attempt::TrialRunner,
     grader::Python,
-    harness::Harness,
+    harbor::Images,
+    harness::{Harness, LOCAL},
     plan::PlannedTrial,
-    results::Results,
-    spending::{Spending, Spent},
+    results::{Results, TRIALS},
+    spending::Spending,
     suite::{Suite, SuiteEntry},
     summary::SummaryHead,
 };
@@ -63,6 +72,8 @@ pub struct Options {
     /// What the tasks' own time limits are multiplied by.
     pub timeout_multiplier: f64,
     pub grader_timeout: Duration,
+    /// The user's variables that tasks may ask for.
+    pub passed_env: BTreeMap<String, String>,
     /// Whether to keep the trials' sandboxes.
     pub keep: bool,
 }
@@ -80,6 +91,8 @@ pub struct Finished {
     pub summary: Summary,
     /// Why the spending cap stopped the benchmark early, if it did.
     pub capped: Option<String>,
+    /// The tasks whose reference solution was played, and did not pass their checks.
+    pub failed_references: Vec<String>,
 }
 
 /// Runs the trials that `options.out` does not have yet, until they are done or `stop` fires.
@@ -92,6 +105,9 @@ pub async fn run(
     let suite =
         options.suite.as_deref().map_or_else(|| Ok(Suite::built_in(options.built_in)), Suite::load)?;
     let tasks = suite.select(&options.tasks)?;
+    for task in tasks.iter().filter_map(|entry| entry.task.as_ref().ok()) {
+        task.warnings.iter().for_each(|warning| tracing::warn!("the task {:.80?}: {warning}", task.id));
+    }
     let mut setup = plan::prepare(host, options, &suite).await?;
     let lanes = setup.versions.lanes.clone();
     let mut planned = plan::interleave(&tasks, &lanes, options.repeat);
@@ -100,14 +116,16 @@ pub async fn run(
     let (spent, earlier) = match results.earlier()? {
         Some((head, trials)) => {
             plan::continue_from(&mut setup, head.setup, &trials)?;
-            (head.spent, trials)
+            (Some(head.spent), trials)
         }
-        None => (Spent::default(), Vec::new()),
+        None => (None, Vec::new()),
     };
     let harness = Harness {
         host,
         results: &results,
-        spending: Spending::new(options.cap, spent),
+        spending: Spending::open(&results, options.cap, spent)?,
+        images: Images::default(),
+        signal: stop,
         stop: stop.child_token(),
     };
     harness.clear_leftovers().await?;
@@ -127,7 +145,7 @@ pub async fn run(
         results.save_summary(&summary).map(|()| summary)
     };
     summarise(&trials, remaining)?;
-    results.rewrite(&trials)?;
+    results.rewrite(TRIALS, &trials)?;
     on_progress(Progress::Planned { done: total - remaining, total });
 
     let attempts = planned.iter().map(|&PlannedTrial { entry, lane, repeat }| {
@@ -141,7 +159,7 @@ pub async fn run(
     while let Some(attempt) = attempts.next().await {
         let Some(trial) = attempt.filter(|_| saved.is_ok()) else { continue };
         remaining -= 1;
-        saved = results.append(&trial).and_then(|()| {
+        saved = results.append(TRIALS, &trial).and_then(|()| {
             on_progress(Progress::Finished(&trial));
             trials.push(trial);
             summarise(&trials, remaining).map(drop)
@@ -154,21 +172,42 @@ pub async fn run(
     saved?;
     let summary = summarise(&trials, remaining)?;
     results.save_report(&report::render(&summary, &trials, &results))?;
-    Ok(Finished { summary, capped: harness.spending.exhausted().filter(|_| remaining > 0) })
+    let has_failed = |task: &&str| {
+        let mut scores =
+            trials.iter().filter(|trial| trial.task == *task).filter_map(|it| it.automated_score);
+        options.reference && scores.any(|score| score < 1.0 - trial::ROUNDING)
+    };
+    let failed_references =
+        tasks.iter().map(|entry| entry.id()).filter(has_failed).map(str::to_owned).collect();
+    Ok(Finished {
+        summary,
+        capped: harness.spending.exhausted().filter(|_| remaining > 0),
+        failed_references,
+    })
 }
 
-/// Checks that a sandbox works and hides the suite, and finds its Python if a grader needs that.
+/// Checks that a local sandbox works and hides the suite, and finds its Python if a grader needs that. Harbor's tasks
+/// need none of that.
 async fn check_sandbox(
     harness: &Harness<'_>,
     suite: &Suite,
     tasks: &[&SuiteEntry],
 ) -> Result<Option<Python>, Error> {
     let has_grader = tasks.iter().any(|entry| entry.task.as_ref().is_ok_and(|task| task.grader.is_some()));
-    let tried = harness.in_sandbox(None, false, async |sandbox| {
-        if let Some(file) = &suite.sample {
-            grader::check_unreadable(harness.host, sandbox.id, file).await?;
+    if tasks.iter().all(|entry| entry.task.as_ref().ok().is_none_or(|task| task.harbor.is_some())) {
+        return Ok(None);
+    }
+    let tried = harness.in_sandbox(NewSandbox::default().driver(LOCAL), false, async |sandbox| {
+        // Only a profile that confines commands makes workspaces of its own.
+        if !sandbox.owns_workspace {
+            let message = "this profile does not sandbox commands, and a suite's graders are untrusted code; \
+                pass --profile sandboxed, or a profile that extends it";
+            return Err(invalid(message));
         }
-        if has_grader { Python::find(harness.host, sandbox.id).await.map(Some) } else { Ok(None) }
+        if let Some(file) = &suite.sample {
+            grader::check_unreadable(harness.host, sandbox.sandbox, file).await?;
+        }
+        if has_grader { Python::find(harness.host, sandbox.sandbox).await.map(Some) } else { Ok(None) }
     });
     tried.await
 }

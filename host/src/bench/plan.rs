@@ -63,6 +63,10 @@ pub(super) async fn prepare(host: &Host, options: &Options, suite: &Suite) -> Re
     let mut lanes = Vec::<LaneVersion>::new();
     for name in if given.is_empty() { &DEFAULT_LANES[..] } else { &given } {
         let lane = LaneVersion::install(host, name).await?;
+        if options.reference && lane.is_program() {
+            let cause = "a reference solution calls the host's tools";
+            return Err(invalid(format!("{name} is an agent program, and {cause}; leave it out of --lane")));
+        }
         if lanes.iter().all(|known| known.lane != lane.lane) {
             lanes.push(lane);
         }

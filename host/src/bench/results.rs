@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::Serialize;
 use turnhost::{Error, ErrorCode, SandboxId};
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     trial::Trial,
 };
 
-const TRIALS: &str = "trials.jsonl";
+pub(super) const TRIALS: &str = "trials.jsonl";
 const SUMMARY: &str = "summary.json";
 pub const REPORT: &str = "report.html";
 /// Holds an empty file for each sandbox that is in use.
@@ -50,15 +51,15 @@ impl Results {
         is_used.then(|| read(&self.folder)).transpose()
     }
 
-    /// Makes these the only trials.
-    pub(super) fn rewrite(&self, trials: &[Trial]) -> Result<(), Error> {
-        self.replace(TRIALS, &trials.iter().map(line).collect::<String>())
+    /// Makes these the only lines of a file of JSON lines.
+    pub(super) fn rewrite(&self, name: &str, items: &[impl Serialize]) -> Result<(), Error> {
+        self.replace(name, &items.iter().map(line).collect::<String>())
     }
 
-    pub(super) fn append(&self, trial: &Trial) -> Result<(), Error> {
-        let file = File::options().append(true).open(self.folder.join(TRIALS));
-        file.and_then(|mut file| file.write_all(line(trial).as_bytes()).and_then(|()| file.sync_data()))
-            .map_err(|error| self.write_error(TRIALS, &error))
+    pub(super) fn append(&self, name: &str, item: &impl Serialize) -> Result<(), Error> {
+        let file = File::options().append(true).open(self.folder.join(name));
+        file.and_then(|mut file| file.write_all(line(item).as_bytes()).and_then(|()| file.sync_data()))
+            .map_err(|error| self.write_error(name, &error))
     }
 
     pub(super) fn save_summary(&self, summary: &Summary) -> Result<(), Error> {
@@ -127,8 +128,8 @@ impl Drop for Results {
     }
 }
 
-fn line(trial: &Trial) -> String {
-    format!("{}\n", serde_json::json!(trial))
+fn line(item: &impl Serialize) -> String {
+    format!("{}\n", serde_json::json!(item))
 }
 
 pub(super) fn read(folder: &Path) -> Result<(SummaryHead, Vec<Trial>), Error> {

@@ -1,4 +1,4 @@
-//! A suite: a folder with `tasks/` and `assets/`, or the one that is built in.
+//! A suite: a folder with PinchBench's `tasks/` and `assets/`, one or more of Harbor's tasks, or one that is built in.
 
 use std::{
     collections::HashSet,
@@ -10,11 +10,11 @@ use serde_json::Value;
 use turnhost::Error;
 
 use super::{
-    invalid,
+    files::read_text,
+    harbor, invalid,
     task::{BrokenTask, Task, digest, yaml},
 };
 
-const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
 const TEMPLATES: [&str; 3] = ["task_template", "_template", "template"];
 
 macro_rules! built_in {
@@ -98,12 +98,16 @@ impl Suite {
     pub(super) fn load(folder: &Path) -> Result<Self, Error> {
         let no_suite = |cause: String| {
             invalid(format!(
-                "{} is not a suite: {cause}. Name the folder that holds tasks/",
+                "{} is not a suite: {cause}. Name the folder that holds tasks/, a task of Harbor's, or a folder of those",
                 folder.display()
             ))
         };
         let root = folder.canonicalize().map_err(|error| no_suite(error.to_string()))?;
+        let name = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let tasks = root.join("tasks");
+        if let Some(entries) = [&root, &tasks].into_iter().find_map(|folder| harbor_entries(folder)) {
+            return Ok(Self { name, entries, sample: None });
+        }
         let assets = root.join("assets");
         let listing =
             fs::read_dir(&tasks).map_err(|error| no_suite(format!("cannot list tasks/: {error}")))?;
@@ -121,7 +125,6 @@ impl Suite {
             return Err(no_suite("there is no task in tasks/".into()));
         }
         mark_repeated_ids(&mut entries);
-        let name = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self { name, entries, sample: files.into_iter().find(|file| file.is_file()) })
     }
 
@@ -155,10 +158,29 @@ impl Suite {
     }
 }
 
+/// The task of Harbor's that `folder` is, or those that it holds, if there are any.
+fn harbor_entries(folder: &Path) -> Option<Vec<SuiteEntry>> {
+    let mut folders = vec![folder.to_owned()];
+    if !harbor::is_task(folder) {
+        folders = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path()).collect();
+        folders.retain(|folder| harbor::is_task(folder));
+        folders.sort();
+    }
+    let entry = |folder: &PathBuf| {
+        let stem = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        SuiteEntry { task: harbor::read(folder, &stem), stem }
+    };
+    // A stray instruction.md makes no suite.
+    folders
+        .iter()
+        .any(|folder| folder.join(harbor::CONFIG).is_file())
+        .then(|| folders.iter().map(entry).collect())
+}
+
 /// The task in `file`, unless that is the template or some other document.
 fn read_entry(file: &Path, assets: &Path, may_be_listed: bool) -> Option<SuiteEntry> {
     let stem = file.file_stem()?.to_string_lossy().into_owned();
-    let text = read(file);
+    let text = read_text(file);
     let lowercase_stem = stem.to_lowercase();
     let looks_like_task = lowercase_stem.starts_with("task")
         || text.as_ref().is_ok_and(|text| text.trim_start().starts_with("---"));
@@ -174,25 +196,13 @@ fn read_entry(file: &Path, assets: &Path, may_be_listed: bool) -> Option<SuiteEn
     Some(SuiteEntry { stem, task })
 }
 
-fn read(file: &Path) -> Result<String, String> {
-    let unreadable = |error| format!("it cannot be read: {error}");
-    let found = file.metadata().map_err(unreadable)?;
-    if !found.is_file() || found.len() > FILE_BYTES_MAX {
-        return Err("it is not a file of 16 MiB or less; keep large data in assets/".into());
-    }
-    match crate::text::decode(&fs::read(file).map_err(unreadable)?) {
-        (text, true) => Ok(text.into_owned()),
-        _ => Err("it is not UTF-8 text; convert it".into()),
-    }
-}
-
 /// The names that a manifest lists, in its order, if there is one.
 fn manifest(file: &Path) -> Result<Option<Vec<String>>, Error> {
     if file.symlink_metadata().is_err() {
         return Ok(None);
     }
     let wrong = |cause| invalid(format!("{}: {cause}", file.display()));
-    let manifest: Value = read(file).and_then(|text| yaml(&text)).map_err(wrong)?;
+    let manifest: Value = read_text(file).and_then(|text| yaml(&text)).map_err(wrong)?;
     let categories =
         manifest["categories"].as_object().into_iter().flat_map(|categories| categories.values());
     let lists = [&manifest, &manifest["run_first"], &manifest["tasks"]].into_iter().chain(categories);

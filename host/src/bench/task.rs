@@ -1,23 +1,39 @@
-//! One task, in PinchBench's format.
+//! One task, and PinchBench's format for it.
 
 use std::{
-    fs::{self, File},
-    io,
+    collections::BTreeMap,
     path::{Component, Path, PathBuf},
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use sha2::{Digest, Sha256};
 
-use super::markdown::Document;
+use super::{
+    files::{self, FileContent, Files},
+    harbor::HarborTask,
+    markdown::Document,
+};
 
 /// PinchBench's own default.
 const TIMEOUT_DEFAULT_SECONDS: f64 = 120.0;
-const TIMEOUT_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(super) const TIMEOUT_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+const KEYS: [&str; 11] = [
+    "id",
+    "name",
+    "category",
+    "grading_type",
+    "timeout_seconds",
+    "grading_weights",
+    "workspace_files",
+    "multi_session",
+    "sessions",
+    "image",
+    "setup",
+];
 
 /// All that affects a task's score. Its hash identifies the task, however the file was saved.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(super) struct Task {
     pub(super) id: String,
     pub(super) name: String,
@@ -25,7 +41,7 @@ pub(super) struct Task {
     /// For all turns together.
     pub(super) timeout: Duration,
     pub(super) sessions: Vec<TaskTurn>,
-    files: Vec<(PathBuf, FileContent)>,
+    pub(super) files: Files,
     /// The Python that defines `grade`, unless a judge alone grades the task.
     pub(super) grader: Option<String>,
     /// There is none if the grader alone grades the task.
@@ -33,6 +49,16 @@ pub(super) struct Task {
     /// A script that solves the task, for each session.
     #[serde(skip)]
     pub(super) reference: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) image: Option<String>,
+    /// A command that prepares the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) setup: Option<String>,
+    /// With this, the task has a verifier, and neither files nor a grader.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) harbor: Option<HarborTask>,
+    #[serde(skip)]
+    pub(super) warnings: Vec<String>,
 }
 
 /// One turn. PinchBench calls it a session.
@@ -53,16 +79,6 @@ pub(super) struct Rubric {
     pub(super) weight: f64,
 }
 
-#[derive(Serialize)]
-enum FileContent {
-    Text(String),
-    Asset {
-        #[serde(skip)]
-        path: PathBuf,
-        digest: String,
-    },
-}
-
 #[derive(Deserialize)]
 struct FrontMatter {
     id: Option<String>,
@@ -74,6 +90,8 @@ struct FrontMatter {
     workspace_files: Option<Vec<WorkspaceFile>>,
     multi_session: Option<bool>,
     sessions: Option<Vec<TaskTurn>>,
+    image: Option<String>,
+    setup: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -109,10 +127,8 @@ impl Task {
     }
 
     fn assemble(id: String, front: FrontMatter, document: &Document, assets: &Path) -> Result<Self, String> {
-        let timeout = Duration::try_from_secs_f64(front.timeout_seconds.unwrap_or(TIMEOUT_DEFAULT_SECONDS))
-            .ok()
-            .filter(|timeout| timeout.as_millis() > 0 && *timeout <= TIMEOUT_MAX)
-            .ok_or("timeout_seconds must be above 0, and a week at most")?;
+        let timeout =
+            time_limit("timeout_seconds", front.timeout_seconds.unwrap_or(TIMEOUT_DEFAULT_SECONDS))?;
         let sessions = match (front.multi_session, front.sessions.filter(|sessions| !sessions.is_empty())) {
             (Some(true), None) => {
                 return Err("multi_session is set and there are no sessions; add them".into());
@@ -144,31 +160,37 @@ impl Task {
             category: front.category.unwrap_or_default(),
             timeout,
             sessions,
-            files: files.collect::<Result<_, _>>()?,
+            files: files.collect::<Result<Vec<_>, _>>()?.concat(),
             grader,
             rubric,
             reference: document.code("reference solution", &["json", "jsonl"]),
+            image: front.image,
+            setup: front.setup,
+            harbor: None,
+            warnings: unknown_keys(&document.front_matter),
         })
     }
 
     pub(super) fn digest(&self) -> String {
         digest(&serde_json::to_vec(self).unwrap_or_default())
     }
+}
 
-    /// Puts the task's files into an empty workspace.
-    pub(super) fn write_files(&self, workspace: &Path) -> Result<(), String> {
-        self.files.iter().try_for_each(|(path, content)| {
-            let destination = workspace.join(path);
-            let made = destination.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| match content {
-                FileContent::Text(text) => fs::write(&destination, text),
-                // Not `fs::copy`, which would copy a read-only checkout's modes.
-                FileContent::Asset { path, .. } => {
-                    io::copy(&mut File::open(path)?, &mut File::create(&destination)?).map(drop)
-                }
-            });
-            made.map_err(|error| format!("cannot put {} in the workspace: {error}", path.display()))
-        })
-    }
+pub(super) fn time_limit(key: &str, seconds: f64) -> Result<Duration, String> {
+    let limit = Duration::try_from_secs_f64(seconds).ok();
+    limit
+        .filter(|limit| limit.as_millis() > 0 && *limit <= TIMEOUT_MAX)
+        .ok_or_else(|| format!("{key} must be above 0, and a week at most"))
+}
+
+fn unknown_keys(front_matter: &str) -> Vec<String> {
+    let keys: BTreeMap<String, IgnoredAny> = yaml(front_matter).unwrap_or_default();
+    let warning = |key: String| {
+        let is_near = |known: &&str| strsim::damerau_levenshtein(known, &key) <= 2 || known.starts_with(&key);
+        let hint = KEYS.into_iter().find(is_near).map(|known| format!("; did you mean {known}?"));
+        format!("the key {key:.80?} is not known, and is ignored{}", hint.unwrap_or_default())
+    };
+    keys.into_keys().filter(|key| !KEYS.contains(&key.as_str())).map(warning).collect()
 }
 
 fn rubric(document: &Document, weight: f64) -> Result<Rubric, String> {
@@ -190,43 +212,47 @@ impl Weights {
 
 impl WorkspaceFile {
     /// A suite may be a stranger's, so it reads only from its assets and writes only in the workspace.
-    fn resolve(self, assets: &Path) -> Result<(PathBuf, FileContent), String> {
-        let (destination, content) = match (self.dest.or(self.path), self.content, self.source) {
-            (Some(destination), Some(text), None) => (destination, FileContent::Text(text)),
-            (Some(destination), None, Some(source)) => {
-                let wrong = |cause| format!("the asset {} {cause}", source.display());
-                (destination, asset(assets, &source).map_err(wrong)?)
-            }
+    fn resolve(self, assets: &Path) -> Result<Files, String> {
+        let destination = self.dest.or(self.path);
+        let files = match (&destination, self.content, self.source) {
+            (Some(destination), Some(text), None) => vec![(destination.clone(), FileContent::Text(text))],
+            (Some(destination), None, Some(source)) => asset(assets, &source, destination)
+                .map_err(|cause| format!("the asset {} {cause}", source.display()))?,
             _ => {
                 return Err(
                     "each of workspace_files needs `source` and `dest`, or `path` and `content`".into()
                 );
             }
         };
+        let destination = destination.unwrap_or_default();
         let stays_inside =
             destination.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        if !stays_inside || destination.file_name().is_none() {
+        // A folder's content may go to the top of the workspace.
+        let is_folder = matches!(files.first(), Some((_, FileContent::Folder)));
+        if !stays_inside || destination.file_name().is_none() && !is_folder {
             return Err(format!(
                 "{destination:?} is not a file inside the workspace; give a relative path without .."
             ));
         }
-        Ok((destination, content))
+        Ok(files)
     }
 }
 
-fn asset(assets: &Path, source: &Path) -> Result<FileContent, String> {
+fn asset(assets: &Path, source: &Path, destination: &Path) -> Result<Files, String> {
     let unreadable = |error| format!("cannot be read: {error}; put it in the suite's assets folder");
     // PinchBench's template spells a source with the folder's name, and its tasks do not.
     let path = (assets.join(source).canonicalize())
         .or_else(|error| assets.join(source.strip_prefix("assets").map_err(|_| error)?).canonicalize())
         .map_err(unreadable)?;
-    if !path.starts_with(assets) || !path.is_file() {
+    if !path.starts_with(assets) || !(path.is_file() || path.is_dir()) {
         return Err(
             "is not a file inside the suite's assets folder; put it there, and not a link to it".into()
         );
     }
-    let digest = digest(&fs::read(&path).map_err(unreadable)?);
-    Ok(FileContent::Asset { path, digest })
+    if path.is_dir() {
+        return files::list(&path, destination, assets, None).map_err(|cause| format!("is wrong: {cause}"));
+    }
+    Ok(vec![(destination.to_owned(), FileContent::asset(path, false).map_err(unreadable)?)])
 }
 
 pub(super) fn digest(bytes: &[u8]) -> String {

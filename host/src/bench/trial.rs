@@ -58,6 +58,11 @@ pub struct Trial {
     /// What that patch lacks.
     #[serde(default)]
     pub diff_notes: Vec<String>,
+    /// For a task of Harbor's: the engine's id of its image, and what its tests printed.
+    #[serde(default)]
+    pub image: Option<String>,
+    #[serde(default)]
+    pub verifier_output: Option<String>,
 }
 
 /// Where the running time went.

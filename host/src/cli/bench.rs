@@ -21,7 +21,7 @@ const BAR: &str = "{bar:30} {pos}/{len} trials, {elapsed} so far, about {eta} to
 
 #[derive(Subcommand)]
 pub enum BenchCommand {
-    /// Run each task on each lane, going on from what --out has. Exits with 1 if every trial is an error, 3 if the cap is spent, and 4 if it is interrupted
+    /// Run each task on each lane, going on from what --out has. Exits with 1 if every trial is an error or a reference solution fails, 3 if the cap is spent, and 4 if it is interrupted
     Run(Box<BenchArgs>),
     /// Compare two folders of results. Exits with 1 for a regression, and 2 if they are not comparable
     Compare {
@@ -36,7 +36,7 @@ pub enum BenchCommand {
 
 #[derive(Args)]
 pub struct BenchArgs {
-    /// A PinchBench suite: a folder with tasks/ and assets/ [default: the built-in suite]
+    /// A task of Harbor's, a folder of those, or a PinchBench suite with tasks/ and assets/ [default: a built-in suite]
     #[arg(value_name = "SUITE_DIR")]
     suite: Option<PathBuf>,
     /// A built-in suite
@@ -81,6 +81,9 @@ pub struct BenchArgs {
     /// End a grader after this long
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time_limit)]
     grader_timeout: Duration,
+    /// Let Harbor's tasks read this variable of yours, as ${NAME} in task.toml
+    #[arg(long, value_name = "NAME", value_parser = variable)]
+    pass_env: Vec<(String, String)>,
     /// Keep each trial's sandbox and workspace
     #[arg(long)]
     keep: bool,
@@ -97,6 +100,11 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
 fn multiplier(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().parse().ok();
     number.filter(|number| (0.001..=1000.0).contains(number)).ok_or("give a number from 0.001 to 1000")
+}
+
+fn variable(name: &str) -> Result<(String, String), &'static str> {
+    let value = std::env::var(name).map_err(|_| "no variable of that name is set; export it")?;
+    Ok((name.to_owned(), value))
 }
 
 pub async fn dispatch(host: &Host, command: BenchCommand, console: &Console) -> Result<u8, Error> {
@@ -132,6 +140,7 @@ async fn run(host: &Host, args: BenchArgs, console: &Console) -> Result<u8, Erro
         max_steps: args.max_steps,
         timeout_multiplier: args.timeout_multiplier,
         grader_timeout: args.grader_timeout,
+        passed_env: args.pass_env.into_iter().collect(),
         keep: args.keep,
     };
 
@@ -154,13 +163,18 @@ async fn run(host: &Host, args: BenchArgs, console: &Console) -> Result<u8, Erro
     });
     let finished = finished.await;
     bar.finish_and_clear();
-    let bench::Finished { summary, capped } = finished?;
+    let bench::Finished { summary, capped, failed_references } = finished?;
 
     let report = options.out.join(bench::REPORT);
     console.report(&summary, || {
         format!("{}\n\nThe report is {}", describe_summary(&summary), report.display())
     })?;
     let is_complete = summary.head.remaining == 0;
+    if is_complete && !failed_references.is_empty() {
+        let tasks = excerpt(&failed_references.join(", "), 2000);
+        console.note(&format!("the reference solution does not pass its own task: {tasks}"));
+        return Ok(FAILED);
+    }
     if is_complete && summary.lanes.iter().any(|lane| lane.graded + lane.ungraded > 0) {
         return Ok(0);
     }

@@ -1,9 +1,12 @@
-//! Lists the drivers that make sandboxes.
+//! The drivers that make sandboxes, and their images.
+
+use std::{path::Path, time::Duration};
 
 use serde::Serialize;
+use turnhost_contracts::Error;
 
 use super::Host;
-use crate::sandbox::LOCAL;
+use crate::sandbox::{Image, LOCAL};
 
 /// A way to make sandboxes.
 #[derive(Clone, Debug, Serialize)]
@@ -41,5 +44,29 @@ impl Host {
             }
         };
         [LOCAL].into_iter().chain(drivers.names()).map(describe).collect()
+    }
+
+    /// What `image inspect` says of an image, on the engine that would run it. It fails if the engine lacks the image.
+    pub async fn inspect_image(&self, name: &str) -> Result<serde_json::Value, Error> {
+        self.image(name)?.inspect().await.map_err(|error| self.0.masked(error))
+    }
+
+    /// Builds an image on the engine that would run it, and gives up after `limit`.
+    ///
+    /// The engine pulls base images that it lacks. Only with `has_network` do the Dockerfile's commands have its network.
+    pub async fn build_image(
+        &self,
+        name: &str,
+        context: &Path,
+        dockerfile: &Path,
+        has_network: bool,
+        limit: Duration,
+    ) -> Result<(), Error> {
+        let built = self.image(name)?.build(context, dockerfile, has_network, limit).await;
+        built.map_err(|error| self.0.masked(error))
+    }
+
+    fn image<'a>(&self, name: &'a str) -> Result<Image<'a>, Error> {
+        Image::new(&self.0.settings.drivers, &self.0.settings.driver_choice, name)
     }
 }

@@ -12,23 +12,55 @@ use turnhost_contracts::{Error, SandboxId};
 use super::Host;
 use crate::{
     inspect,
-    sandbox::{Direction, DriverChoice, Environment},
-    services::{self, Collected, SandboxFile, SandboxInfo, invalid},
+    sandbox::{Direction, DriverChoice, DriverKind},
+    services::{self, Collected, SandboxFile, SandboxInfo, SandboxSession, SessionOptions, invalid},
 };
 
 /// A sandbox to make. What it leaves open, the settings choose.
 #[must_use]
 #[derive(Clone, Default)]
 pub struct NewSandbox {
-    workspace: Option<PathBuf>,
+    folder: Folder,
     env: Vec<(String, String)>,
     choice: DriverChoice,
+    user: Option<String>,
+    keeps_jobs: bool,
+}
+
+/// Where tools work.
+#[derive(Clone, Default)]
+enum Folder {
+    #[default]
+    OfProfile,
+    Existing(PathBuf),
+    New,
+    OfImage(PathBuf),
 }
 
 impl NewSandbox {
     /// Has tools work in this existing folder.
     pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
-        Self { workspace: Some(folder.into()), ..self }
+        Self { folder: Folder::Existing(folder.into()), ..self }
+    }
+
+    /// Has tools work in a new folder of the host's, whatever the profile and the image would choose.
+    pub fn new_workspace(self) -> Self {
+        Self { folder: Folder::New, ..self }
+    }
+
+    /// Has tools work in this folder of a container's image. If that is `/`, runs take no snapshots.
+    pub fn image_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: Folder::OfImage(folder.into()), ..self }
+    }
+
+    /// Has tools act as this user of a container's image, by name or number. They must work in a folder of the image.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
+    /// Lets background jobs outlive their run, for as long as [a session](Host::open_sandbox) has the container running.
+    pub fn keep_jobs(self) -> Self {
+        Self { keeps_jobs: true, ..self }
     }
 
     /// Sets a variable for every use.
@@ -57,13 +89,50 @@ impl Host {
         workspace: Option<&Path>,
         env: &[(&str, &str)],
     ) -> Result<SandboxId, Error> {
-        self.0.sandboxes().create(workspace, self.check_env(env)?, &DriverChoice::default()).await
+        let folder = workspace.map_or(Folder::OfProfile, |folder| Folder::Existing(folder.into()));
+        let new = NewSandbox { folder, ..NewSandbox::default() };
+        self.create_sandbox_with(env.iter().fold(new, |new, (name, value)| new.env(*name, *value))).await
     }
 
     /// Makes a sandbox with a driver or an image of its own.
     pub async fn create_sandbox_with(&self, new: NewSandbox) -> Result<SandboxId, Error> {
         let sandboxes = self.0.sandboxes();
-        sandboxes.create(new.workspace.as_deref(), sandboxes.check_env(new.env)?, &new.choice).await
+        let env = sandboxes.check_env(new.env)?;
+        let mut record = match &new.folder {
+            Folder::OfProfile => sandboxes.plan(None, env, &new.choice).await?,
+            Folder::Existing(folder) => sandboxes.plan(Some(folder), env, &new.choice).await?,
+            Folder::New | Folder::OfImage(_) => sandboxes.plan_own(true, env, &new.choice).await?,
+        };
+        let image_folder = if let Folder::OfImage(folder) = new.folder { Some(folder) } else { None };
+        if image_folder.is_some() || new.user.is_some() || new.keeps_jobs {
+            let place = record.place.as_mut().filter(|place| place.kind == DriverKind::Container);
+            let place = place.ok_or_else(|| {
+                invalid("`image_folder`, `user` and `keep_jobs` need a container; name an `image`")
+            })?;
+            place.workdir = image_folder.or(place.workdir.take());
+            let is_valid = |folder: &PathBuf| folder.is_absolute() && folder.to_str().is_some();
+            if !place.workdir.as_ref().map_or(new.user.is_none(), is_valid) {
+                return Err(invalid("tools must work in a folder of the image; give its absolute path"));
+            }
+            place.user = new.user;
+            place.keeps_jobs = new.keeps_jobs;
+            record.began_with_snapshots &= place.workdir.is_none();
+        }
+        sandboxes.create(record).await
+    }
+
+    /// Starts a use of a sandbox that lasts for several commands.
+    pub async fn open_sandbox(
+        &self,
+        sandbox: SandboxId,
+        options: SessionOptions,
+    ) -> Result<SandboxSession, Error> {
+        let session = SandboxSession::new(&self.0, sandbox, options, None).await?;
+        if let Err(error) = session.start().await {
+            _ = session.close().await;
+            return Err(self.0.masked(error));
+        }
+        Ok(session)
     }
 
     /// Runs a program in a sandbox with its streams passed on unchanged, and returns its exit code.
@@ -78,11 +147,12 @@ impl Host {
         stdout: impl AsyncWrite + Send + Unpin,
         stderr: impl AsyncWrite + Send + Unpin,
     ) -> Result<i32, Error> {
-        let env = self.check_env(env)?;
+        let options =
+            env.iter().fold(SessionOptions::default(), |options, (name, value)| options.env(*name, *value));
         if command.is_empty() {
             return Err(invalid("the command is empty; name a program"));
         }
-        services::exec(&self.0, sandbox, command, &env, stdin, stdout, stderr).await
+        services::exec(&self.0, sandbox, command, options, stdin, stdout, stderr).await
     }
 
     /// Copies a file or a folder of the host's into a sandbox, as `cp -R` would. `destination` is a path as tools take it.
@@ -153,10 +223,5 @@ impl Host {
     /// A run that is parked or running keeps its thread and its sandbox. A `dry_run` removes nothing.
     pub async fn gc(&self, age: Duration, dry_run: bool) -> Result<Collected, Error> {
         services::gc(&self.0, age, dry_run).await
-    }
-
-    fn check_env(&self, env: &[(&str, &str)]) -> Result<Environment, Error> {
-        let pairs = env.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned()));
-        self.0.sandboxes().check_env(pairs.collect())
     }
 }

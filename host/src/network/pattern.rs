@@ -11,6 +11,8 @@ use url::{Host, Url};
 
 const PORT_DEFAULT: u16 = 443;
 const NAME_BYTES_MAX: usize = 253;
+/// The suffix in `*.*`, which stands for every name that has a dot.
+const ANY_SUFFIX: &str = "*";
 
 /// A host and a port, in the one spelling that patterns are compared in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +69,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// An allowed host: a name, `*.suffix` or an address, on port 443 unless another is named.
+/// An allowed host: a name, `*.suffix`, `*.*` or an address, on port 443 unless another is named.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct HostPattern {
     pub(super) target: Target,
@@ -79,6 +81,7 @@ impl HostPattern {
     pub(super) fn matches(&self, target: &Target) -> bool {
         match (&self.target.host, &target.host) {
             _ if self.target.port != target.port => false,
+            (Host::Domain(suffix), Host::Domain(name)) if suffix == ANY_SUFFIX => name.contains('.'),
             (Host::Domain(suffix), Host::Domain(name)) if self.wildcard => {
                 name.strip_suffix(suffix).is_some_and(|rest| rest.ends_with('.'))
             }
@@ -91,9 +94,13 @@ impl HostPattern {
             return Some(Self { target: SocketAddr::new(address, PORT_DEFAULT).into(), wildcard: false });
         }
         let (wildcard, text) = text.strip_prefix("*.").map_or((false, text), |suffix| (true, suffix));
-        let target = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-            Some((host, port)) => Target::new(host, port.parse().ok()?)?,
-            None => Target::new(text, PORT_DEFAULT)?,
+        let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().ok()?),
+            None => (text, PORT_DEFAULT),
+        };
+        let target = match host {
+            ANY_SUFFIX if wildcard && port != 0 => Target { host: Host::Domain(host.to_owned()), port },
+            _ => Target::new(host, port)?,
         };
         (!wildcard || target.address().is_none()).then_some(Self { target, wildcard })
     }
@@ -132,6 +139,7 @@ mod tests {
             ("2130706433", "127.0.0.1"),
             ("[::ffff:7f00:1]:1", "127.0.0.1:1"),
             ("::1", "[::1]"),
+            ("*.*:80", "*.*:80"),
         ] {
             let pattern: HostPattern = text.parse().unwrap();
             assert_eq!((pattern.to_string(), expected.parse()), (expected.to_owned(), Ok(pattern)));
@@ -153,6 +161,10 @@ mod tests {
             ("*.example.com", "example.com", 443, false),
             ("*.example.com", "badexample.com", 443, false),
             ("*.example.com", "a.example.com.test", 443, false),
+            ("*.*", "a.example.com", 443, true),
+            ("*.*", "a.example.com", 80, false),
+            ("*.*", "localhost", 443, false),
+            ("*.*", "192.0.2.1", 443, false),
         ] {
             let target = Target::new(host, port).unwrap();
             assert_eq!(

@@ -155,6 +155,7 @@ impl AttachedSession {
             max_processes: spec.allowances.max_processes,
             max_memory_mib: spec.allowances.max_memory_mib,
             max_file_mib: spec.allowances.max_file_mib,
+            keeps_jobs: spec.keeps_jobs,
         };
         let deadline = spec.deadline.clone();
         let lease_left = move || deadline.as_ref().map_or(Duration::MAX, |deadline| deadline.left());

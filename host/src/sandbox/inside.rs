@@ -116,6 +116,7 @@ async fn open(start: Start) -> Result<Opened, Error> {
     spec.allowances.max_processes = start.max_processes;
     spec.allowances.max_memory_mib = start.max_memory_mib;
     spec.allowances.max_file_mib = start.max_file_mib;
+    spec.keeps_jobs = start.keeps_jobs;
     if start.listen {
         spec.egress = Some(listener.clone());
     }

@@ -60,8 +60,8 @@ pub(crate) use self::{
         is_pending as has_uncopied_changes,
     },
     drivers::{
-        DriverChoice, DriverKind, DriverSettings, Drivers, Engine, Job, JobProgram, LOCAL, Place, PlaceName,
-        PlaceRecord, check_image,
+        DriverChoice, DriverKind, DriverSettings, Drivers, Engine, Image, Job, JobProgram, LOCAL, Place,
+        PlaceName, PlaceRecord, check_image,
     },
     environment::Environment,
     files::FIRST_READ_BYTES,

@@ -59,6 +59,8 @@ pub(crate) struct Spec {
     pub host: Variables,
     /// Set if commands share the machine with the host: the variables that they inherit from it.
     pub shared_machine: Option<CommandVariables>,
+    /// Whether background jobs outlive the session.
+    pub keeps_jobs: bool,
     /// Where the host may keep what it has found out about the machine.
     pub cache: Option<PathBuf>,
     /// The user's layers, merged.
@@ -106,6 +108,7 @@ impl Spec {
             protected: Vec::new(),
             host: Variables::default(),
             shared_machine: None,
+            keeps_jobs: false,
             cache: None,
             env: Environment::default(),
             metadata: Vec::new(),

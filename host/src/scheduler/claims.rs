@@ -9,11 +9,12 @@ use std::{
 
 use tokio::sync::OwnedSemaphorePermit;
 use turnhost_checkpoints::{Lease, News, Store};
-use turnhost_contracts::{Error, ErrorCode, Remedy};
+use turnhost_contracts::{Error, ErrorCode, Remedy, RunStatus};
 
 use super::pool::RunPool;
 use crate::{
-    assemble::{Resume, resume_claimed},
+    assemble::{PrivateData, Resume, resume_claimed},
+    control,
     launch::Lane,
     services::{Services, blocking},
 };
@@ -77,10 +78,15 @@ async fn resume(pool: Arc<RunPool>, lease: Lease, permit: OwnedSemaphorePermit) 
     let resumed = async {
         let row = pool.services.row(run).await?;
         let options = Resume::from_row(&row);
-        resume_claimed(&pool.services, row, lease, options, pool.draining.clone()).await
+        if row.status == RunStatus::Running && PrivateData::from_row(&row)?.cancel_if_interrupted {
+            drop(lease);
+            return control::cancel(&pool.services, run).await.map(|()| None);
+        }
+        resume_claimed(&pool.services, row, lease, options, pool.draining.clone()).await.map(Some)
     };
     match resumed.await {
-        Ok(resumed) => {
+        Ok(None) => {}
+        Ok(Some(resumed)) => {
             pool.adopt(resumed, permit);
         }
         Err(error) => {

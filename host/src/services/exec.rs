@@ -2,65 +2,37 @@
 
 use std::{path::Path, sync::Arc};
 
-use futures_util::FutureExt;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
 };
-use turnhost_contracts::{Error, SandboxId, SandboxLevel};
+use turnhost_contracts::{Error, SandboxId};
 
-use super::Services;
-use crate::{
-    network::Journal,
-    run::now,
-    sandbox::{self, Access, Direction, Environment, Sandbox, Spec},
-};
+use super::{SandboxSession, Services, SessionOptions};
+use crate::sandbox::{Access, Direction, Environment, Sandbox, Spec};
 
 /// Gives the command's exit code.
 pub(crate) async fn exec(
-    services: &Services,
+    services: &Arc<Services>,
     id: SandboxId,
     command: &[String],
-    env: &Environment,
+    options: SessionOptions,
     stdin: impl AsyncRead + Send + Unpin + 'static,
     stdout: impl AsyncWrite + Send + Unpin,
     mut stderr: impl AsyncWrite + Send + Unpin,
 ) -> Result<i32, Error> {
-    let (settings, sandboxes) = (&services.settings, services.sandboxes());
-    let record = sandboxes.load(id, None).await?;
-    let env = Environment::merge(&[&settings.env, &record.env, env])?;
-    // There is no run, and so no journal.
-    let log: Journal = Arc::new(|access| {
-        tracing::info!(?access, "a command asked for the network");
-        async { true }.boxed()
-    });
-    let gateway = services.gateway(&settings.hosts, &settings.grants, log)?;
-    let level = match sandboxes.level(&record, None).await? {
-        // A host with no `shell` gets by without the kernel's help, and a command must not.
-        SandboxLevel::None if settings.base.confined && record.place.is_none() => {
-            sandbox::probe(None).await?
-        }
-        level => level,
-    };
-    let store = services.store().await?;
-
     let (sender, mut warnings) = mpsc::unbounded_channel();
-    let sandbox =
-        Sandbox::new(Spec { warnings: Some(sender), ..sandboxes.spec(&record, level, env, gateway.clone()) });
+    let session = SandboxSession::new(services, id, options, Some(sender)).await?;
     let run = async {
-        // A stop that comes after the start ends this use, and the second check sees one that came before.
-        sandbox.start().await?;
-        sandboxes.check_free(id, store.touch_sandbox(id, now(), false).await?, None)?;
-        sandbox.check_limits().await?;
+        session.start().await?;
+        session.sandbox.check_limits().await?;
         print_warnings(services, &mut warnings, &mut stderr).await;
-        sandbox.exec(command, stdin, stdout, &mut stderr).await
+        session.exec(command, stdin, stdout, &mut stderr).await
     };
-    let network = gateway.map(|gateway| gateway.close_on_drop());
     let code = run.await;
-    drop(network);
-    let shared = sandboxes.share_changes(&record, &sandbox).await;
+    let (shared, stopped) = session.end().await;
     // A clean-up failure never replaces an outcome.
-    if let Err(error) = sandbox.stop().await.and(store.touch_sandbox(id, now(), false).await) {
+    if let Err(error) = stopped {
         tracing::warn!("cleaning up after the command failed: {error}");
     }
     print_warnings(services, &mut warnings, &mut stderr).await;
@@ -90,22 +62,31 @@ pub(crate) async fn transfer(
     inside: &str,
 ) -> Result<(), Error> {
     let sandboxes = services.sandboxes();
-    let absolute = std::env::current_dir().unwrap_or_default().join(outside);
-    super::sandbox_record::check_utf8(&absolute)?;
-    let outside = &*absolute.to_string_lossy();
     let access = if direction == Direction::In { Access::Write } else { Access::Read };
     let record = sandboxes.load_for_files(id, access).await?;
     let spec = sandboxes.spec(&record, sandboxes.level(&record, None).await?, Environment::default(), None);
     // A copy that has changes of its own may be in use by a run, which brings them back itself.
     let only_looks = access == Access::Read && !sandboxes.is_on_host(&record);
     let sandbox = Sandbox::new(Spec { only_looks, ..spec });
-    let (source, destination) =
-        if direction == Direction::In { (outside, inside) } else { (inside, outside) };
-    let copied = sandbox.transfer(direction, source, destination).await;
+    let copied = copy(&sandbox, direction, outside, inside).await;
     let shared = match direction {
         Direction::In => sandboxes.share_changes(&record, &sandbox).await,
         Direction::Out => Ok(()),
     };
+    copied.and(shared).and(sandbox.stop().await)
+}
+
+pub(super) async fn copy(
+    sandbox: &Sandbox,
+    direction: Direction,
+    outside: &Path,
+    inside: &str,
+) -> Result<(), Error> {
+    let absolute = std::env::current_dir().unwrap_or_default().join(outside);
+    super::sandbox_record::check_utf8(&absolute)?;
+    let outside = &*absolute.to_string_lossy();
+    let (source, destination) =
+        if direction == Direction::In { (outside, inside) } else { (inside, outside) };
     let failed = |error| super::invalid(format!("cannot copy {source} to {destination}: {error}"));
-    copied.map_err(failed).and(shared).and(sandbox.stop().await)
+    sandbox.transfer(direction, source, destination).await.map_err(failed)
 }

@@ -6,6 +6,7 @@ mod files;
 mod live_runs;
 mod sandbox_record;
 mod sandboxes;
+mod session;
 mod task;
 mod unconfirmed;
 mod webhooks;
@@ -25,6 +26,7 @@ pub use self::{
     cleanup::Collected,
     files::{Download, EntryKind, FolderEntry, SandboxFile},
     sandbox_record::SandboxInfo,
+    session::{SandboxSession, SessionOptions},
 };
 pub(crate) use self::{
     cleanup::{gc, remove_sandbox},

@@ -92,14 +92,9 @@ impl Sandboxes<'_> {
         }
     }
 
-    pub(crate) async fn create(
-        self,
-        workspace: Option<&Path>,
-        env: Environment,
-        choice: &DriverChoice,
-    ) -> Result<SandboxId, Error> {
-        Environment::merge(&[&self.0.settings.env, &env])?;
-        let mut record = self.plan(workspace, env, choice).await?;
+    /// Makes a sandbox that has been planned.
+    pub(crate) async fn create(self, mut record: SandboxRecord) -> Result<SandboxId, Error> {
+        Environment::merge(&[&self.0.settings.env, &record.env])?;
         let warnings = self.warnings(&record, self.level(&record, None).await?).await;
         for warning in warnings.into_iter().chain(record.unconfined_warning()) {
             tracing::warn!("{warning}");
@@ -244,7 +239,14 @@ impl Sandboxes<'_> {
         let drivers = self.0.settings.drivers.clone();
         let rescue_folder = self.0.settings.namespace().join("rescued").join(record.id.to_string());
         let snapshots = self.0.store.get().map(|store| Arc::new(StoreReader(store.clone())) as _);
-        Some(Place { sandbox: record.id, record: record.place.clone()?, drivers, rescue_folder, snapshots })
+        Some(Place {
+            sandbox: record.id,
+            record: record.place.clone()?,
+            drivers,
+            rescue_folder,
+            snapshots,
+            other_user: None,
+        })
     }
 
     pub(crate) fn check_free(
@@ -326,6 +328,7 @@ impl Sandboxes<'_> {
             protected: settings.protected(),
             host: settings.variables.clone(),
             shared_machine: (settings.shares_machine && record.place.is_none()).then(|| self.inherited()),
+            keeps_jobs: self.keeps_jobs(record),
             cache: Some(settings.cache.clone()),
             env,
             metadata: vec![("TURNHOST_SANDBOX_ID", record.id.to_string())],
@@ -337,6 +340,11 @@ impl Sandboxes<'_> {
             word_hint: self.0.word_hint,
             warnings: None,
         }
+    }
+
+    /// Whether a session's background jobs outlive it.
+    pub(crate) fn keeps_jobs(self, record: &SandboxRecord) -> bool {
+        record.place.as_ref().map_or(self.0.settings.shares_machine, |place| place.keeps_jobs)
     }
 
     /// The host's variables, without its settings and its secrets.

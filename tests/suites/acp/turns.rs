@@ -175,3 +175,28 @@ fn an_agent_program_is_one_call_and_what_it_prints_is_the_message() {
     assert_eq!([editor.chunks("agent_thought"), editor.chunks("agent_message")], ["Looking.", "Done."]);
     assert_eq!(editor.updates.iter().filter(|update| update["sessionUpdate"] == "tool_call").count(), 1);
 }
+
+#[test]
+fn a_prompt_reports_its_own_tokens_and_the_sessions_cost() {
+    let replies = [Reply::calls([shell("true")]).usage(1000, 10), Reply::say("One.").usage(2000, 20)];
+    let provider = Provider::replying(replies.into_iter().chain([Reply::say("Two.").usage(4000, 40)]));
+    let settings = "[providers.compat]\ncontext_tokens = 50000\nprices = { input = 1000, output = 0 }";
+    let world = World::new().provider(&provider, Api::Chat).config(settings);
+    let (mut editor, session) = Editor::in_session(&world, &[]);
+    for expected in [[3000, 30, 3030], [4000, 40, 4040]] {
+        editor.prompt(&session, "Go.");
+        let usage = editor.next()["result"]["usage"].take();
+        assert_eq!(
+            json!([usage["inputTokens"], usage["outputTokens"], usage["totalTokens"]]),
+            json!(expected)
+        );
+    }
+    let updates = editor.updates.iter().filter(|update| update["sessionUpdate"] == "usage_update");
+    let seen: Value = updates.map(|it| json!([it["used"], it["size"], it["cost"]["amount"]])).collect();
+    assert_eq!(seen, json!([[1010, 50000, 1.0], [2020, 50000, 3.0], [4040, 50000, 7.0]]));
+
+    let world = World::new().script([say("Done.")]);
+    let (mut editor, session) = Editor::in_session(&world, &[]);
+    editor.prompt(&session, "Go.");
+    assert_eq!(editor.next()["result"], json!({ "stopReason": "end_turn" }));
+}

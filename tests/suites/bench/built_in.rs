@@ -60,3 +60,21 @@ fn the_default_lanes_take_turns_and_their_versions_are_kept() {
     assert_eq!([&versions["turnhost"], &versions["lanes"][0]["version"]], [env!("CARGO_PKG_VERSION"); 2]);
     assert!(text(&versions["python"]).starts_with("3."));
 }
+
+#[test]
+fn each_easy_task_has_a_solution_and_gives_nothing_away() {
+    let world = World::new().script([say("Done.")]);
+    for (out, flags, score) in [("solved", &["--reference"][..], 1.0), ("idle", &[], 0.0)] {
+        let words = ["bench", "run", "--suite", "easy", "--lane", "lean:none", "--json", "--out", out];
+        let summary = world.cli(&[&words, flags].concat()).exits(0).events().remove(0);
+        let lane = &summary["lanes"][0];
+        assert_eq!(json!([lane["graded"], lane["mean_score"]["mean"]]), json!([12, score]));
+    }
+}
+
+#[test]
+fn the_default_suite_is_the_one_that_was_released() {
+    let world = World::new().script([say("Done.")]);
+    world.cli(&["bench", "run", "--out", "out", "--lane", "rust:none", "--task", "long_line"]).exits(0);
+    assert_eq!(world.result("summary.json")["suite"]["digest"], "113bd39eb954da87");
+}

@@ -5,7 +5,7 @@ use std::io::Write;
 use rustix::process::Signal;
 
 use super::*;
-use crate::support::provider::{Api, Provider, Reply};
+use crate::support::provider::{Api, Gate, Provider, Reply};
 
 fn three_tasks(provider: &Provider) -> World {
     ["a", "b", "c"]
@@ -88,4 +88,48 @@ fn errors_are_tried_again_and_different_benchmarks_are_never_mixed() {
     let world = world.task("a", "", "return {'easy': 1}");
     world.bench(&[]).refused(&["the task a has changed"]);
     assert_eq!(world.trials().len(), 4);
+}
+
+/// Kills a benchmark in which one trial has spent 1,000 tokens and goes on, while another has finished with 30.
+fn killed_midway() -> (World, Provider) {
+    let mut replies =
+        [Reply::calls([shell("true")]).usage(1000, 0), Reply::say("Hm").then_stall()].into_iter();
+    let gate = Gate::default();
+    let provider = Provider::answering(move |request| {
+        if request.user_texts()[0] == "Quick" {
+            return Reply::say("Done.").usage(30, 0).after(&gate);
+        }
+        let reply = replies.next().unwrap_or(Reply::say("Done.").usage(200, 0));
+        if replies.len() == 0 {
+            gate.open();
+        }
+        reply
+    });
+    let world = World::new().provider(&provider, Api::Chat).task("long", "", MADE_DONE);
+    let world = world.task("quick", "sessions: [{prompt: Quick}]", MADE_DONE);
+    let live = world.start_bench(&[]);
+    wait_until("the summary has both", || world.read("out/summary.json").contains("1030"));
+    live.crash();
+    (world, provider)
+}
+
+#[test]
+fn what_a_killed_benchmark_spent_counts_once() {
+    let (world, _provider) = killed_midway();
+    for _ in 0..2 {
+        assert_eq!(world.bench(&["--json"]).exits(0).events()[0]["spent"]["tokens"], 1230);
+    }
+}
+
+#[test]
+fn a_server_cancels_the_trials_of_a_killed_benchmark() {
+    let (world, provider) = killed_midway();
+    let server = world.serve(&[]);
+    wait_until("the trial is cancelled", || {
+        world.cli(&["runs", "--json"]).events().iter().any(|run| run["status"] == "cancelled")
+    });
+    server.stop();
+    assert_eq!(provider.count(), 3);
+    assert_eq!(world.bench(&["--json"]).exits(0).events()[0]["spent"]["tokens"], 1230);
+    assert!(world.sandboxes().is_empty());
 }

@@ -4,10 +4,12 @@ mod built_in;
 mod comparing;
 mod going_on;
 mod grading;
+mod harbor_format;
+mod lanes;
 mod report;
 mod tasks;
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use serde_json::{Value, json};
 
@@ -32,50 +34,65 @@ fn makes_done() -> [Value; 2] {
 }
 
 impl World {
-    fn suite_file(self, path: &str, content: impl AsRef<[u8]>) -> Self {
+    pub(super) fn suite_file(self, path: &str, content: impl AsRef<[u8]>) -> Self {
         let path = self.path("suite").join(path);
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
         self
     }
 
     /// Adds a task whose id is its file's name.
-    fn task(self, id: &str, front_matter: &str, grader: &str) -> Self {
+    pub(super) fn task(self, id: &str, front_matter: &str, grader: &str) -> Self {
         self.suite_file(&format!("tasks/{id}.md"), task(front_matter, grader))
     }
 
+    /// Adds a task of Harbor's, with this `task.toml` and this verifier.
+    pub(super) fn harbor_task(self, id: &str, config: &str, verifier: &str) -> Self {
+        self.suite_file(&format!("{id}/task.toml"), config)
+            .suite_file(&format!("{id}/instruction.md"), "Do the task.")
+            .suite_file(&format!("{id}/tests/test.sh"), verifier)
+    }
+
+    /// Makes the tasks in `tests/harbor` the world's suite.
+    pub(super) fn with_harbor_tasks(self) -> Self {
+        let mut copy = self.program("cp");
+        copy.arg("-R").arg(repository().join("tests/harbor/tasks")).arg(self.path("suite"));
+        Live::start(copy).finish().exits(0);
+        self
+    }
+
     /// Starts the world's suite on one cheap lane, with its results in `out` of the workspace.
-    fn start_bench(&self, flags: &[&str]) -> Live {
+    pub(super) fn start_bench(&self, flags: &[&str]) -> Live {
         let usual = ["bench", "run", "../suite", "--out", "out", "--lane", "rust:none"];
         Live::start(self.command(&[&usual, flags].concat()))
     }
 
-    fn bench(&self, flags: &[&str]) -> Ran {
+    pub(super) fn bench(&self, flags: &[&str]) -> Ran {
         self.start_bench(flags).finish()
     }
 
     /// In the order that they finished.
-    fn trials(&self) -> Vec<Value> {
+    pub(super) fn trials(&self) -> Vec<Value> {
         json_lines(&self.read("out/trials.jsonl"))
     }
 
     #[track_caller]
-    fn trial(&self, task: &str) -> Value {
+    pub(super) fn trial(&self, task: &str) -> Value {
         self.trials().into_iter().find(|trial| trial["task"] == task).expect(task)
     }
 
     /// Asserts that a task's trial is an error, with no score and with `words` in its message.
     #[track_caller]
-    fn has_error(&self, task: &str, words: &str) {
+    pub(super) fn has_error(&self, task: &str, words: &str) {
         let trial = self.trial(task);
         assert_eq!(fields(&trial, &["status", "score"]), json!(["error", null]), "{trial}");
         assert_has(text(&trial["error"]["message"]), words);
     }
 
-    fn result(&self, path: &str) -> Value {
+    pub(super) fn result(&self, path: &str) -> Value {
         serde_json::from_str(&self.read(&format!("out/{path}"))).unwrap()
     }
 }
 
-fn fields(object: &Value, names: &[&str]) -> Value {
+pub(super) fn fields(object: &Value, names: &[&str]) -> Value {
     names.iter().map(|name| object.get(name).cloned().expect(name)).collect()
 }

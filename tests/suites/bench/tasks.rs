@@ -144,3 +144,35 @@ fn what_cannot_work_is_refused_before_any_trial() {
     world.bench(&[]).refused(&["an agent could read", "alpha.md"]);
     assert!(world.trials().is_empty() && world.sandboxes().is_empty());
 }
+
+#[test]
+fn a_task_can_bring_a_folder_and_a_setup_command() {
+    let front_matter =
+        "workspace_files: [{source: site, dest: .}]\nsetup: cat deep/page > made; test -d empty";
+    let grader = "return {'made': open(workspace + '/made').read() == 'page'}";
+    let world = World::new().script([say("Done.")]).suite_file("assets/site/deep/page", "page");
+    let world = world.suite_file("assets/leaky/a", "").task("good", front_matter, grader);
+    let world = world.task("leaky", "workspace_files: [{source: leaky, dest: b}]", grader);
+    let world = world.task("failing", "setup: echo no luck >&2; exit 3", grader);
+    fs::create_dir(world.path("suite/assets/site/empty")).unwrap();
+    std::os::unix::fs::symlink(world.path("suite/tasks"), world.path("suite/assets/leaky/link")).unwrap();
+    world.bench(&[]).exits(0);
+    assert_eq!(world.trial("good")["score"], 1.0);
+    world.has_error("leaky", "leaky/link leads out of");
+    world.has_error("failing", "the task's setup exited with 3. no luck");
+
+    world.suite_file("assets/site/deep/page", "new").bench(&[]).refused(&["the task good has changed"]);
+}
+
+#[test]
+fn an_unknown_key_is_a_warning_and_a_solution_that_fails_is_a_failure() {
+    let solved_by = |file: &str| {
+        let script = [calls([write(file, "")]), say("Done.")].map(|reply| reply.to_string()).join("\n");
+        format!("{}\n## Reference Solution\n\n```json\n{script}\n```\n", task("timeout: 5", MADE_DONE))
+    };
+    let world = World::new().suite_file("tasks/right.md", solved_by("done"));
+    let warning = "the key \"timeout\" is not known, and is ignored; did you mean timeout_seconds?";
+    assert_has(&world.bench(&["--reference"]).exits(0).stderr, warning);
+    let world = world.suite_file("tasks/wrong.md", solved_by("other"));
+    assert_has(&world.bench(&["--reference"]).exits(1).stderr, "does not pass its own task: wrong\n");
+}

@@ -265,8 +265,10 @@ fn a_program_is_a_lane_of_the_benchmark() {
     let world = served_by(&provider, Api::Chat).python_program("ask()");
     let words = ["bench", "run", "--out", "../out", "--lane", "../program", "--task", "long_line"];
     let table = world.cli(&words).exits(0).stdout;
-    let row = table.lines().find(|line| line.contains("worker.toml:sandbox")).unwrap();
+    let row = table.lines().find(|line| line.contains("program:sandbox")).unwrap();
+    assert_has(&table, "how tools work");
     assert!(row.split_whitespace().any(|cell| cell == "107"), "{table}");
+    world.cli(&[&words[..], &["--reference"]].concat()).refused(&["is an agent program"]);
 }
 
 #[test]

@@ -121,6 +121,8 @@ fn facts(trial: &Trial) -> Markup {
             @if let Some(code) = trial.cut_short { dt { "Cut short" } dd { (code.as_str()) } }
             @for (name, score) in &trial.criteria { dt { code { (name) } } dd { (unit::score(*score)) } }
             @if let Some(notes) = &trial.judge_notes { dt { "The judge's notes" } dd { (notes) } }
+            @if let Some(output) = &trial.verifier_output { dt { "The verifier's output" } dd { pre { (output) } } }
+            @if let Some(image) = &trial.image { dt { "Image" } dd { code { (image) } } }
             dt { "Steps" } dd { (trial.steps) }
             @if let Some(tokens) = trial.tokens() { dt { "Tokens" } dd { (unit::count(tokens)) } }
             @if let Some(cost) = trial.usage.cost_usd { dt { "Cost" } dd { (unit::dollars(cost)) } }

@@ -18,10 +18,17 @@ use super::{
     mounts::{self, Mount},
     program::DriverProgram,
 };
-use crate::sandbox::{Allowances, Spec, errors::unavailable};
+use crate::{
+    process::own_program::EXECUTOR,
+    sandbox::{Allowances, Spec, errors::unavailable},
+};
 
 const OWNER_LABEL: &str = "turnhost.owner";
 pub(super) const EXECUTOR_FOLDER: &str = "/.turnhost";
+
+/// The executor then becomes the owner of its own folder, and so of the mounted files. Without these it starts in the
+/// image's working folder, which some engines make only then.
+pub(super) const AS_OWNER: [&str; 3] = ["--user=0:0", "--workdir", EXECUTOR_FOLDER];
 
 /// In the private folder: the mounts that the container was made with. Without it, none has been made.
 const MOUNTS_FILE: &str = "mounts.json";
@@ -64,9 +71,9 @@ impl ContainerDriver {
         let mut options =
             vec![format!("--name={}", place.name()), format!("--label={OWNER_LABEL}={}", place.record.owner)];
         if place.record.workdir.is_none() {
-            // The executor then becomes the workspace's owner.
-            options.push("--user=0:0".to_owned());
+            options.extend(AS_OWNER.map(str::to_owned));
         }
+        options.extend(place.record.user.iter().map(|user| format!("--user={user}")));
         let image = place.record.image.as_deref().unwrap_or_default();
         self.run_executor(&options, &spec.allowances, mounts, bundle, image)
     }
@@ -84,15 +91,16 @@ impl ContainerDriver {
         command.args(ATTACHED).args(options);
         // A log would keep all that crosses the pipe.
         command.args(["--pull=never", "--network=none", "--log-driver=none", "--stop-timeout=0"]);
-        command.args(["--security-opt=no-new-privileges", "--no-healthcheck", "--workdir", EXECUTOR_FOLDER]);
+        command.args(["--security-opt=no-new-privileges", "--no-healthcheck"]);
         command.args(EngineLimit::all(limits).map(|limit| format!("{}={}", limit.flag, limit.value)));
         let executor =
             Mount { target: EXECUTOR_FOLDER.into(), source: bundle.folder.clone(), is_read_only: true };
         for mount in [&executor].into_iter().chain(mounts) {
             command.arg("--mount").arg(mount.option()?);
         }
-        command.args(&self.args).arg(format!("--entrypoint={}", bundle.command[0]));
-        command.arg(image).args(&bundle.command[1..]);
+        let words = executor_command(bundle);
+        command.args(&self.args).arg(format!("--entrypoint={}", words[0]));
+        command.arg(image).args(&words[1..]);
         Ok(command)
     }
 
@@ -129,6 +137,10 @@ impl Driver for ContainerDriver {
         let made_with: Option<BTreeSet<Mount>> =
             fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let is_running = if made_with.is_some() { self.is_running(&name).await? } else { None };
+        if place.other_user.is_some() && (is_running != Some(true) || *is_alone) {
+            let message = format!("the container {name} is not running, so no other user can join it");
+            return Err(Error::new(ErrorCode::SandboxUnavailable, message));
+        }
         let (Some(is_running), Some(made_with)) = (is_running, &made_with) else {
             if made_with.is_some() {
                 spec.warn(format!("the container {name} is gone, so a new one is made from its image"));
@@ -142,7 +154,8 @@ impl Driver for ContainerDriver {
 
         if is_running && !is_alone {
             let mut command = self.program.command(&["exec"]);
-            command.args(ATTACHED).arg(name.to_string()).args(&bundle.command);
+            command.args(place.other_user.iter().map(|user| format!("--user={user}")));
+            command.args(ATTACHED).arg(name.to_string()).args(executor_command(bundle));
             return Ok(Attacher { command, ends_place: false, own_folder: None });
         }
         if is_running {
@@ -172,6 +185,10 @@ impl Driver for ContainerDriver {
     async fn list(&self, owner: &str) -> Result<Vec<SandboxId>, Error> {
         Ok(self.containers(owner).await?.into_iter().map(|(sandbox, _)| sandbox).collect())
     }
+}
+
+fn executor_command(bundle: &Bundle) -> Vec<String> {
+    bundle.command_in(Path::new(EXECUTOR_FOLDER), EXECUTOR)
 }
 
 /// A container's mounts are fixed, and the engine follows their paths anew at each start.

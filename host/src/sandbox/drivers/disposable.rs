@@ -19,7 +19,7 @@ use turnhost_executor::{Client, Ending, Invocation, Program, Start, Streams, Wor
 
 use super::{
     Bundle, Driver, DriverKind, DriverSettings, Drivers,
-    container::{ContainerDriver, EXECUTOR_FOLDER},
+    container::{AS_OWNER, ContainerDriver, EXECUTOR_FOLDER},
     mounts::Mount,
 };
 use crate::{
@@ -153,6 +153,7 @@ impl Engine {
             max_processes: Some(job.max_processes),
             max_memory_mib: Some(job.max_memory_mib),
             max_file_mib: None,
+            keeps_jobs: false,
         };
         let connected =
             timeout(START_WAIT_MAX, Client::connect(input, output, start, || Duration::MAX)).await;
@@ -184,8 +185,8 @@ impl Engine {
     /// The engine's program is never killed: between making the container and starting it, that would leave it for good.
     fn spawn(&self, job: &Job, bundle: &Bundle) -> io::Result<Child> {
         let mut options = vec![format!("--name={}", job.name)];
-        // The executor then becomes the owner of the mounted files.
-        options.extend(["--rm", "--read-only", "--shm-size=1m", "--user=0:0"].map(str::to_owned));
+        options
+            .extend(["--rm", "--read-only", "--shm-size=1m"].into_iter().chain(AS_OWNER).map(str::to_owned));
         options.extend(WRITABLE.map(|place| format!("--tmpfs={place}")));
         let limits = Allowances {
             max_memory_mib: Some(job.max_memory_mib),

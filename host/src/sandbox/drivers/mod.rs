@@ -4,6 +4,7 @@ mod bundle;
 mod command;
 mod container;
 mod disposable;
+mod images;
 mod kubernetes;
 mod limits;
 mod mounts;
@@ -27,6 +28,7 @@ use turnhost_contracts::{Error, ErrorCode, SandboxId, SandboxLevel};
 pub(super) use self::{bundle::Bundle, program::tidy_stderr};
 pub(crate) use self::{
     disposable::{Engine, Job, JobProgram},
+    images::Image,
     settings::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL, check_image},
 };
 use super::{SnapshotReader, Spec, copy, errors::unavailable, occupancy::Turnstile};
@@ -103,6 +105,12 @@ pub(crate) struct PlaceRecord {
     /// The level at which the executor confines commands, where the place does not.
     #[serde(default)]
     pub executor_level: Option<SandboxLevel>,
+    /// Who tools act as in `workdir`, if that is not the image's user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Whether a session's background jobs last while another session has the container running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_jobs: bool,
 }
 
 impl PlaceRecord {
@@ -164,6 +172,8 @@ pub(crate) struct Place {
     pub rescue_folder: PathBuf,
     /// For a copy that is lost with its place. It is set if the store is open.
     pub snapshots: Option<Arc<dyn SnapshotReader>>,
+    /// Who this session acts as, if that is not the container's user.
+    pub other_user: Option<String>,
 }
 
 impl Place {

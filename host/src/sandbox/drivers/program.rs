@@ -94,6 +94,16 @@ impl DriverProgram {
         command: Command,
         stdin: Stdio,
     ) -> Result<String, Error> {
+        self.output_within(purpose, command, stdin, WAIT_MAX).await
+    }
+
+    pub(super) async fn output_within(
+        &self,
+        purpose: &str,
+        command: Command,
+        stdin: Stdio,
+        limit: Duration,
+    ) -> Result<String, Error> {
         let run = async {
             let mut command = tokio::process::Command::from(command);
             command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
@@ -101,7 +111,7 @@ impl DriverProgram {
             let (stdout, stderr) = tokio::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
             std::io::Result::Ok((child.wait().await?, stdout, stderr))
         };
-        let cause = match tokio::time::timeout(WAIT_MAX, run).await {
+        let cause = match tokio::time::timeout(limit, run).await {
             Ok(Ok((status, stdout, _))) if status.success() => {
                 return Ok(String::from_utf8_lossy(&stdout).into_owned());
             }
@@ -111,7 +121,7 @@ impl DriverProgram {
                 format!("{} ({status})", tidy_stderr(&tail.text()))
             }
             Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("its program did not end in {} s", WAIT_MAX.as_secs()),
+            Err(_) => format!("its program did not end in {} s", limit.as_secs_f64()),
         };
         let message = format!("the driver {} cannot {purpose}: {}", self.driver, cause.trim());
         Err(Error::new(ErrorCode::SandboxUnavailable, message))

@@ -241,6 +241,8 @@ impl Drivers {
             workdir,
             is_copied,
             executor_level,
+            user: None,
+            keeps_jobs: false,
         })
     }
 

@@ -207,7 +207,7 @@ impl SupervisorHandle {
             limits,
             cgroup: cgroup.as_ref().map(|cgroup| cgroup.folder().to_owned()),
             listen: spec.egress.is_some(),
-            keeps_jobs: spec.shared_machine.is_some(),
+            keeps_jobs: spec.keeps_jobs,
             host: std::process::id(),
         };
         let encoded = protocol::encode(&plan)?;

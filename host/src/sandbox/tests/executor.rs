@@ -18,6 +18,7 @@ pub(in crate::sandbox) fn plain_start() -> Start {
         max_processes: None,
         max_memory_mib: None,
         max_file_mib: None,
+        keeps_jobs: false,
     }
 }
 

@@ -122,6 +122,7 @@ fn spec(level: SandboxLevel, top: &Path) -> Spec {
         protected: vec![top.join("home")],
         host: Variables::default(),
         shared_machine: None,
+        keeps_jobs: false,
         cache: None,
         env: Environment::new([("SCENE".into(), top.to_str().unwrap().into())]).unwrap(),
         metadata: Vec::new(),

@@ -14,6 +14,7 @@ use crate::support::{
 fn with_harbor(world: World) -> (Live, Engine) {
     let prefix = std::env::var("TEST_HARBOR_PREFIX").expect("tests/harbor/install prints TEST_HARBOR_PREFIX");
     fs::create_dir_all(world.path("docker/cli-plugins")).unwrap();
+    fs::write(world.path("docker/config.json"), "{}").unwrap();
     symlink(format!("{prefix}/bin/docker-compose"), world.path("docker/cli-plugins/docker-compose")).unwrap();
     symlink(format!("{prefix}/bin/harbor"), world.path("harbor")).unwrap();
     let (socket, settings) = (world.path("engine.sock"), world.path("docker"));

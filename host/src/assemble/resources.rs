@@ -84,8 +84,7 @@ impl RunResources {
         setup.sandbox_level = level;
         setup.workspace = sandbox.working_folder().to_owned();
         setup.workspace_copy = sandbox.copy;
-        // A container's root holds its whole system, and /proc.
-        setup.snapshots = services.settings.snapshots && setup.workspace.parent().is_some();
+        setup.snapshots = sandbox.has_snapshots(&services.settings);
         setup.visibility = worker.lane().visibility;
         setup.grants.clone_from(&worker.granted().grants);
         setup.other_models.clone_from(&worker.granted().models);

@@ -124,6 +124,11 @@ impl SandboxRecord {
         self.workdir().unwrap_or(&self.workspace)
     }
 
+    /// None is taken of a container's root, which holds its whole system and `/proc`.
+    pub(crate) fn has_snapshots(&self, settings: &Settings) -> bool {
+        settings.snapshots && self.working_folder().parent().is_some()
+    }
+
     /// Whether tools work in this folder of the host's.
     pub(crate) fn works_in(&self, folder: &Path) -> bool {
         self.workdir().is_none() && folder.canonicalize().is_ok_and(|folder| folder == self.workspace)

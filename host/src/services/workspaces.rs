@@ -71,7 +71,7 @@ impl Sandboxes<'_> {
     /// another host has taken the workspace over, so that the changes will not last.
     pub(crate) async fn share_changes(self, record: &SandboxRecord, session: &Sandbox) -> Result<(), Error> {
         let settings = &self.0.settings;
-        if settings.shared_store.is_none() || !settings.snapshots || record.made_for().is_none() {
+        if settings.shared_store.is_none() || !record.has_snapshots(settings) || record.made_for().is_none() {
             return Ok(());
         }
         let take = async { self.snapshotter(record).await?.take(session, None).await };

@@ -50,6 +50,10 @@ fn run() -> io::Result<()> {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     // No command can now reach the pipe through `/proc`.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // It starts its supervisor by a path in its own folder, and a container may start it in the image's.
+    if let Some(folder) = std::env::current_exe()?.parent() {
+        std::env::set_current_dir(folder)?;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
         if let Ok(wanted) = std::env::var(PROBE_VARIABLE) {

@@ -58,7 +58,7 @@ fn tasks_get_the_same_rewards_as_from_harbor() {
         world.bench(flags).exits(0);
         assert_eq!(world.trials().len(), 3);
         for trial in world.trials() {
-            let theirs = harbor_run(&world, text(&trial["task"]), &["--agent", agent]);
+            let theirs = harbor_run(&world, text(&trial["task"]), &["--agent", agent, "--yes"]);
             assert_eq!(
                 numbers(&trial["criteria"]),
                 numbers(&theirs["verifier_result"]["rewards"]),

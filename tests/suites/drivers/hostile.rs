@@ -38,7 +38,8 @@ fn an_executor_that_turns_hostile_during_a_call_harms_only_its_own_run() {
         exec 3<&0; "$EXAMPLE" "$@" < /dev/fd/3 > /dev/stdout &
         until [ -e $PLACES/$2/root/began ]; do sleep 0.02; done
         kill -9 $!; touch $PLACES/turned; . $PLACES/attack; exec cat 4>&1 > /dev/null; }"#;
-    let world = with_own_driver(turncoat).script([
+    // With no snapshot before it, the command has the first streams, which the attacks name.
+    let world = with_own_driver(turncoat).env("TURNHOST_SNAPSHOTS", "off").script([
         calls([shell("echo once >> log; test ! -d /executor || { touch ~/began; sleep 600; }")]),
         calls([shell("cat log")]),
         say("Done."),

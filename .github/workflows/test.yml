@@ -21,4 +21,6 @@ jobs:
       - run: rustup toolchain install 1.95.0 --component clippy,rustfmt --target wasm32-unknown-unknown
       # The sandbox's full level needs user namespaces, which Ubuntu restricts.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      # Tests in a user namespace must reach the checkout.
+      - run: chmod o+x "$HOME"
       - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" RUSTUP_TOOLCHAIN=1.95.0 tests/run

@@ -119,10 +119,9 @@ fn a_sandbox_is_reused_has_no_key_and_is_stopped_only_once_that_is_confirmed(pro
     };
     assert_eq!(found, json!(["debian:12", "3", 600, true]), "{created}");
     assert!(!service.read("log").contains("of-the-") && !service.read("log").contains(KEY));
-    assert!(!world.exec(&sandbox, "env; cat /proc/*/cmdline").stdout.contains(KEY));
-    assert_eq!(world.files_with(KEY), [PathBuf::new(); 0]);
+    assert_eq!(world.files_with(KEY), Vec::<PathBuf>::new());
 
-    // Before the exit, after it, and in the last flush.
+    // While it runs, as it exits, and with no end of a line.
     for script in ["while echo more; do :; done", "echo line", "printf end"] {
         let mut exec = world.exec_command(&sandbox, &[], script);
         let ran = exec.stdout(fs::File::create("/dev/full").unwrap()).output().unwrap();
@@ -195,11 +194,15 @@ fn an_exit_code_needs_an_exit_and_all_output(provider: &Provider) {
     for script in ["echo before; sleep 600", "printf last"] {
         assert_has(&attach(script, "> /dev/full").exits(1).stderr, "cannot be delivered");
     }
-    let with_fault = |fault: &str| attach(&format!("echo {fault} > /tmp/fault; echo output"), "");
+    // Input comes only once the pipe is up.
+    let faulty = |fault: &str| format!("read line; echo {fault} > /tmp/fault; echo output");
+    let with_fault = |fault: &str| attach(&faulty(fault), "");
     assert_has(&with_fault("no-exit").exits(1).stderr, "no exit code");
     assert_has(&with_fault("lose-output").exits(1).stderr, "output was lost");
     if provider.driver == "islo" {
         assert_eq!(with_fault("late-output").exits(0).stdout, "output\n");
+        // The output comes after the exit.
+        assert_has(&attach(&faulty("late-output"), "> /dev/full").exits(1).stderr, "cannot be delivered");
         assert_has(&with_fault("lose-the-end").exits(1).stderr, "output was lost");
     }
 }
@@ -227,4 +230,12 @@ fn a_key_of_wandb_and_its_entity_reach_the_service() {
     let provider = Provider { key_variable: "WANDB_API_KEY", ..Provider::new("wandb") };
     provider.world().env("WANDB_ENTITY", "blue-team").create_sandbox(&["--driver", "wandb"]);
     assert_has(&provider.service.read("log"), "list for blue-team");
+}
+
+#[test]
+#[ignore = "needs TEST_DRIVERS_BIN, which tests/run sets"]
+fn a_providers_key_still_reaches_a_local_sandbox_under_its_own_name() {
+    let provider = Provider { key_variable: "WANDB_API_KEY", ..Provider::new("wandb") };
+    let world = provider.world().commands(&["echo ${#WANDB_API_KEY}"]);
+    assert_eq!(world.run(&["--env", "WANDB_API_KEY"]).exits(0).outputs(), [format!("{}\n", KEY.len())]);
 }

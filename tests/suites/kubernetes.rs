@@ -253,13 +253,13 @@ fn a_pod_has_its_settings_and_no_token_and_is_reused_until_its_end_is_confirmed(
 fn an_evicted_pod_gives_its_reason_and_its_workspace_comes_back_from_the_last_snapshot() {
     let cluster = Cluster::shared();
     let steps = [
-        "echo run > changed; echo run > both; rm deleted; mkdir d; head -c 3000000 /dev/zero > d/large; touch x.log",
+        "echo run > changed; echo run > both; rm deleted; mkdir d; head -c 3000000 /dev/zero > d/large; mv own.log moved.log",
         "touch uncaptured /tmp/waiting; sleep 600",
         "echo *; cat changed both yours; wc -c < d/large",
     ];
     let script = steps.map(|step| calls([shell(step)])).into_iter().chain([say("Done.")]);
     let world = cluster.host(World::new().script(script), "");
-    world.as_user("echo '*.log' > .gitignore; touch changed both deleted yours own.log");
+    world.as_user("echo '*.log' > .gitignore; touch changed both deleted yours; echo only > own.log");
     let mut live = world.start(&[]);
     let sandbox = text(&live.until("run.started")["sandbox"]).to_owned();
     cluster.wait_for_file(&sandbox, "tmp/waiting");
@@ -273,6 +273,7 @@ fn an_evicted_pod_gives_its_reason_and_its_workspace_comes_back_from_the_last_sn
     assert_eq!(ran.statuses(), ["ok", "unknown", "ok"]);
     let warnings = ran.warnings().join("\n");
     assert_has(&warnings, "Evicted: The node was low on resource: memory.");
+    assert_has(&warnings, "stay since no snapshot has them: \"own.log\"");
     assert_has(&warnings, "the host has changed them too, or the place cannot take them: \"both\"");
     assert_has(
         &ran.outputs()[2],

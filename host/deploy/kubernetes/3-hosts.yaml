@@ -13,7 +13,8 @@ metadata:
 data:
   config.toml: |
     driver = "kubernetes"
-    gc_after = "1d"
+    # Finished threads go too, with their transcripts.
+    gc_after = "30d"
 
     [drivers.kubernetes]
     kind = "kubernetes"
@@ -86,7 +87,7 @@ spec:
               exec: { command: [sleep, "5"] }
           # Each live run has a kubectl of its own.
           resources:
-            requests: { cpu: 500m, memory: 2Gi }
+            requests: { cpu: 500m, memory: 2Gi, ephemeral-storage: 10Gi }
             limits: { memory: 2Gi }
           securityContext:
             allowPrivilegeEscalation: false

@@ -297,6 +297,12 @@ impl Settings {
 
     /// Every secret that the host holds, whether or not a run uses it.
     pub(crate) fn secrets(&self) -> Vec<Secret> {
+        let mut secrets = self.secrets_but_drivers();
+        secrets.extend(self.drivers.secrets());
+        secrets
+    }
+
+    pub(crate) fn secrets_but_drivers(&self) -> Vec<Secret> {
         let keys = crate::model::secrets(&self.for_models()).into_iter().map(|(_, secret)| secret);
         let token = self.values.get(Key::Token).map(|value| Secret::new(&value.text));
         let credentials = (self.credentials.iter())
@@ -312,7 +318,6 @@ impl Settings {
             .chain(credentials)
             .chain(servers)
             .chain(webhooks)
-            .chain(self.drivers.secrets())
             .collect()
     }
 }

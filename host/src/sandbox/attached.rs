@@ -124,11 +124,14 @@ impl AttachedSession {
         let is_alone = !is_occupied(&spec.private);
         let occupant = Occupant::new(&spec.private).map_err(failed)?;
 
-        let is_mounted = place.record.mounts_workspace();
+        let (is_mounted, is_remote) = (place.record.mounts_workspace(), place.record.kind.is_remote());
         let (cache, named) =
             (place.drivers.cache.clone(), place.drivers.settings(&place.record.driver)?.executor);
         let prepare = move |spec: &Spec| {
-            let bundle = Bundle::prepare(&paths::real(&spec.private), &cache, named.as_deref())?;
+            let bundle = match is_remote {
+                true => Bundle::shared(&cache, named.as_deref())?,
+                false => Bundle::prepare(&paths::real(&spec.private), &cache, named.as_deref())?,
+            };
             let has_users_git = is_mounted && spec.preexisting;
             Ok((bundle, if has_users_git { git_settings::copy(spec)? } else { GitSettings::default() }))
         };
@@ -147,7 +150,12 @@ impl AttachedSession {
         let is_copied = own_folder.is_some();
         let start = Start {
             workspace: match own_folder {
-                Some(folder) => Workspace::Copy { folder, level: place.record.executor_level, is_alone },
+                // One that is alone ends what others have left, and a look cannot see another host's sessions.
+                Some(folder) => Workspace::Copy {
+                    folder,
+                    level: place.record.executor_level,
+                    is_alone: is_alone && !spec.only_looks,
+                },
                 None => Workspace::Existing(place.record.workdir.as_ref().unwrap_or(&spec.workspace).clone()),
             },
             as_owner: is_mounted,

@@ -61,7 +61,7 @@ pub(crate) use self::{
     },
     drivers::{
         DriverChoice, DriverKind, DriverSettings, Drivers, Engine, Image, Job, JobProgram, LOCAL, Place,
-        PlaceName, PlaceRecord, check_image,
+        PlaceName, PlaceRecord, check_image, is_providers_variable,
     },
     environment::Environment,
     files::FIRST_READ_BYTES,

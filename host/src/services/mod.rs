@@ -156,7 +156,7 @@ impl Services {
     /// Makes a lane ready, unless its manifest would hand the worker one of the host's secrets.
     pub(crate) async fn prepare_worker(&self, lane: &Lane) -> Result<PreparedLane, Error> {
         let worker = self.launcher.prepare(lane).await?;
-        if let Some((name, _)) = worker.env().pairs().find(|(_, value)| self.holds_secret(value)) {
+        if let Some((name, _)) = worker.env().pairs().find(|(name, value)| self.holds_secret(name, value)) {
             return Err(invalid(format!(
                 "the variable {name} in {} holds one of the host's own secrets, which never enter a worker; the host \
                  calls the model, so a placeholder will do",
@@ -166,7 +166,12 @@ impl Services {
         Ok(worker)
     }
 
-    fn holds_secret(&self, value: &str) -> bool {
+    /// Whether a variable may not enter a sandbox or a worker. A hosted provider's key may under its own name, since
+    /// it serves more than that provider's driver, which the user may never have chosen.
+    fn holds_secret(&self, name: &str, value: &str) -> bool {
+        if crate::sandbox::is_providers_variable(name) {
+            return Mask::new(&self.settings.secrets_but_drivers()).text(value) != value;
+        }
         self.mask().text(value) != value
     }
 

@@ -225,11 +225,17 @@ impl Sandboxes<'_> {
     /// A session for reading `path` as the run with this setup would, if its sandbox still exists. The caller stops it.
     pub(crate) async fn open_to_look(self, setup: &Setup, path: &str) -> Result<Option<Sandbox>, Error> {
         let Some(row) = self.row(setup.sandbox).await?.filter(|row| !row.stopped) else { return Ok(None) };
-        let record = self.record(&row)?;
+        let mut record = self.record(&row)?;
+        self.make_current(&mut record, Access::Read).await?;
         // What lies in the host's folder can be read without starting its place.
         let folder = Sandbox::of_folder(&record.workspace);
         if self.is_on_host(&record) && folder.locate(path, Access::Read).await.is_ok() {
             return Ok(Some(folder));
+        }
+        // Attaching would send this host's folder over a copy that another host may have made.
+        let is_copied = record.place.as_ref().is_some_and(|place| place.is_copied);
+        if is_copied && self.0.settings.shared_store.is_some() && self.is_on_host(&record) {
+            return Ok(None);
         }
         let spec = self.spec(&record, setup.sandbox_level, Environment::default(), None);
         Ok(Some(Sandbox::new(Spec { only_looks: true, ..spec })))
@@ -300,7 +306,7 @@ impl Sandboxes<'_> {
 
     /// Checks one layer of a sandbox's environment.
     pub(crate) fn check_env(self, pairs: Vec<(String, String)>) -> Result<Environment, Error> {
-        if let Some((name, _)) = pairs.iter().find(|(_, value)| self.0.holds_secret(value)) {
+        if let Some((name, _)) = pairs.iter().find(|(name, value)| self.0.holds_secret(name, value)) {
             let message = format!(
                 "the variable {name:.64} holds one of the host's own secrets, which never enter a sandbox; \
                  declare a credential in config.toml, and grant it with `credential`"

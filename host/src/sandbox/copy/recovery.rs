@@ -4,6 +4,7 @@
 //! meanwhile keeps the host's version.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -16,7 +17,7 @@ use turnhost_executor::{
 };
 
 use super::{
-    CopiedWorkspace, Copy, GitData, Plan, Side, Source, blocking, in_time, name_paths, state,
+    Change, CopiedWorkspace, Copy, GitData, Plan, Side, Source, blocking, in_time, name_paths, state,
     unless_cut_short,
 };
 use crate::{
@@ -138,7 +139,14 @@ impl CopiedWorkspace<'_> {
             let (git, base) = (GitData::of(&spec.workspace)?, Tree::decode(&fs::read(base_file)?)?);
             Ok(Plan::new(&source, &target, base, |path| git.contains(path.as_path())))
         };
-        let Plan { mut base, changes, mut conflicts } = blocking(self.spec, compare).await?;
+        let Plan { mut base, mut changes, mut conflicts } = blocking(self.spec, compare).await?;
+        let kept = from.spare_last_copies(&mut changes).await?;
+        if !kept.is_empty() {
+            let paths = name_paths(&kept);
+            self.spec.warn(format!(
+                "these were removed or renamed there, and stay since no snapshot has them: {paths}"
+            ));
+        }
         let copy = Copy { spec: self.spec, from, to: Side::Place(self.client) };
         let failed = unless_cut_short(copy.apply_all(changes, &mut base).await)?;
         conflicts.extend(failed.into_iter().map(|(change, _)| change));
@@ -157,10 +165,37 @@ struct Stored<'a> {
     tree: Tree,
 }
 
+impl Stored<'_> {
+    /// Takes out, and gives, the removals of files whose content the store lacks. Each may be half of a rename whose
+    /// other half was never captured.
+    async fn spare_last_copies(&self, changes: &mut Vec<Change>) -> Result<Vec<Change>, FileError> {
+        let mut spared = BTreeSet::new();
+        for change in changes.iter() {
+            if let (Some(Entry::File { hash, .. }), None) = (&change.old, &change.new) {
+                match self.content(hash, 0).await {
+                    Err(error @ FileError::Lost(_)) => return Err(error),
+                    Err(_) => spared.extend(change.path.parents().chain([change.path.clone()])),
+                    Ok(_) => {}
+                }
+            }
+        }
+        let kept = changes.extract_if(.., |change| change.new.is_none() && spared.contains(&change.path));
+        Ok(kept.filter(|change| change.old != Some(Entry::Folder)).collect())
+    }
+
+    /// A store that is away is no fault of one file's, so the recovery is tried again.
+    async fn content(&self, hash: &str, offset: u64) -> Result<Vec<u8>, FileError> {
+        let hash = decode_hash(hash).ok_or(FileError::Special)?;
+        self.reader.chunk(hash, offset).await.map_err(|error| match error.code {
+            ErrorCode::StoreDamaged => FileError::Failed(error.message),
+            _ => FileError::Lost(error.message),
+        })
+    }
+}
+
 impl Source for Stored<'_> {
     async fn chunk(&self, path: &TreePath, offset: u64) -> Result<Vec<u8>, FileError> {
         let Some(Entry::File { hash, .. }) = self.tree.0.get(path) else { return Err(FileError::Special) };
-        let hash = decode_hash(hash).ok_or(FileError::Special)?;
-        self.reader.chunk(hash, offset).await.map_err(|error| FileError::Failed(error.message))
+        self.content(hash, offset).await
     }
 }

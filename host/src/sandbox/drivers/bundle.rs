@@ -55,8 +55,8 @@ impl Bundle {
         Ok(Self::new(folder, files, stamp))
     }
 
-    /// The copy in the cache itself, for a container that is never started again. This blocks.
-    pub(super) fn shared(cache: &Path, named: Option<&Path>) -> io::Result<Self> {
+    /// The copy in the cache itself, for a place that it is sent to or that is never started again. This blocks.
+    pub(in crate::sandbox) fn shared(cache: &Path, named: Option<&Path>) -> io::Result<Self> {
         let (files, stamp) = sources(named)?;
         let folder = shared_copy(cache, &stamp, &files)?.canonicalize()?;
         Ok(Self::new(folder, files, stamp))

@@ -29,6 +29,7 @@ pub(super) use self::{bundle::Bundle, program::tidy_stderr};
 pub(crate) use self::{
     disposable::{Engine, Job, JobProgram},
     images::Image,
+    packaged::is_providers_variable,
     settings::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL, check_image},
 };
 use super::{SnapshotReader, Spec, copy, errors::unavailable, occupancy::Turnstile};

@@ -27,6 +27,10 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
     DRIVERS.into_iter().map(|(name, _)| name)
 }
 
+pub(crate) fn is_providers_variable(name: &str) -> bool {
+    DRIVERS.iter().any(|(_, variables)| variables.contains(&name))
+}
+
 /// The one whose program this is, with its variables.
 pub(super) fn of_program(program: &str) -> Option<(&'static str, &'static [&'static str])> {
     let name = Path::new(program).file_name()?.to_str()?.strip_prefix(PROGRAM_PREFIX)?;

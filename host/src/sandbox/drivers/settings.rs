@@ -56,6 +56,11 @@ impl DriverKind {
             Self::Kubernetes => KUBERNETES,
         }
     }
+
+    /// Whether its places can mount nothing of the host's, so that the executor and the workspace are sent to them.
+    pub(crate) fn is_remote(self) -> bool {
+        matches!(self, Self::Ssh | Self::Kubernetes)
+    }
 }
 
 /// How a place gets its workspace.
@@ -231,8 +236,7 @@ impl Drivers {
         let workdir = driver.check(image.as_deref()).await?;
         let source = BundleSource { cache: &self.cache, named: settings.executor.as_deref() };
         let executor_level = driver.probe(source, level).await?;
-        let is_copied = matches!(settings.kind, DriverKind::Ssh | DriverKind::Kubernetes)
-            || settings.workspace == Some(WorkspaceMode::Copy);
+        let is_copied = settings.kind.is_remote() || settings.workspace == Some(WorkspaceMode::Copy);
         Ok(PlaceRecord {
             driver: name,
             kind: settings.kind,

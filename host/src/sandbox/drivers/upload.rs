@@ -1,6 +1,6 @@
 //! Sends the executor to a place that mounts nothing of the host's, through a shell there.
 
-use std::{fs, process::Command};
+use std::{fs, io, process::Command};
 
 use turnhost_contracts::Error;
 
@@ -26,12 +26,16 @@ pub(super) async fn provide(
         let file = fs::File::open(bundle.folder.join(name)).map_err(unreadable)?;
         // To `cat`, a connection that is cut looks like the end of the file.
         let size = file.metadata().map_err(unreadable)?.len();
-        let ending = if index + 1 == bundle.files.len() { "; : > complete" } else { "" };
+        let ending = if index + 1 == bundle.files.len() { " && : > complete" } else { "" };
         let script = format!(
             "mkdir -p {folder}; cd {folder}; cat > draft-$$; test $(wc -c < draft-$$) = {size} || {{ rm draft-$$; exit 1; }}; \
-             chmod 555 draft-$$; mv -f draft-$$ \"{name}\"{ending}"
+             chmod 555 draft-$$; mv -f draft-$$ \"{name}\"{ending} && echo sent"
         );
-        program.output_for("send the executor", shell(&script), file.into()).await?;
+        // kubectl exits with 0 when its stream is cut.
+        let said = program.output_for("send the executor", shell(&script), file.into()).await?;
+        if !said.lines().any(|line| line == "sent") {
+            return Err(unavailable("cannot send the executor", io::Error::other("the connection was cut")));
+        }
     }
     Ok(folder)
 }

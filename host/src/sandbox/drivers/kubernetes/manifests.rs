@@ -12,8 +12,8 @@ pub(super) const POLICY: &str = "turnhost-sandboxes";
 const HOME: &str = "/home/turnhost";
 const USER: u32 = 1000;
 
-/// The first process. A shell that waits also reaps orphans.
-const IDLE_SCRIPT: &str = "trap exit TERM; while :; do sleep 3600 & wait $!; done";
+/// The first process. A shell that waits also reaps orphans. With no trap, no command's `kill` or `pkill` can end it.
+const IDLE_SCRIPT: &str = "while :; do sleep 3600 & wait $!; done";
 
 const LIFE_SECONDS_DEFAULT: u32 = 24 * 60 * 60;
 const START_SECONDS_DEFAULT: u32 = 300;
@@ -65,7 +65,7 @@ impl PodSettings {
         let mut pod = json!({
             "spec": {
                 "enableServiceLinks": false,
-                "terminationGracePeriodSeconds": 5,
+                "terminationGracePeriodSeconds": 1,
                 "securityContext": {
                     "runAsNonRoot": true,
                     "runAsUser": USER,

@@ -106,7 +106,7 @@ class Islo:
 
     def run(self, name: str, script: str, stdin: Iterator[bytes], stdout: Write) -> int:
         self._wake(name)
-        folder, decoder = f"/tmp/turnhost-pipe-{uuid.uuid4()}", _text_pipe.Decoder(stdout)
+        folder, decoder = f"/tmp/.turnhost-pipe-{uuid.uuid4()}", _text_pipe.Decoder(stdout)
         # Whichever direction ends first with a result decides.
         results: queue.SimpleQueue[int | Exception] = queue.SimpleQueue()
         is_ready = threading.Event()

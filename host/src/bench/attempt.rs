@@ -134,6 +134,7 @@ impl TrialRunner<'_> {
         sandbox: &SandboxInfo,
         template: &Turn,
     ) -> Result<Vec<FinishedRun>, TrialError> {
+        self.check_lane().await?;
         let started = Instant::now();
         let mut turns = Vec::new();
         let played = self.play(task, &template.clone().sandbox(sandbox.sandbox), &mut turns).await;
@@ -169,6 +170,14 @@ impl TrialRunner<'_> {
             let outcome = &turns.push_mut(self.harness.drive(turn, index == 0).await?).outcome;
             match outcome.error.clone() {
                 _ if outcome.status == RunStatus::Completed => {}
+                // A program that fails before it has asked the model anything has not begun, as when an image lacks it.
+                Some(error)
+                    if error.code == ErrorCode::WorkerFailed
+                        && self.lane.is_program()
+                        && outcome.steps == 0 =>
+                {
+                    return Err(error.into());
+                }
                 Some(error) if AGENT_ERRORS.contains(&error.code) => {
                     self.trial.cut_short = Some(error.code);
                     break;
@@ -189,7 +198,9 @@ impl TrialRunner<'_> {
         if digest.as_ref().is_none_or(|digest| *digest == now) {
             return Ok(());
         }
-        let message = format!("the code of {lane} has changed; put it back, or choose another --out");
+        let message = format!(
+            "the code of {lane} has changed; put it back, or choose another --out, outside the lane's folders"
+        );
         Err(Error::new(ErrorCode::Conflict, message))
     }
 

@@ -172,10 +172,18 @@ pub async fn run(
     saved?;
     let summary = summarise(&trials, remaining)?;
     results.save_report(&report::render(&summary, &trials, &results))?;
+    for task in tasks.iter().map(|entry| entry.id()) {
+        let graded = trials.iter().filter(|trial| trial.task == task && trial.status != Status::Error);
+        if graded.filter_map(|trial| trial.image.as_ref()).collect::<HashSet<_>>().len() > 1 {
+            tracing::warn!("the trials of {task} ran on different images, so they may not be comparable");
+        }
+    }
     let has_failed = |task: &&str| {
-        let mut scores =
-            trials.iter().filter(|trial| trial.task == *task).filter_map(|it| it.automated_score);
-        options.reference && scores.any(|score| score < 1.0 - trial::ROUNDING)
+        let is_failure = |trial: &Trial| match trial.automated_score {
+            Some(score) => score < 1.0 - trial::ROUNDING,
+            None => trial.status == Status::Error && trial.run.is_some(),
+        };
+        options.reference && trials.iter().filter(|trial| trial.task == *task).any(is_failure)
     };
     let failed_references =
         tasks.iter().map(|entry| entry.id()).filter(has_failed).map(str::to_owned).collect();

@@ -123,6 +123,15 @@ pub(super) fn continue_from(
     }
     let Versions { python, mut lanes, .. } = earlier.versions;
     lanes.retain(|known| finished().any(|trial| trial.lane == known.lane));
+    // The first release recorded no digests.
+    for known in lanes.iter_mut().filter(|known| known.digest.is_none()) {
+        known.digest = setup
+            .versions
+            .lanes
+            .iter()
+            .find(|lane| lane.lane == known.lane)
+            .and_then(|lane| lane.digest.clone());
+    }
     let is_new = |lane: &LaneVersion| lanes.iter().all(|known| known.lane != lane.lane);
     let added: Vec<_> = setup.versions.lanes.drain(..).filter(is_new).collect();
     setup.versions.lanes = [lanes, added].concat();

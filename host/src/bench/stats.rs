@@ -55,10 +55,14 @@ impl Estimate {
     ///
     /// That is Agresti and Caffo's adjustment, carried over to scores. Without it, a few tasks that happen to agree
     /// would give an interval with no width.
-    pub(super) fn of_scores(values: &[f64], [least, most]: [f64; 2]) -> Option<Self> {
+    pub(super) fn of_scores(values: &[f64], range: [f64; 2]) -> Option<Self> {
+        Self::padded(values, range, range)
+    }
+
+    /// The same with two values of the caller's choice.
+    pub(super) fn padded(values: &[f64], padding: [f64; 2], [least, most]: [f64; 2]) -> Option<Self> {
         let mean = mean(values.iter().copied())?;
-        let padded =
-            Self::of(&[values, &[least, most]].concat(), least)?.interval.filter(|_| values.len() > 1);
+        let padded = Self::of(&[values, &padding].concat(), least)?.interval.filter(|_| values.len() > 1);
         let interval = padded.map(|[low, high]| [low.min(mean), high.min(most).max(mean)]);
         Some(Self { mean, interval, tasks: values.len() })
     }

@@ -11,7 +11,8 @@ use super::{
 
 const SCORE: Measure = |trial| trial.score;
 const COST: Measure = |trial| trial.usage.cost_usd;
-const HOST_MS: Measure = |trial| Some(trial.timing.host_ms? as f64);
+/// A trial with no start-up time is from the first release, which counted that in the host's.
+const HOST_MS: Measure = |trial| Some(trial.timing.startup_ms.and(trial.timing.host_ms)? as f64);
 const STARTUP_MS: Measure = |trial| Some(trial.timing.startup_ms? as f64);
 /// Of two equal loops, one wins five tasks out of five more often than one time in twenty.
 const DIFFERING_TASKS_MIN: usize = 6;
@@ -148,8 +149,12 @@ impl Pair {
         let differences =
             |measure| paired(measure).iter().map(|(_, before, after)| after - before).collect::<Vec<_>>();
         let difference = |measure| Estimate::of(&differences(measure), f64::NEG_INFINITY);
-        let score = Estimate::of_scores(&differences(SCORE), [-1.0, 1.0]);
-        let differing = differences(SCORE).iter().filter(|difference| difference.abs() > ROUNDING).count();
+        let scores = differences(SCORE);
+        let differing = scores.iter().filter(|difference| difference.abs() > ROUNDING).count();
+        // Enough tasks show how large a difference gets. Padding with whole points would hide an even, small drop.
+        let largest = scores.iter().map(|difference| difference.abs()).fold(0.0, f64::max);
+        let reach = if differing < DIFFERING_TASKS_MIN { 1.0 } else { largest };
+        let score = Estimate::padded(&scores, [-reach, reach], [-1.0, 1.0]);
         let task =
             |(task, baseline, score): (&str, _, _)| TaskScores { task: task.to_owned(), baseline, score };
         Self {

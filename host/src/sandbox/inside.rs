@@ -193,7 +193,7 @@ fn become_owner() -> io::Result<()> {
 /// The image's own variables, with a home that this user can write in.
 fn baseline() -> CommandVariables {
     let mut variables: CommandVariables = own_variables()
-        .filter(|(name, _)| !name.starts_with("TURNHOST_") && !name.ends_with("PWD"))
+        .filter(|(name, _)| !name.starts_with("TURNHOST_") && !["PWD", "OLDPWD"].contains(&name.as_str()))
         .collect();
     variables.entry("PATH".into()).or_insert_with(|| PATH_DEFAULT.into());
     variables.entry("LANG".into()).or_insert_with(|| "C.UTF-8".into());

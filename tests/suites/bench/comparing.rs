@@ -44,6 +44,14 @@ fn only_a_clear_drop_with_the_same_model_and_suite_is_a_regression() {
 }
 
 #[test]
+fn an_even_drop_in_partial_scores_is_a_regression() {
+    let grader = "import os; return {'all': 1 if os.path.exists(workspace + '/donea') else 0.75}";
+    let world = TASKS.iter().fold(World::new(), |world, id| world.task(id, "", grader));
+    let world = solving(solving(world, "before", "a"), "after", "");
+    assert_eq!(compare(&world, "before", "after", 1)["pairs"][0]["verdict"], "regression");
+}
+
+#[test]
 fn two_tasks_bear_no_verdict_and_only_a_full_score_looks_like_one() {
     let nearly = "return {'nearly': 0.997 * os.path.exists(workspace + '/doneyes')}";
     let world = World::new().task("a", "", nearly).task("b", "", nearly);

@@ -71,23 +71,29 @@ fn an_agent_sees_neither_tests_nor_solution_and_its_own_reward_does_not_count() 
 #[test]
 #[ignore = "needs rootless Podman"]
 fn time_limits_and_hosts_are_the_tasks_own_and_a_bad_verifier_is_an_error() {
-    let allowed = "network_mode = 'allowlist'\nallowed_hosts = ['*.a.test']\n[agent]\ntimeout_sec = 1";
+    let allowed = "network_mode = 'allowlist'\nallowed_hosts = ['*.a.test', 'localhost', '127.1', '::1']\n[agent]\ntimeout_sec = 1";
     let world = World::new().script([calls([shell("[ -z $SLOW ] || sleep 600")]), say("Done.")]);
     let world = world
         .harbor_task("slow", &on_busybox(&format!("env = {{ SLOW = '1' }}\n{allowed}")), &passes_if("true"))
-        .harbor_task("hung", &on_busybox("[verifier]\ntimeout_sec = 0.5"), "sleep 600")
+        .harbor_task("hung", &on_busybox("[verifier]\ntimeout_sec = 3"), "echo began; sleep 600")
+        .harbor_task("nobody", &on_busybox("[verifier]\nenv = { TURNHOST_RUN_ID = '1' }"), "true")
         .harbor_task("silent", &on_busybox(""), "echo oops")
         .harbor_task("generous", &on_busybox(""), "echo 2 > /logs/verifier/reward.txt")
         .harbor_task("sick", &on_busybox("healthcheck = { command = 'exit 7', retries = 1 }"), "true")
         .harbor_task("absent", "[environment]\ndocker_image = 'localhost/turnhost-test-absent'", "true");
     let world = Engine::new(world);
-    world.bench(&[]).exits(0);
+    assert_has(&world.bench(&[]).exits(0).stderr, r#""127.1" is ignored"#);
     let slow = world.trial("slow");
     assert_eq!(fields(&slow, &["score", "cut_short"]), json!([1.0, "budget_spent"]), "{slow}");
     let hosts = |trial: Value| world.journal(text(&trial["run"])).all("run.started")[0]["hosts"].to_string();
-    assert_has(&hosts(slow), "\"*.a.test:80\"");
+    let hosts_of_slow = hosts(slow);
+    assert_has(&hosts_of_slow, "\"*.a.test:80\"");
+    assert_eq!(hosts_of_slow.matches(',').count(), 1, "{hosts_of_slow}");
     assert_has(&hosts(world.trial("hung")), "\"*.*\"");
-    world.has_error("hung", "the verifier ran for over 500ms");
+    world.has_error("hung", "the verifier ran for over 3s");
+    assert_eq!(world.trial("hung")["verifier_output"], "began\n");
+    world.has_error("nobody", "TURNHOST_RUN_ID");
+    assert_eq!(world.trial("nobody")["run"], Value::Null);
     world.has_error("silent", "wrote neither reward.txt nor reward.json");
     assert_eq!(world.trial("silent")["verifier_output"], "oops\n");
     world.has_error("generous", "the reward 2, which is not from 0 to 1");
@@ -109,7 +115,7 @@ fn an_image_is_built_once_and_its_own_health_check_is_awaited() {
     );
     let world = world
         .config(&format!("[drivers.podman]\nkind = 'container'\nprogram = {program}"))
-        .harbor_task("good", "", &passes_if("test -e ready"))
+        .harbor_task("good", "[environment]\nworkdir = '/root'", &passes_if("test -e /tmp/ready"))
         .suite_file("good/environment/Dockerfile", dockerfile)
         .harbor_task("bad", "", "true")
         .suite_file("bad/environment/Dockerfile", format!("FROM {BUSYBOX}\nCOPY gone /"));
@@ -150,4 +156,14 @@ fn a_pinchbench_task_is_set_up_and_done_in_its_image_and_graded_outside() {
     let world = Engine::new(world.task("a", &front_matter, grader));
     world.bench(&[]).exits(0);
     assert_eq!(world.trial("a")["score"], 1.0);
+}
+
+#[test]
+#[ignore = "needs rootless Podman"]
+fn an_agent_program_that_the_image_lacks_is_an_error_and_no_score() {
+    let world = World::new().script([say("Done.")]).harbor_task("a", &on_busybox(""), &passes_if("false"));
+    fs::write(world.workspace().join("absent.toml"), "agent = ['sh', '-c', 'absent {prompt}']").unwrap();
+    let world = Engine::new(world);
+    world.bench(&["--lane", "./absent.toml"]).exits(1);
+    world.has_error("a", "127");
 }

@@ -135,6 +135,11 @@ impl Config {
                 }
             }
         }
+        let listed =
+            [&self.environment.allowed_hosts, &self.agent.allowed_hosts, &self.verifier.allowed_hosts];
+        warnings.extend(listed.into_iter().flatten().filter(|name| is_address(name.trim())).map(|name| {
+            format!("the allowed host {name:.80?} is ignored, since only your own `allow_hosts` can allow an address")
+        }));
         Ok(warnings)
     }
 
@@ -174,10 +179,20 @@ fn hosts(mode: NetworkMode, listed: &[String]) -> Result<Vec<String>, String> {
         if name.contains('/') {
             return Err(format!("it needs a range of addresses ({name:.80}), which is not supported"));
         }
-        let host = if name.parse::<Ipv6Addr>().is_ok() { format!("[{name}]") } else { name.to_owned() };
-        patterns.extend([format!("{host}:80"), host]);
+        if !is_address(name) {
+            patterns.extend([format!("{name}:80"), name.to_owned()]);
+        }
     }
     Ok(patterns)
+}
+
+/// The proxy would reach such a one as the host sees it, and so let a stranger's task into the host's own network.
+fn is_address(name: &str) -> bool {
+    match url::Host::parse(name) {
+        Ok(url::Host::Domain(domain)) => domain.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        Ok(_) => true,
+        Err(_) => name.parse::<Ipv6Addr>().is_ok(),
+    }
 }
 
 /// Each value is text, `${NAME}` or `${NAME:-DEFAULT}`.

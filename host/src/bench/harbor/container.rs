@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use turnhost::{Error, Host, NewSandbox, SandboxId, SandboxSession, SessionOptions, Turn};
 
-use super::{HarborTask, TEST, image::Image, reward};
+use super::{
+    HarborTask, TEST,
+    image::{Image, in_folder},
+    reward,
+};
 use crate::{
     bench::{
         Options, abridge,
@@ -18,6 +22,8 @@ use crate::{
 
 /// For the commands that are turnhost's own.
 const HOUSEKEEPING_MAX: Duration = Duration::from_secs(300);
+/// A shorter value of `--pass-env` is no key, and would be found in ordinary text.
+const MASKED_BYTES_MIN: usize = 8;
 const MAKE_LOGS: &str = "mkdir -p /logs/agent /logs/artifacts /logs/verifier && chmod 777 /logs/*";
 /// Removes any reward that the agent has written.
 const CLEAR_REWARDS: &str =
@@ -72,10 +78,10 @@ impl Container<'_> {
 
     /// Starts the container and its services. It has the solution only if that is to be played, and never the tests.
     pub(in crate::bench) async fn start(&self, sandbox: SandboxId) -> Result<Running, Error> {
-        // A variable that is missing should cost no tokens.
-        self.task.verifier_env.resolve(&self.options.passed_env)?;
         let first = self.host.open_sandbox(sandbox, SessionOptions::default()).await?;
         let root = self.host.open_sandbox(sandbox, SessionOptions::default().user("0")).await?;
+        // A verifier that cannot start should cost no tokens.
+        close(self.open_verifier(sandbox).await?).await;
         housekeeping("making /logs", MAKE_LOGS).check(&root).await?;
         let entrypoint = self.start_services(sandbox).await?;
         if self.options.reference {
@@ -95,7 +101,7 @@ impl Container<'_> {
             let words = shlex::try_join(image.entrypoint.iter().map(String::as_str));
             let words =
                 words.map_err(|error| invalid(format!("the image's entry point is wrong: {error}")))?;
-            let text = format!("{words} {AFTER_ENTRYPOINT}");
+            let text = in_folder(&image.workdir, &format!("{words} {AFTER_ENTRYPOINT}"));
             housekeeping("the image's entry point", &text).check(&session).await?;
         }
         for healthcheck in healthchecks {
@@ -104,22 +110,35 @@ impl Container<'_> {
         Ok(Some(session))
     }
 
+    async fn open_verifier(&self, sandbox: SandboxId) -> Result<SandboxSession, Error> {
+        let Self { task, options, image, .. } = self;
+        let verifier = session(task.verifier.user.as_ref().unwrap_or(&image.user), &task.verifier.hosts);
+        let env = task.verifier_env.resolve(&options.passed_env)?.into_iter();
+        self.host
+            .open_sandbox(sandbox, env.fold(verifier, |verifier, (name, value)| verifier.env(name, value)))
+            .await
+    }
+
     /// Runs the tests beside whatever the agent has left running, and gives `trial` their rewards.
     pub(in crate::bench) async fn verify(&self, running: &Running, trial: &mut Trial) -> Result<(), Error> {
         let Self { task, options, .. } = self;
         housekeeping("clearing /logs", &format!("{CLEAR_REWARDS}; {MAKE_LOGS}")).check(&running.root).await?;
         upload(&running.root, &task.tests).await?;
 
-        let verifier = session(task.verifier.user.as_ref().unwrap_or(&self.image.user), &task.verifier.hosts);
-        let env = task.verifier_env.resolve(&options.passed_env)?.into_iter();
-        let verifier = env.fold(verifier, |verifier, (name, value)| verifier.env(name, value));
-        let verifier = self.host.open_sandbox(running.sandbox, verifier).await?;
+        let verifier = self.open_verifier(running.sandbox).await?;
         let log = "/logs/verifier/test-stdout.txt";
-        let text = format!("(/{TEST}) >{log} 2>&1; tail -c 60000 {log}");
+        let text = format!("(/{TEST}) >{log} 2>&1");
         let limit = task.verifier_timeout.mul_f64(options.timeout_multiplier);
         let ran = Script { name: "the verifier", text: &text, limit }.run(&verifier).await;
         close(verifier).await;
-        trial.verifier_output = Some(abridge(&ran?.1, SHOWN_CHARS_MAX).into_owned());
+        let tail = housekeeping("reading the verifier's output", &format!("tail -c 60000 {log}"))
+            .run(&running.root)
+            .await;
+        // Results are made to be shared.
+        let passed = options.passed_env.values().filter(|value| value.len() >= MASKED_BYTES_MIN);
+        let output = tail.map(|(_, text)| passed.fold(text, |text, value| text.replace(value, "[secret]")));
+        trial.verifier_output = output.ok().map(|text| abridge(&text, SHOWN_CHARS_MAX).into_owned());
+        ran?;
 
         let printed = housekeeping("reading the reward", reward::PRINT).check(&running.root).await?;
         let (score, rewards) = reward::parse(&printed).map_err(invalid)?;

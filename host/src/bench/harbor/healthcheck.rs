@@ -1,6 +1,9 @@
 //! Waits until a container's services are ready.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -34,6 +37,10 @@ impl Default for Healthcheck {
 }
 
 impl Healthcheck {
+    pub(super) fn in_folder(self, folder: &Path) -> Self {
+        Self { command: super::image::in_folder(folder, &self.command), ..self }
+    }
+
     /// A Dockerfile's `HEALTHCHECK`, as an engine describes it.
     pub(super) fn of_image(described: &Value) -> Option<Self> {
         let test: Vec<String> = serde_json::from_value(described["Test"].clone()).ok()?;

@@ -107,14 +107,18 @@ impl Image {
             value.as_str().filter(|text| !text.is_empty()).unwrap_or(default).to_owned()
         };
         // Docker has it in the first place, and Podman in the second.
+        let workdir = PathBuf::from(text(&config["WorkingDir"], "/"));
         let healthcheck = [&config["Healthcheck"], &found["Healthcheck"]];
         Ok(Self {
             id: text(&found["Id"], name),
             name: name.to_owned(),
             user: text(&config["User"], "0"),
-            workdir: text(&config["WorkingDir"], "/").into(),
             entrypoint: serde_json::from_value(config["Entrypoint"].clone()).unwrap_or_default(),
-            healthcheck: healthcheck.into_iter().find_map(Healthcheck::of_image),
+            healthcheck: healthcheck
+                .into_iter()
+                .find_map(Healthcheck::of_image)
+                .map(|check| check.in_folder(&workdir)),
+            workdir,
         })
     }
 }
@@ -170,4 +174,10 @@ async fn obtain(host: &Host, task: &HarborTask, limit: Duration) -> Result<Image
         }
         _ => build(&[&source.digest], &source.context.join(DOCKERFILE)).await,
     }
+}
+
+/// `script`, to run in an image's own `folder`, which may not be the task's.
+pub(super) fn in_folder(folder: &Path, script: &str) -> String {
+    let folder = folder.to_string_lossy();
+    format!("cd {} || exit\n{script}", shlex::try_quote(&folder).unwrap_or_default())
 }

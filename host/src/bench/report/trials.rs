@@ -73,7 +73,7 @@ pub(super) fn errors(setup: &BenchSetup, trials: &[Numbered<'_>]) -> Markup {
         @if !failed.is_empty() {
             section #errors {
                 h2 { "Errors" }
-                p.muted { "These are not low scores: something other than the agent went wrong. The same command tries them again." }
+                p.muted { "These have no score, and the same command tries them again. An agent can be the cause of a verifier that hangs or crashes, so look at those." }
                 div.scroll { table {
                     thead { tr { th { "Task" } th { "Lane" } th { "Cause" } } }
                     tbody {

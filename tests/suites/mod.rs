@@ -21,6 +21,7 @@ mod full_disk;
 mod git;
 mod golden;
 mod grants;
+mod guides;
 mod habits;
 mod harbor;
 mod hosted;

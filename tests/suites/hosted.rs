@@ -194,15 +194,18 @@ fn an_exit_code_needs_an_exit_and_all_output(provider: &Provider) {
     for script in ["echo before; sleep 600", "printf last"] {
         assert_has(&attach(script, "> /dev/full").exits(1).stderr, "cannot be delivered");
     }
-    // Input comes only once the pipe is up.
-    let faulty = |fault: &str| format!("read line; echo {fault} > /tmp/fault; echo output");
+    // Input comes only once the first output has arrived.
+    let faulty = |fault: &str| format!("echo ready; read line; echo {fault} > /tmp/fault; echo output");
     let with_fault = |fault: &str| attach(&faulty(fault), "");
     assert_has(&with_fault("no-exit").exits(1).stderr, "no exit code");
     assert_has(&with_fault("lose-output").exits(1).stderr, "output was lost");
     if provider.driver == "islo" {
-        assert_eq!(with_fault("late-output").exits(0).stdout, "output\n");
+        assert_eq!(with_fault("late-output").exits(0).stdout, "ready\noutput\n");
         // The output comes after the exit.
-        assert_has(&attach(&faulty("late-output"), "> /dev/full").exits(1).stderr, "cannot be delivered");
+        assert_has(
+            &attach("echo late-output > /tmp/fault; echo output", "> /dev/full").exits(1).stderr,
+            "cannot be delivered",
+        );
         assert_has(&with_fault("lose-the-end").exits(1).stderr, "output was lost");
     }
 }
@@ -237,5 +240,8 @@ fn a_key_of_wandb_and_its_entity_reach_the_service() {
 fn a_providers_key_still_reaches_a_local_sandbox_under_its_own_name() {
     let provider = Provider { key_variable: "WANDB_API_KEY", ..Provider::new("wandb") };
     let world = provider.world().commands(&["echo ${#WANDB_API_KEY}"]);
-    assert_eq!(world.run(&["--env", "WANDB_API_KEY"]).exits(0).outputs(), [format!("{}\n", KEY.len())]);
+    assert_eq!(
+        world.run(&["--env", &format!("WANDB_API_KEY={KEY}")]).exits(0).outputs(),
+        [format!("{}\n", KEY.len())]
+    );
 }

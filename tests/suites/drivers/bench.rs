@@ -164,6 +164,7 @@ fn an_agent_program_that_the_image_lacks_is_an_error_and_no_score() {
     let world = World::new().script([say("Done.")]).harbor_task("a", &on_busybox(""), &passes_if("false"));
     fs::write(world.workspace().join("absent.toml"), "agent = ['sh', '-c', 'absent {prompt}']").unwrap();
     let world = Engine::new(world);
-    world.bench(&["--lane", "./absent.toml"]).exits(1);
-    world.has_error("a", "127");
+    assert_has(&world.bench(&["--lane", "./absent.toml"]).exits(0).stderr, "exited with the code 127");
+    let trial = world.trials().into_iter().find(|trial| text(&trial["lane"]).contains("absent.toml"));
+    assert_eq!(fields(&trial.unwrap(), &["status", "score"]), json!(["error", null]));
 }

@@ -19,7 +19,10 @@ fn victim(world: &World, is_executor: bool) -> Option<Pid> {
         let is_client = line.contains("\0--interactive\0") || line.ends_with("/turnhost-executor'\0");
         let program = line.split('\0').next().unwrap_or_default();
         match is_executor {
-            true => program.starts_with("./") && line.ends_with("/turnhost-executor\0"),
+            true => {
+                ["./", "/.turnhost/"].iter().any(|folder| program.starts_with(folder))
+                    && line.ends_with("/turnhost-executor\0")
+            }
             false => is_client && (program.ends_with("podman") || program.ends_with("/ssh")),
         }
     };
@@ -85,6 +88,10 @@ fn torment(world: &World, flags: &[&str], places: &str, dice: &mut Dice, tally: 
 fn survives(make: fn(World) -> Engine, flags: &[&str], places: &str) {
     let (mut dice, mut tally) = (Dice(setting("KILLS_SEED", 1)), BTreeMap::new());
     while KILLS.iter().any(|kind| tally.get(kind).copied().unwrap_or(0) < setting("KILLS", 9) / 3) {
+        assert!(
+            tally.get(KILLS[0]) < Some(&(10 * setting("KILLS", 9))),
+            "a victim is never found: {tally:?}"
+        );
         let provider = model();
         torment(&make(World::new().provider(&provider, Api::Chat)), flags, places, &mut dice, &mut tally);
     }

@@ -128,7 +128,7 @@ fn a_command_has_its_manifests_variables_and_a_home_in_a_container_too() {
 #[test]
 #[ignore = "needs rootless Podman"]
 fn a_worker_that_takes_too_much_memory_is_killed() {
-    let world = with_script("dd if=/dev/zero bs=400M count=1 | sleep 600", "");
+    let world = with_script("exec dd if=/dev/zero of=/dev/null bs=400M", "");
     let ran = world.run(&[]).exits(1);
     assert_has(text(&ran.stopped()["error"]["message"]), "more than 256 MiB");
 }

@@ -134,7 +134,7 @@ async fn draining_lets_tools_finish_and_hands_the_run_to_the_next_host() {
     assert_eq!(next.world.read("log").lines().count(), 2);
     let last = futures_util::StreamExt::collect::<Vec<_>>(observed.events()).await.pop().unwrap().unwrap();
     assert!(
-        matches!(last.kind, EventKind::ToolCompleted { .. }),
+        matches!(last.kind, EventKind::FilesChanged { step: 1, .. }),
         "the first host saw the next one's {last:?}"
     );
 }

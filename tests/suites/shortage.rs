@@ -12,6 +12,11 @@ const NO_ROOM: u64 = 3;
 
 const UNTIL_GO: &str = "touch waiting; until [ -e go ]; do sleep 0.02; done";
 
+/// For when something else is to be the first that finds no room.
+fn without_snapshots() -> World {
+    World::new().env("TURNHOST_SNAPSHOTS", "off")
+}
+
 /// Starts a run whose log is the world's file `log`.
 fn start(world: &World, flags: &[&str]) -> Live {
     let mut command = world.program("sh");
@@ -37,7 +42,7 @@ fn a_sandbox_starts_whole_once_there_is_room() {
     let script = "test -n \"$HTTP_PROXY\" && ! git config user.name Other && touch ran";
     let mut late = calls([call("shell", json!({ "command": script, "timeout": 30 }))]);
     late["delay_ms"] = 2000.into();
-    let world = World::new().env("TURNHOST_SANDBOX_LEVEL", "full").script([late, say("Done.")]);
+    let world = without_snapshots().env("TURNHOST_SANDBOX_LEVEL", "full").script([late, say("Done.")]);
     assert!(world.program("git").args(["init", "-q"]).status().unwrap().success());
     let mut host = start(&world, &["--worker", "rust:none", "--allow-host", "example.invalid"]);
     host.until("run.started");
@@ -58,7 +63,7 @@ fn a_sandbox_starts_whole_once_there_is_room() {
 fn a_command_waits_beyond_its_timeout_and_the_wait_can_be_cancelled() {
     for cancels in [false, true] {
         let quick = call("shell", json!({ "command": "echo ran", "timeout": 2 }));
-        let world = World::new().script([calls([shell(UNTIL_GO)]), calls([quick]), say("Done.")]);
+        let world = without_snapshots().script([calls([shell(UNTIL_GO)]), calls([quick]), say("Done.")]);
         let host = start(&world, &[]);
         world.wait_for_file("waiting");
         limit_descriptors(&host, NO_ROOM);
@@ -90,4 +95,16 @@ fn a_worker_that_cannot_be_restarted_yet_is_not_at_fault() {
     limit_descriptors(&host, 256);
     let ran = host.finish().exits(0);
     assert_eq!(ran.all("worker.faulted").len(), 1, "only the kill counts: {}", ran.stdout);
+}
+
+#[test]
+fn a_snapshot_waits_for_room_and_misses_nothing() {
+    let world = World::new().script([calls([shell(UNTIL_GO)]), say("Done.")]);
+    let host = start(&world, &[]);
+    world.wait_for_file("waiting");
+    limit_descriptors(&host, NO_ROOM);
+    fs::write(world.workspace().join("go"), "").unwrap();
+    wait_for_warning(&world, &host, "a snapshot");
+    limit_descriptors(&host, 256);
+    assert_eq!(host.finish().exits(0).stopped()["files_changed"], 2);
 }

@@ -49,7 +49,8 @@ fn verify(world: &World, secret: &str, requests: &[Request<Bytes>]) -> Ran {
 }
 
 fn nothing_is_lost(world: World) {
-    let address = format!("127.0.0.1:{}", free_port());
+    // No other test takes a port of this address while nothing listens.
+    let address = format!("127.0.0.2:{}", free_port());
     let world = with_webhook(world, &format!("http://{address}/hook"), "events = ['*']");
     let start = |server: &Server| {
         let run = server.settle(&server.start(json!({ "ask": ["write"], "labels": { "customer": "42" } })));
@@ -68,6 +69,8 @@ fn nothing_is_lost(world: World) {
     connection.read_exact(&mut [0; 100]).unwrap();
     server.process.crash();
     drop((silent, connection));
+    // A process that another test is starting holds the socket until it has executed its program.
+    wait_until("the port is closed", || std::net::TcpStream::connect(&address).is_err());
 
     // Two hosts share what is queued, and add to it.
     let receiver = Service::at(&address, |_| Response::builder().status(204).body(Bytes::new()).unwrap());

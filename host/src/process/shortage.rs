@@ -31,14 +31,19 @@ pub(crate) async fn retry_until<T, E: Display, F: Future<Output = Result<T, E>>>
             result => return result,
         };
         if pause == PAUSE_MIN {
-            tracing::warn!(
-                "the host is short of descriptors, memory or processes, and waits to start {what}; raise its \
-                 limits, or drive fewer runs at once: {error}"
-            );
+            warn(what, &error);
         }
         if cancel.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
             return Err(error);
         }
         pause = PAUSE_MAX.min(pause * 2);
     }
+}
+
+/// Says that the host begins to wait.
+pub(crate) fn warn(what: &str, error: &impl Display) {
+    tracing::warn!(
+        "the host is short of descriptors, memory or processes, and waits to start {what}; raise its limits, or \
+         drive fewer runs at once: {error}"
+    );
 }

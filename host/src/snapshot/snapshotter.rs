@@ -104,7 +104,7 @@ impl Snapshotter {
         sandbox: &Sandbox,
         mut only: Option<Vec<String>>,
     ) -> Result<(Snapshot, Option<Changes>), Error> {
-        let mut may_repeat = true;
+        let (mut may_repeat, mut has_warned) = (true, false);
         loop {
             let was_in_step = self.is_in_step;
             let attempt = async {
@@ -119,7 +119,12 @@ impl Snapshotter {
                 Err(error) => error,
             };
             match error.code {
-                _ if shortage::is_shortage(&error) => tokio::time::sleep(shortage::PAUSE_MAX).await,
+                _ if shortage::is_shortage(&error) => {
+                    if !mem::replace(&mut has_warned, true) {
+                        shortage::warn("a snapshot", &error);
+                    }
+                    tokio::time::sleep(shortage::PAUSE_MAX).await;
+                }
                 // The session may have a new executor, which knows of no earlier scan.
                 ErrorCode::SandboxUnavailable if was_in_step => {}
                 ErrorCode::Conflict if mem::take(&mut may_repeat) => {}

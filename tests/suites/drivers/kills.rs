@@ -101,7 +101,10 @@ fn survives(make: fn(World) -> Engine, flags: &[&str], places: &str) {
 #[test]
 #[ignore = "needs rootless Podman"]
 fn a_run_in_a_container_survives() {
-    survives(Engine::new, &["--image", BUSYBOX], "podman ps --all --external --format '{{.Names}}'");
+    // The list fails if another test removes a container meanwhile.
+    let list =
+        "for try in 1 2 3 4 5; do podman ps --all --external --format '{{.Names}}' && exit; done; exit 1";
+    survives(Engine::new, &["--image", BUSYBOX], list);
 }
 
 #[test]

@@ -160,7 +160,7 @@ fn a_run_is_labelled_wherever_it_is_shown() {
 }
 
 #[test]
-#[ignore = "needs tests/checkers/setup"]
+#[ignore = "needs TEST_CHECKERS_PYTHON, which tests/run sets"]
 fn harbor_takes_a_programs_trajectory() {
     let provider = Provider::replying([Reply::calls([shell("ls")]), Reply::say("Hi").then_cut_off()]);
     let world = served_by(&provider, Api::Chat).python_program("ask()\nask(n=2)\nask(stream=True)");

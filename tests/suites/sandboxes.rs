@@ -208,7 +208,7 @@ fn turnhost_works_inside_its_own_sandbox() {
         .env("TOKEN", "0123456789")
         .config(&config)
         .script([calls([shell(&inner)]), say("Done.")]);
-    assert_eq!(world.run(&["--credential", "api"]).exits(0).outputs(), ["inner no run\n"]);
+    assert_eq!(world.run(&["--credential", "api", "--label", "a=b"]).exits(0).outputs(), ["inner no run\n"]);
 }
 
 #[test]

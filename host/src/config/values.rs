@@ -14,7 +14,7 @@ use crate::{nearest::nearest, secret::Variables};
 const PREFIX: &str = "TURNHOST_";
 
 /// What a host sets inside its sandboxes. A turnhost that is started in one ignores them.
-const METADATA: [&str; 3] = ["RUN_ID", "THREAD_ID", "SANDBOX_ID"];
+const METADATA: [&str; 4] = ["RUN_ID", "THREAD_ID", "SANDBOX_ID", "LABELS"];
 /// What the clients read. A host ignores them, so that one shell can have both.
 const FOR_CLIENTS: [&str; 2] = ["URL", "BINARY"];
 const CREDENTIAL_METADATA: &str = "CREDENTIAL_";

@@ -17,6 +17,7 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use serde_json::{Value, json};
 
+pub(super) use self::programs::has_snapshots_and_runs_a_program;
 use crate::support::*;
 
 const BUSYBOX: &str = "localhost/turnhost-test-busybox";

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::drivers::{REPORT, conforms, reuses_its_place, sandbox_of};
+use super::drivers::{REPORT, conforms, has_snapshots_and_runs_a_program, reuses_its_place, sandbox_of};
 use crate::support::*;
 
 const KEY: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -79,6 +79,7 @@ for_each_provider! {
     conforms_through_rate_limits_pages_and_tokens_that_expire,
     a_sandbox_is_reused_has_no_key_and_is_stopped_only_once_that_is_confirmed,
     a_refusal_opens_no_connection,
+    snapshots_and_agent_programs_work_there,
     a_cut_stream_is_unknown_and_a_lost_sandbox_comes_back_from_its_snapshot,
     an_exit_code_needs_an_exit_and_all_output,
     gc_finds_a_sandbox_that_is_made_after_its_host_has_crashed,
@@ -137,6 +138,10 @@ fn a_sandbox_is_reused_has_no_key_and_is_stopped_only_once_that_is_confirmed(pro
     }
     world.cli(&["sandbox", "stop", &sandbox]).exits(0);
     assert_eq!((world.sandboxes().len(), service.places().len()), (0, 0));
+}
+
+fn snapshots_and_agent_programs_work_there(provider: &Provider) {
+    has_snapshots_and_runs_a_program(provider.world(), &["--driver", provider.driver]);
 }
 
 fn a_refusal_opens_no_connection(provider: &Provider) {

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::drivers::{REPORT, conforms, reuses_its_place, sandbox_of};
+use super::drivers::{REPORT, conforms, has_snapshots_and_runs_a_program, reuses_its_place, sandbox_of};
 use crate::support::{postgres::Postgres, *};
 
 const SANDBOXES: &str = "turnhost-sandboxes";
@@ -354,4 +354,11 @@ fn with_no_settings_a_pod_comes_after_its_policy_and_gc_finds_it_without_its_cla
     world.as_user("kubectl create -f ../pod.json");
     assert_has(&world.cli(&["gc", "--json"]).exits(0).stdout, &late);
     assert_eq!(cluster.pod_of(&late), None);
+}
+
+#[test]
+#[ignore = "needs TEST_KUBERNETES_BIN, which tests/run sets"]
+fn snapshots_and_agent_programs_work_there() {
+    let cluster = Cluster::shared();
+    has_snapshots_and_runs_a_program(cluster.host(World::new(), ""), &[]);
 }

@@ -52,6 +52,7 @@ fn is_corrected(lane: &str, api: Api) {
 fn the_model_is_told_what_is_wrong_on_every_api() {
     Api::ALL.into_iter().for_each(|api| is_corrected("rust:process", api));
     is_corrected("rust:none", Api::Chat);
+    is_corrected("lean:process", Api::Chat);
 }
 
 #[test]

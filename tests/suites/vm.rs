@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::drivers::{REPORT, conforms, reuses_its_place};
+use super::drivers::{REPORT, conforms, has_snapshots_and_runs_a_program, reuses_its_place};
 use crate::support::*;
 
 /// A world whose default driver is `qemu`. Dropping it ends its machines, since their folders go.
@@ -61,4 +61,10 @@ fn a_machine_that_cannot_boot_says_why() {
         world.cli(&["sandbox", "stop", &sandbox]).exits(0);
         assert_eq!(machines(&world), 0);
     }
+}
+
+#[test]
+#[ignore = "needs TEST_VM_GUEST and TEST_DRIVERS_BIN, which tests/run sets"]
+fn snapshots_and_agent_programs_work_there() {
+    has_snapshots_and_runs_a_program(with_machines(World::new(), &[]), &[]);
 }

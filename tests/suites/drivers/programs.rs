@@ -19,11 +19,32 @@ fn a_program_reaches_its_model_from_a_container_over_ssh_and_through_a_driver_of
     for (world, flags) in
         [(&*container, ["--image", BUSYBOX]), (&remote, ["--driver", "box"]), (&own, ["--driver", "own"])]
     {
-        let stopped = world.run(&flags).exits(0).stopped();
-        assert_eq!((text(&stopped["reply"]), &stopped["usage"]["input_tokens"]), ("5\n", &json!(100)));
-        assert_has(&world.read("answer"), "[DONE]");
-        assert_eq!(provider.last().user_texts(), ["Do the task."]);
+        reaches_its_model(world, &flags, &provider);
     }
+}
+
+fn reaches_its_model(world: &World, flags: &[&str], provider: &Provider) {
+    let stopped = world.run(flags).exits(0).stopped();
+    assert_eq!(
+        (text(&stopped["reply"]), &stopped["usage"]["input_tokens"]),
+        (
+            "5
+",
+            &json!(100)
+        )
+    );
+    assert_has(&world.read("answer"), "[DONE]");
+    assert_eq!(provider.last().user_texts(), ["Do the task."]);
+}
+
+/// For the suites of other drivers, which `flags` choose.
+pub(in crate::suites) fn has_snapshots_and_runs_a_program(world: World, flags: &[&str]) {
+    let world = super::snapshots::scripted(world);
+    super::snapshots::has_a_history(&world, flags);
+    let provider = Provider::answering(|_| Reply::say("Hi").usage(100, 7));
+    let world = world.provider(&provider, Api::Chat).shell_program(PROGRAM);
+    reaches_its_model(&world, flags, &provider);
+    world.cli(&["gc", "--older-than", "0s"]).exits(0);
 }
 
 #[test]

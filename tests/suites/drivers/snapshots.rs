@@ -3,7 +3,7 @@
 use super::*;
 
 /// Runs a turn that changes files with a command and with a file tool, and then diffs, forks and undoes it.
-fn has_a_history(world: &World, flags: &[&str]) {
+pub(super) fn has_a_history(world: &World, flags: &[&str]) {
     let cli = |words: &[&str]| world.cli(words).exits(0);
     let sandbox = world.create_sandbox(flags);
     world.exec(&sandbox, "echo 0 > a; mkdir d; echo 0 > d/x; echo '*.log' > .gitignore").exits(0);
@@ -20,7 +20,7 @@ fn has_a_history(world: &World, flags: &[&str]) {
     assert_eq!(world.exec(&sandbox, "echo [a-z]*; cat a d/x").exits(0).stdout, "a d x.log\n0\n0\n");
 }
 
-fn scripted(world: World) -> World {
+pub(super) fn scripted(world: World) -> World {
     world.script([
         calls([shell("echo 1 > a; rm -r d; touch x.log")]),
         calls([write("b", "2\n")]),

@@ -27,6 +27,7 @@ pub struct FileChange {
 
 impl FileChange {
     /// This `change` to the file at `path`.
+    #[doc(hidden)]
     pub fn new(path: impl Into<String>, change: Change) -> Self {
         Self { path: path.into(), change }
     }

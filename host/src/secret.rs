@@ -156,6 +156,11 @@ impl Mask {
         self.0.is_none()
     }
 
+    /// The length of the longest secret, in bytes.
+    pub(crate) fn longest(&self) -> usize {
+        self.0.as_ref().map_or(0, |known| known.finder.max_pattern_len())
+    }
+
     /// How many secrets `bytes` hold.
     pub(crate) fn count(&self, bytes: &[u8]) -> usize {
         self.0.as_ref().map_or(0, |known| known.finder.find_iter(bytes).count())

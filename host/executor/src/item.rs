@@ -39,6 +39,11 @@ pub enum Reason {
 pub type Update = (TreePath, Option<Item>);
 
 impl Item {
+    /// The bytes of a file's content. Anything else has none.
+    pub fn size(&self) -> u64 {
+        if let Self::File { size, .. } = self { *size } else { 0 }
+    }
+
     pub fn entry(&self) -> Entry {
         match self {
             Self::Folder { .. } => Entry::Folder,

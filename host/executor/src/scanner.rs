@@ -10,7 +10,7 @@ use std::{
     os::fd::OwnedFd,
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, LazyLock, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
     thread,
@@ -443,8 +443,9 @@ fn in_parallel<T: Send>(
     if items.len() <= BATCH {
         return work(items);
     }
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let threads = cores.min(THREADS_MAX).min(items.len().div_ceil(BATCH));
+    // Asking reads the cgroup's files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let threads = (*CORES).min(THREADS_MAX).min(items.len().div_ceil(BATCH));
     let batches = Mutex::new(items.chunks_mut(BATCH));
     let next = || batches.lock().unwrap_or_else(PoisonError::into_inner).next();
     let drain = || std::iter::from_fn(next).try_for_each(&work);

@@ -1,6 +1,6 @@
 //! `diff` and `undo`.
 
-use turnhost::{Error, FileChange, Host, PatchQuery, RunId, Undo};
+use turnhost::{Error, FileChange, FileStat, Host, PatchQuery, RunId, Undo};
 
 use super::{output::Console, report::profile_flag};
 use crate::set_if::SetIf;
@@ -23,7 +23,7 @@ pub async fn diff(
     if patch.files.is_empty() {
         console.note("no files changed");
     } else if stat {
-        console.line(patch.stat().trim_end())?;
+        console.line(&stat_lines(&patch.files).join("\n"))?;
     } else if console.stdout_is_terminal() {
         console.line(patch.text.trim_end_matches('\n'))?;
     } else {
@@ -53,6 +53,25 @@ pub async fn undo(host: &Host, run: RunId, options: Undo, console: &Console) -> 
     Ok(undone.run)
 }
 
+/// A line for each file, and one with the totals, as `git diff --stat` gives them.
+fn stat_lines(files: &[FileStat]) -> Vec<String> {
+    const WIDTH_MAX: usize = 60;
+    let width =
+        files.iter().map(|file| one_line(&file.path).chars().count()).max().unwrap_or(0).min(WIDTH_MAX);
+    let line = |FileStat { path, change, insertions, deletions, binary, .. }: &FileStat| {
+        let lines = if *binary { "binary".to_owned() } else { format!("+{insertions} -{deletions}") };
+        format!(" {:width$} | {change:8} {lines}", one_line(path))
+    };
+    let insertions = counted(files.iter().map(|file| file.insertions).sum(), "insertion");
+    let deletions = counted(files.iter().map(|file| file.deletions).sum(), "deletion");
+    let totals = format!(" {}, {insertions}(+), {deletions}(-)", files_changed(files.len() as u32));
+    files.iter().map(line).chain([totals]).collect()
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn file_lines(files: &[FileChange]) -> Vec<String> {
     files.iter().map(|file| format!("{:<8}  {}", file.change, one_line(&file.path))).collect()
 }
@@ -67,7 +86,7 @@ pub fn path_list(paths: &[String]) -> String {
 }
 
 pub fn files_changed(count: u32) -> String {
-    format!("{count} file{} changed", if count == 1 { "" } else { "s" })
+    format!("{} changed", counted(count.into(), "file"))
 }
 
 pub fn one_line(path: &str) -> String {

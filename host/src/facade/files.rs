@@ -64,7 +64,9 @@ pub async fn verify_folder(
             snapshots.push((step, snapshot, left_out));
             ends_in_gap = false;
         }
-        Record::ModelCompleted { .. } | Record::ModelAnswered { .. } => steps += 1,
+        Record::ModelCompleted { .. } | Record::ModelAnswered { .. } | Record::ProgramAnswered { .. } => {
+            steps += 1
+        }
         Record::FilesSkipped => ends_in_gap = true,
         Record::Stopped { stop } => ends_in_gap |= stop.uncaptured,
         _ => {}

@@ -116,7 +116,6 @@ impl Host {
             }
             place.user = new.user;
             place.keeps_jobs = new.keeps_jobs;
-            record.began_with_snapshots &= place.workdir.is_none();
         }
         sandboxes.create(record).await
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use turnhost_checkpoints::{SandboxRow, random};
+use turnhost_checkpoints::{SandboxRow, WorkspaceState, random};
 use turnhost_contracts::{Error, ErrorCode, RunId, SandboxId, SandboxLevel, record::Millis};
 
 use crate::{
@@ -25,8 +25,7 @@ pub(crate) struct SandboxRecord {
     /// A local sandbox has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) place: Option<PlaceRecord>,
-    /// Whether turnhost made the workspace for a shared store with snapshots on, so that it is empty unless the
-    /// store has one.
+    /// Whether turnhost made the workspace for a shared store with snapshots on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) began_with_snapshots: bool,
     /// Which copy of the workspace this host has.
@@ -69,11 +68,7 @@ impl SandboxRecord {
             workspace: folder.unwrap_or_else(|| settings.workspace_root.join(id.to_string())),
             owned,
             env,
-            // An image's own folder does not begin empty.
-            began_with_snapshots: owned
-                && settings.snapshots
-                && settings.shared_store.is_some()
-                && place.as_ref().is_none_or(|place| place.workdir.is_none()),
+            began_with_snapshots: owned && settings.snapshots && settings.shared_store.is_some(),
             place,
             copy: 0,
             is_new: true,
@@ -94,6 +89,11 @@ impl SandboxRecord {
     /// For a workspace that turnhost made: the sandbox that it was made for, which a fork's shares it with.
     pub(crate) fn made_for(&self) -> Option<SandboxId> {
         self.workspace.file_name()?.to_str()?.parse().ok().filter(|_| self.owned)
+    }
+
+    /// Whether this host lacks the workspace, or has another copy of it than the one in `state`.
+    pub(super) fn is_stale(&self, state: WorkspaceState) -> bool {
+        state.copy != self.copy || !self.workspace.exists()
     }
 
     /// The choice that would give another sandbox like this one.

@@ -91,14 +91,14 @@ impl Sandboxes<'_> {
         let first =
             Listing { number: 0, state: WorkspaceState { copy: 0, snapshot: Some(snapshot::empty()) } };
         let listed = self.0.store().await?.last_listing(workspace).await?;
-        Ok(listed.or(record.began_with_snapshots.then_some(first)))
+        // An image's own folder does not begin empty.
+        Ok(listed.or((record.began_with_snapshots && record.workdir().is_none()).then_some(first)))
     }
 
     /// The sandbox in `row`, for a fork that is to share its workspace. A run may be at work there, on this host.
     pub(crate) async fn load_to_share(self, row: &SandboxRow) -> Result<SandboxRecord, Error> {
         let mut record = self.record(row)?;
-        let is_stale = |listing: Listing| listing.state.copy != record.copy || !record.workspace.exists();
-        if self.last_listing(&record).await?.is_some_and(is_stale) {
+        if self.last_listing(&record).await?.is_some_and(|listing| record.is_stale(listing.state)) {
             return self.load_for_files(row.id, Access::Write).await;
         }
         self.make_current(&mut record, Access::Write).await.map(|()| record)
@@ -115,7 +115,7 @@ impl Sandboxes<'_> {
         }
         let Some(Listing { state, .. }) = self.last_listing(record).await? else { return Ok(()) };
         match state.snapshot {
-            Some(_) if !is_here || state.copy != record.copy => self.restore_here(record, access).await?,
+            Some(_) if record.is_stale(state) => self.restore_here(record, access).await?,
             None if is_here && state.copy != record.copy => {
                 let message = format!(
                     "another host has changed the workspace of sandbox {} and taken no snapshot; go on there",
@@ -167,9 +167,8 @@ impl Sandboxes<'_> {
         record.workspace = paths::real(&folder);
         record.copy = read_copy(&folder);
         // Another process may have restored it meanwhile.
-        let is_stale = |listing: &Listing| listing.state.copy != record.copy || !folder.exists();
         let Some(Listing { number, state: WorkspaceState { snapshot: Some(snapshot), .. } }) =
-            self.last_listing(record).await?.filter(is_stale)
+            self.last_listing(record).await?.filter(|listing| record.is_stale(listing.state))
         else {
             return Ok(());
         };

@@ -53,7 +53,7 @@ impl Index {
     }
 
     pub(super) fn set(&mut self, path: &TreePath, item: Option<Item>) {
-        let size = |item: &Option<Item>| if let Some(Item::File { size, .. }) = item { *size } else { 0 };
+        let size = |item: &Option<Item>| item.as_ref().map_or(0, Item::size);
         let (captured, left_out) =
             if matches!(item, Some(Item::LeftOut(_))) { (None, item) } else { (item, None) };
         self.bytes += size(&captured);

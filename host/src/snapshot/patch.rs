@@ -30,7 +30,7 @@ const SEARCH_TIME_MAX: Duration = Duration::from_secs(2);
 const LINK_MODE: &str = "120000";
 
 /// What a run has changed.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Patch {
     /// A patch that `git apply` takes. A file that is not UTF-8 text is in git's binary form.
@@ -57,25 +57,6 @@ pub struct FileStat {
     pub binary: bool,
 }
 
-impl Patch {
-    /// A line for each file, and one with the totals, as `git diff --stat` gives them.
-    pub fn stat(&self) -> String {
-        const WIDTH_MAX: usize = 60;
-        let names: Vec<_> = self.files.iter().map(|file| file.path.replace('\n', "\\n")).collect();
-        let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(WIDTH_MAX);
-        let mut text = String::new();
-        for (name, FileStat { change, insertions, deletions, binary, .. }) in names.iter().zip(&self.files) {
-            let lines = if *binary { "binary".to_owned() } else { format!("+{insertions} -{deletions}") };
-            _ = writeln!(text, " {name:width$} | {change:8} {lines}");
-        }
-        let counted = |count: u64, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-        let files = counted(self.files.len() as u64, "file");
-        let insertions = counted(self.files.iter().map(|file| file.insertions).sum(), "insertion");
-        let deletions = counted(self.files.iter().map(|file| file.deletions).sum(), "deletion");
-        text + &format!(" {files} changed, {insertions}(+), {deletions}(-)\n")
-    }
-}
-
 /// A file as git knows it, which of a mode is only whether the owner may execute.
 #[derive(PartialEq)]
 struct Version {
@@ -86,7 +67,7 @@ struct Version {
 /// It leaves out each file that holds a secret, as one may that was stored before its value became one.
 pub(crate) async fn patch(store: &dyn Store, changes: &Changes, mask: Mask) -> Result<Patch, Error> {
     let items = changes.0.values().filter(|edit| edit.is_known()).flat_map(|edit| [&edit.old, &edit.new]);
-    let bytes: u64 = items.map(|item| if let Some(Item::File { size, .. }) = item { *size } else { 0 }).sum();
+    let bytes: u64 = items.flatten().map(Item::size).sum();
     if bytes > CONTENT_BYTES_MAX {
         let message = format!(
             "the changed files hold {} MiB, over the limit of {} for a patch; ask for one `step`, or fork with `files`",

@@ -88,9 +88,7 @@ impl Limits {
                 .ok_or_else(|| unreachable("its scan is malformed"))?;
             let updates: Vec<_> =
                 updates.into_iter().filter_map(|update| self.judge(update, &exclusions)).collect();
-            let sizes = updates
-                .iter()
-                .map(|(_, item)| if let Some(Item::File { size, .. }) = item { *size } else { 0 });
+            let sizes = updates.iter().filter_map(|(_, item)| item.as_ref()).map(Item::size);
             self.check(0, sizes.fold(0, u64::saturating_add)).map(|()| updates)
         })
         .await?

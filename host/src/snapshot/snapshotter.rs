@@ -283,7 +283,7 @@ impl Snapshotter {
     ) -> Result<Item, Error> {
         let (mut whole, mut size, mut chunks) = (Sha256::new(), 0, Vec::new());
         // A chunk waits for the next, in which a secret that it begins would end.
-        let mut held = Vec::new();
+        let mut held: Vec<u8> = Vec::new();
         loop {
             let mut chunk = match read {
                 Ok(chunk) => chunk,
@@ -293,7 +293,8 @@ impl Snapshotter {
                 Err(_) => return Ok(Item::LeftOut(Reason::Unreadable)),
             };
             let mask = &self.exclusions.mask;
-            if !mask.is_empty() && mask.count(&[&held[..], &chunk].concat()) > 0 {
+            let overlap: &[u8] = &held[held.len().saturating_sub(mask.longest())..];
+            if !mask.is_empty() && mask.count(&[overlap, &chunk].concat()) > 0 {
                 return Ok(Item::LeftOut(Reason::Secret));
             }
             chunk.truncate((file.size - size) as usize);

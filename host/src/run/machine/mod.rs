@@ -66,7 +66,7 @@ use crate::{
 
 /// How each note of the host's to the model begins.
 pub(crate) const HOST_NOTE_HEADING: &str = "[A note from the host, not from the user]\n";
-/// How the note about a failover begins, by which a replay knows it.
+/// How the note about a failover begins, by which a replay knows it. Stored runs have these words, so they stay.
 pub(crate) const RESTORE_HEADING: &str =
     "[A note from the host, not from the user]\nThe workspace has been restored from its last snapshot.";
 

@@ -11,7 +11,7 @@ use turnhost_contracts::{
 };
 use turnhost_wire::Claim;
 
-use super::{Machine, halt::Halt, worker::Worker};
+use super::{HOST_NOTE_HEADING, Machine, halt::Halt, worker::Worker};
 use crate::tool::schema;
 
 const CORRECTIONS_MAX: u32 = 3;
@@ -45,7 +45,7 @@ impl Machine {
             return self.fail(Error::new(ErrorCode::InvalidOutput, message));
         }
         let note = format!(
-            "[A note from the host, not from the user]\nYour answer was not accepted: {problem}. Give it again. {}",
+            "{HOST_NOTE_HEADING}Your answer was not accepted: {problem}. Give it again. {}",
             output_instructions(schema)
         );
         let note = Message::Note(Passage::new(note, Vec::new()));

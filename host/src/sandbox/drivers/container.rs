@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use turnhost_contracts::{Error, ErrorCode, SandboxId};
 
 use super::{
-    AttachRequest, Attacher, Bundle, Driver, PlaceName,
+    AttachRequest, Attacher, Bundle, Driver, EXECUTOR_FOLDER, OWNER_LABEL, PlaceName,
     limits::EngineLimit,
     mounts::{self, Mount},
     program::DriverProgram,
@@ -22,9 +22,6 @@ use crate::{
     process::own_program::EXECUTOR,
     sandbox::{Allowances, Spec, errors::unavailable},
 };
-
-const OWNER_LABEL: &str = "turnhost.owner";
-pub(super) const EXECUTOR_FOLDER: &str = "/.turnhost";
 
 /// The executor then becomes the owner of its own folder, and so of the mounted files. Without these it starts in the
 /// image's working folder, which some engines make only then.

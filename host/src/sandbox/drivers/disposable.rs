@@ -18,8 +18,8 @@ use turnhost_contracts::{Error, ErrorCode};
 use turnhost_executor::{Client, Ending, Invocation, Program, Start, Streams, Workspace};
 
 use super::{
-    Bundle, Driver, DriverKind, DriverSettings, Drivers,
-    container::{AS_OWNER, ContainerDriver, EXECUTOR_FOLDER},
+    Bundle, Driver, DriverKind, DriverSettings, Drivers, EXECUTOR_FOLDER,
+    container::{AS_OWNER, ContainerDriver},
     mounts::Mount,
 };
 use crate::{

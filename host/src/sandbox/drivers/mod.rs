@@ -34,6 +34,10 @@ pub(crate) use self::{
 };
 use super::{SnapshotReader, Spec, copy, errors::unavailable, occupancy::Turnstile};
 
+/// On a container or a pod. Its value is the store's identity.
+const OWNER_LABEL: &str = "turnhost.owner";
+const EXECUTOR_FOLDER: &str = "/.turnhost";
+
 /// An executor that has this variable only prints the level at which it can confine commands. It may name the level.
 pub(super) const PROBE_VARIABLE: &str = "TURNHOST_EXECUTOR_PROBE";
 

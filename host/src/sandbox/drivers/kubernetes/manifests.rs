@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::sandbox::drivers::{EXECUTOR_FOLDER, OWNER_LABEL};
+
 pub(super) const CONTAINER: &str = "sandbox";
-pub(super) const EXECUTOR_FOLDER: &str = "/.turnhost";
-pub(super) const OWNER_LABEL: &str = "turnhost.owner";
 pub(super) const POLICY: &str = "turnhost-sandboxes";
 const HOME: &str = "/home/turnhost";
 const USER: u32 = 1000;

@@ -17,10 +17,12 @@ use turnhost_contracts::{Error, ErrorCode, SandboxId};
 
 pub(crate) use self::manifests::PodSettings;
 use self::{
-    manifests::{CONTAINER, EXECUTOR_FOLDER, OWNER_LABEL, POLICY},
+    manifests::{CONTAINER, POLICY},
     status::PodState,
 };
-use super::{AttachRequest, Attacher, Driver, PlaceName, program::DriverProgram, upload};
+use super::{
+    AttachRequest, Attacher, Driver, EXECUTOR_FOLDER, OWNER_LABEL, PlaceName, program::DriverProgram, upload,
+};
 use crate::sandbox::errors::unavailable;
 
 /// For a node to confirm that a pod's processes have ended.

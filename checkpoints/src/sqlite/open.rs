@@ -62,6 +62,8 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, u32, u32)> {
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
+    // On macOS, a plain sync leaves the data in the disk's own cache.
+    connection.pragma_update(None, "fullfsync", true)?;
     let application = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
     let version = version(&connection)?;
     Ok((connection, application, version))

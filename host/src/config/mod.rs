@@ -169,6 +169,7 @@ impl Settings {
             tables: file.named(&file.tables.drivers, DriverSettings::check)?,
             variables: variables.clone(),
             cache: cache.clone(),
+            needs_container: base.confined && !cfg!(target_os = "linux"),
         };
         if let Some(name) = values.get(Key::WorkerDriver) {
             Engine::check_driver(&drivers, &name.text).map_err(|error| name.error(error))?;

@@ -1,4 +1,5 @@
-//! Installs Pi and the JavaScript runtimes into the cache, from the lockfiles that the host carries.
+//! Installs Pi and the JavaScript runtimes into the cache, from turnhost's own package or from the lockfiles that
+//! the host carries.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -11,7 +12,7 @@ use std::{
 use turnhost_worker::pi;
 
 use super::cache::{Cache, checksum, digest};
-use crate::process::search;
+use crate::process::{own_program, search};
 
 pub(super) const PI_BUNDLE: &str = "pi.js";
 pub(super) const QUICKJS: &str = "quickjs.wasm";
@@ -60,13 +61,16 @@ impl Package {
     }
 
     pub(super) fn is_installed(self, cache: &Cache) -> bool {
-        self.is_intact(&cache.folder.join(self.name()))
+        self.is_intact(&cache.folder.join(self.name())) || self.packaged().is_some()
     }
 
     /// The folder of the installation, which is made if need be with the npm or Bun on `search_path`. This blocks.
     pub(super) fn install(self, cache: &Cache, search_path: &OsStr) -> Result<PathBuf, String> {
         let open = |folder: &Path| self.is_intact(folder).then(|| folder.to_owned());
         cache.entry(&self.name(), open, |folder| {
+            if let Some(packaged) = self.packaged() {
+                return self.copy(&packaged, folder).map_err(|error| cache.unwritable(error));
+            }
             let mut installer = installer(search_path)?;
             (cache.progress)(match self {
                 Self::Pi => "Installing Pi and QuickJS (first use only)",
@@ -87,6 +91,26 @@ impl Package {
                 .and_then(|()| fs::write(folder.join(INVENTORY), self.inventory(folder)?))
                 .map_err(|error| cache.unwritable(error))
         })
+    }
+
+    /// The installation that came with this program, if one did.
+    fn packaged(self) -> Option<PathBuf> {
+        own_program::packaged(&self.name()).filter(|folder| self.is_intact(folder))
+    }
+
+    fn copy(self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::create_dir(to)?;
+        self.files()
+            .iter()
+            .chain(&[INVENTORY])
+            .try_for_each(|name| fs::copy(from.join(name), to.join(name)).map(drop))
+    }
+
+    fn files(self) -> &'static [&'static str] {
+        match self {
+            Self::Pi => &[PI_BUNDLE, QUICKJS, QUICKJS_GLUE, BUN_GLUE],
+            Self::Bun => &[BUN],
+        }
     }
 
     fn sources(self) -> &'static [(&'static str, &'static str)] {
@@ -110,16 +134,12 @@ impl Package {
     }
 
     fn inventory(self, folder: &Path) -> io::Result<String> {
-        let names: &[&str] = match self {
-            Self::Pi => &[PI_BUNDLE, QUICKJS, QUICKJS_GLUE, BUN_GLUE],
-            Self::Bun => &[BUN],
-        };
         let line = |name: &&str| {
             let file = File::open(folder.join(name))?;
             let bytes = file.metadata()?.len();
             Ok(format!("{name} {bytes} {:08x}\n", checksum(file.take(CHECKED_BYTES_MAX))?))
         };
-        names.iter().map(line).collect()
+        self.files().iter().map(line).collect()
     }
 }
 

@@ -16,8 +16,12 @@ fn launcher(folder: &TempDir) -> Launcher {
 }
 
 fn launcher_with_cache(cache: PathBuf) -> Launcher {
-    let drivers =
-        crate::sandbox::Drivers { tables: [].into(), variables: Variables::default(), cache: cache.clone() };
+    let drivers = crate::sandbox::Drivers {
+        tables: [].into(),
+        variables: Variables::default(),
+        cache: cache.clone(),
+        needs_container: false,
+    };
     let driver = Arc::new(WorkerDriver::new(Arc::new(drivers), None));
     Launcher::new(
         cache.clone(),

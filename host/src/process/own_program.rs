@@ -33,6 +33,24 @@ impl RustLoop {
     }
 }
 
+/// The architectures that a package has a static executor for.
+pub(crate) const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+
+/// A file or folder that the wheel, the npm package or the archive installed with this program.
+pub(crate) fn packaged(name: &str) -> Option<PathBuf> {
+    let program = std::env::current_exe().ok()?.canonicalize().ok()?;
+    Some(program.parent()?.parent()?.join("lib/turnhost").join(name)).filter(|path| path.exists())
+}
+
+pub(crate) fn packaged_executor(architecture: &str) -> io::Result<PathBuf> {
+    packaged(&format!("executor-{architecture}")).ok_or_else(|| {
+        io::Error::other(format!(
+            "this turnhost came with no executor for Linux on {architecture}; install it from a package, or set the \
+             driver's `executor` to the path of one"
+        ))
+    })
+}
+
 /// The loader's name in that folder.
 pub(crate) const LOADER: &str = "ld.so";
 
@@ -71,7 +89,8 @@ pub(crate) fn files() -> io::Result<Vec<(String, PathBuf)>> {
     Ok(files)
 }
 
+/// This program cannot run on Linux, so the packaged executor takes its place.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn files() -> io::Result<Vec<(String, PathBuf)>> {
-    Err(io::Error::other("this program is not built for Linux; set the driver's `executor` to one that is"))
+    Ok(vec![(EXECUTOR.to_owned(), packaged_executor(std::env::consts::ARCH)?)])
 }

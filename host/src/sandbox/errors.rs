@@ -35,6 +35,9 @@ pub(super) fn level_unavailable(level: SandboxLevel, cause: impl fmt::Display) -
         return Error::new(ErrorCode::SandboxUnavailable, cause.to_string());
     }
     let remedy = match level {
+        SandboxLevel::Full | SandboxLevel::Reduced if !cfg!(target_os = "linux") => {
+            "Leave the driver and the level unset, so that tools run in a container"
+        }
         SandboxLevel::Full => {
             "Allow user namespaces (docs/sandbox.md has an AppArmor profile for Ubuntu), or set \
              TURNHOST_SANDBOX_LEVEL=reduced"

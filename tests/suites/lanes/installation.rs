@@ -116,6 +116,38 @@ fn a_copied_cache_needs_no_installer_and_bun_can_be_one() {
 
 #[test]
 #[ignore = "needs npm and its registry"]
+fn a_pi_that_came_with_the_program_needs_no_installer_unless_it_is_damaged() {
+    World::new().cli(&["worker", "install", "pi:wasm"]).exits(0);
+    let world = bare_world().env("PATH", "/nonexistent");
+    let (library, program) = (world.path("lib/turnhost"), world.path("bin/turnhost"));
+    [&library, &world.path("bin"), &world.path("cache")]
+        .iter()
+        .for_each(|it| fs::create_dir_all(it).unwrap());
+    let copy = |sources: Vec<PathBuf>, to: &Path| {
+        assert!(Command::new("cp").arg("-R").args(sources).arg(to).status().unwrap().success());
+    };
+    copy(vec![env!("CARGO_BIN_EXE_turnhost").into()], &program);
+    copy(entries(&cache(), |name| name.starts_with("pi-") && !name.contains('.')), &library);
+    // Only so that nothing is compiled again.
+    copy(entries(&cache(), |name| name.ends_with(".cwasm")), &world.path("cache"));
+    // As pipx and npm install it.
+    std::os::unix::fs::symlink(&program, world.path("link")).unwrap();
+    let run = || {
+        let mut command = world.program(world.path("link"));
+        command.args(["run", "Go."]);
+        Live::start(command).finish()
+    };
+    run().exits(0);
+
+    for folder in [&library, &world.path("cache")] {
+        let installed = entries(folder, |name| name.starts_with("pi-") && !name.contains('.'));
+        installed.iter().for_each(|pi| fs::write(pi.join("pi.js"), "damaged").unwrap());
+    }
+    assert_has(&run().exits(2).stderr, "neither npm nor Bun");
+}
+
+#[test]
+#[ignore = "needs npm and its registry"]
 fn a_cache_that_is_cleared_under_a_server_is_installed_again() {
     let world = bare_world().env("TURNHOST_WORKER", "pi:process");
     let server = world.serve(&[]);

@@ -30,7 +30,7 @@ pub(in crate::sandbox) struct Bundle {
 }
 
 impl Bundle {
-    /// Brings the sandbox's own folder up to date with this program, or with the static executable `named`.
+    /// Brings the sandbox's own folder up to date with this program, or with the executor that the settings have `named`.
     ///
     /// Its path never changes, so a container that an older version made runs this one's executor. This blocks.
     pub(in crate::sandbox) fn prepare(
@@ -83,7 +83,10 @@ impl Bundle {
 /// The bundle's files, and a name for their contents.
 fn sources(named: Option<&Path>) -> io::Result<(Sources, String)> {
     let files = match named {
-        Some(file) => vec![(EXECUTOR.to_owned(), file.to_owned())],
+        Some(file) if file.is_absolute() => vec![(EXECUTOR.to_owned(), file.to_owned())],
+        Some(architecture) => {
+            vec![(EXECUTOR.to_owned(), own_program::packaged_executor(&architecture.to_string_lossy())?)]
+        }
         None => own_program::files()?,
     };
     let mut hash = Sha256::new();

@@ -74,7 +74,7 @@ pub(crate) trait Driver: Send + Sync {
 /// What an executor's bundle is made from.
 pub(crate) struct BundleSource<'a> {
     pub cache: &'a Path,
-    /// The static executable that the settings name.
+    /// The settings' `executor`.
     pub named: Option<&'a Path>,
 }
 

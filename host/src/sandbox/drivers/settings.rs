@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     nearest::nearest,
-    process::search,
+    process::{own_program::ARCHITECTURES, search},
     secret::{Secret, Variables, is_variable},
 };
 
@@ -33,6 +33,9 @@ const KUBERNETES: &str = "kubernetes";
 
 /// A variable that a driver is given holds a secret if its name ends so.
 const SECRET_ENDINGS: [&str; 4] = ["_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
+
+/// For tools that must be confined on a system other than Linux, if nothing names another image.
+const DEFAULT_IMAGE: &str = "docker.io/library/debian:12";
 
 const IMAGE_BYTES_MAX: usize = 512;
 
@@ -87,7 +90,7 @@ pub(crate) struct DriverSettings {
     /// The names of further variables that the program is given.
     #[serde(default)]
     pub pass_env: Vec<String>,
-    /// A static turnhost executable to run in the place, in place of this program.
+    /// What runs in the place instead of this program: the path of a static executor, or a packaged one's architecture.
     pub executor: Option<PathBuf>,
     /// Only a `command` driver has the choice.
     pub workspace: Option<WorkspaceMode>,
@@ -98,6 +101,7 @@ impl DriverSettings {
     pub(crate) fn check(&self, name: &str) -> Result<(), Error> {
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         let is_relative = |program: &String| program.contains('/') && !program.starts_with('/');
+        let is_architecture = |path: &Path| ARCHITECTURES.iter().any(|name| path.as_os_str() == *name);
         let problem = if name.is_empty() || !is_plain || name == LOCAL {
             "needs another name, of letters, digits, - and _"
         } else if self.kind == DriverKind::Command
@@ -115,8 +119,8 @@ impl DriverSettings {
             problem
         } else if self.program.first().is_some_and(is_relative) {
             "has a relative `program`; give an absolute path, or a name on PATH"
-        } else if self.executor.as_ref().is_some_and(|path| path.is_relative()) {
-            "has a relative `executor`; give an absolute path"
+        } else if self.executor.as_ref().is_some_and(|path| path.is_relative() && !is_architecture(path)) {
+            "has a relative `executor`; give x86_64, aarch64 or an absolute path"
         } else if !self.pass_env.iter().all(|name| is_variable(name)) {
             "must have the names of variables in `pass_env`"
         } else {
@@ -176,6 +180,8 @@ pub(crate) struct Drivers {
     pub(crate) variables: Variables,
     /// Where copies of the executor are kept.
     pub(crate) cache: PathBuf,
+    /// Whether the profile confines commands and `local` cannot, so that the default is a container.
+    pub(crate) needs_container: bool,
 }
 
 impl Drivers {
@@ -203,6 +209,11 @@ impl Drivers {
     pub(crate) fn choose(&self, choice: &DriverChoice) -> Result<Option<(String, Option<String>)>, Error> {
         choice.image.as_deref().map(check_image).transpose()?;
         let name = match (choice.driver.as_deref(), &choice.image) {
+            (None, None) if self.needs_container => {
+                let engine = self.installed_engine().map_err(why_a_container)?;
+                let image = self.settings(engine)?.image.unwrap_or_else(|| DEFAULT_IMAGE.to_owned());
+                return Ok(Some((engine.to_owned(), Some(image))));
+            }
             (None | Some(LOCAL), None) => return Ok(None),
             (Some(LOCAL), Some(_)) => {
                 let message = "the driver local runs no image; leave `image` out, or name another `driver`";
@@ -233,7 +244,9 @@ impl Drivers {
         level: Option<SandboxLevel>,
     ) -> Result<PlaceRecord, Error> {
         let (driver, settings) = (self.open(&name)?, self.settings(&name)?);
-        let workdir = driver.check(image.as_deref()).await?;
+        let is_default = self.needs_container && image.as_deref() == Some(DEFAULT_IMAGE);
+        let checked = driver.check(image.as_deref()).await;
+        let workdir = checked.map_err(|error| if is_default { why_a_container(error) } else { error })?;
         let source = BundleSource { cache: &self.cache, named: settings.executor.as_deref() };
         let executor_level = driver.probe(source, level).await?;
         let is_copied = settings.kind.is_remote() || settings.workspace == Some(WorkspaceMode::Copy);
@@ -327,4 +340,45 @@ fn is_ssh_address(name: &str) -> bool {
 fn no_engine() -> Error {
     let message = "a container needs an engine, and neither podman nor docker is on PATH; install one";
     Error::new(ErrorCode::SandboxUnavailable, message)
+}
+
+fn why_a_container(mut error: Error) -> Error {
+    error
+        .message
+        .insert_str(0, "only Linux has the local sandbox, so on this system tools run in a container: ");
+    error
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Drivers as on macOS, whose `docker` is this program.
+    fn with_docker(program: &str) -> Drivers {
+        let docker = DriverSettings {
+            program: vec![program.into()],
+            ..DriverSettings::of_kind(DriverKind::Container)
+        };
+        Drivers {
+            tables: [("docker".to_owned(), docker)].into(),
+            variables: Variables::default().with("PATH", "/nonexistent".into()),
+            cache: PathBuf::new(),
+            needs_container: true,
+        }
+    }
+
+    #[tokio::test]
+    async fn without_a_local_sandbox_the_default_is_a_container_and_an_error_says_why() {
+        let no_engine = with_docker("/nonexistent").choose(&DriverChoice::default()).unwrap_err().message;
+        assert!(no_engine.starts_with("only Linux") && no_engine.contains("neither podman"), "{no_engine}");
+
+        let drivers = with_docker("/bin/false");
+        let chosen = drivers.choose(&DriverChoice::default()).unwrap().unwrap();
+        assert_eq!(chosen, ("docker".to_owned(), Some(DEFAULT_IMAGE.to_owned())));
+        let no_image = drivers.claim(chosen, "owner".into(), None).await.unwrap_err().message;
+        assert!(no_image.starts_with("only Linux") && no_image.contains("pull or build"), "{no_image}");
+
+        let over_ssh = DriverChoice { driver: Some("ssh://box".into()), image: None };
+        assert_eq!(drivers.choose(&over_ssh).unwrap(), Some(("ssh://box".to_owned(), None)));
+    }
 }

@@ -26,7 +26,11 @@ else:
         """Imports the client, with its dependencies, only when one of its names is used."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(".client", __name__), name)
+        try:
+            return getattr(import_module(".client", __name__), name)
+        except ModuleNotFoundError as error:
+            message = f"turnhost.{name} needs {error.name}; install turnhost with its extra `client`"
+            raise ImportError(message, name=error.name) from error
 
 
 __all__ = [

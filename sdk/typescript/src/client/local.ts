@@ -2,8 +2,10 @@
 
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
+import { existsSync } from "node:fs";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
 import { TurnhostError } from "./error.ts";
 
 /** How long the server has to let running tools finish. A run that it is killed over can be resumed. */
@@ -20,7 +22,7 @@ export interface LocalOptions {
   home?: string | undefined;
   /** Variables for the server, on top of this program's. */
   env?: Record<string, string> | undefined;
-  /** The program. By default it is `TURNHOST_BINARY`, or else `turnhost` on `PATH`. */
+  /** The program. By default it is `TURNHOST_BINARY`, or else this package's own, or else `turnhost` on `PATH`. */
   binary?: string | undefined;
 }
 
@@ -31,7 +33,9 @@ export interface LocalServer {
 }
 
 function findBinary(given: string | undefined): string {
-  return given || process.env.TURNHOST_BINARY || "turnhost";
+  // A package that was built from the source has no program, and a CommonJS bundle has no URL.
+  const packaged = import.meta.url && fileURLToPath(new URL("../../bin/turnhost", import.meta.url));
+  return given || process.env.TURNHOST_BINARY || (packaged && existsSync(packaged) ? packaged : "turnhost");
 }
 
 export async function startServer(options: LocalOptions): Promise<LocalServer> {

@@ -1,5 +1,6 @@
 """A private `turnhost serve`, which ends with the program that started it."""
 
+import importlib.metadata
 import json
 import logging
 import os
@@ -32,12 +33,21 @@ class LocalOptions(TypedDict, total=False):
     home: str | os.PathLike[str]
     # Variables for the server, on top of this program's.
     env: Mapping[str, str]
-    # The program. By default it is TURNHOST_BINARY, or else turnhost on PATH.
+    # The program. By default it is TURNHOST_BINARY, or else this package's own, or else turnhost on PATH.
     binary: str | os.PathLike[str]
 
 
+def packaged_binary() -> str | None:
+    """The program that the wheel installed. A package that was built from the source has none."""
+    for package in importlib.metadata.distributions(name="turnhost"):
+        for file in package.files or []:
+            if file.match("bin/turnhost"):
+                return shutil.which(str(file.locate()))
+    return None
+
+
 def find_binary(given: str | os.PathLike[str] | None) -> str:
-    name = os.fspath(given or os.environ.get("TURNHOST_BINARY") or "turnhost")
+    name = os.fspath(given or os.environ.get("TURNHOST_BINARY") or packaged_binary() or "turnhost")
     if found := shutil.which(name):
         return found
     message = f"cannot find the program {name}; put turnhost on PATH, or name it with TURNHOST_BINARY"

@@ -43,9 +43,7 @@ pub trait Reach: Send + Sync {
     fn home(&self) -> Option<PathBuf>;
 
     /// What `$TMPDIR` stands for.
-    fn tmp(&self) -> Option<PathBuf> {
-        None
-    }
+    fn tmp(&self) -> Option<PathBuf>;
 
     /// Where a path leads for commands, if they have something else there than this process has.
     /// `is_final` says that it is the end of a path, and not a folder on the way.
@@ -185,8 +183,7 @@ impl Files {
                 (handle, real.strip_prefix(root).map_err(io::Error::other)?)
             }
         };
-        // A hook or a setting there would later run outside the sandbox.
-        if access == Access::Write && inner.iter().any(|name| name.eq_ignore_ascii_case(".git")) {
+        if access == Access::Write && tree::is_beneath_dot_git(inner) {
             return Err(FileError::Git);
         }
         Ok(Location { root, inner: inner.to_owned(), real })

@@ -303,6 +303,12 @@ fn draft_of(path: &TreePath) -> PathBuf {
     path.0.with_file_name(format!("{DRAFT_PREFIX}{}", hex::encode(&hash[..8])))
 }
 
+/// Such a path never comes out of a sandbox, and no file tool writes it: a hook or a setting there would later run on
+/// the host.
+pub fn is_beneath_dot_git(path: &Path) -> bool {
+    path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+}
+
 pub(crate) fn is_draft(name: &OsStr) -> bool {
     name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
 }

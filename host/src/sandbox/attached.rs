@@ -6,7 +6,7 @@ use std::{fs::DirBuilder, io, mem, os::unix::fs::DirBuilderExt, process::Stdio, 
 
 use async_trait::async_trait;
 use tokio::{
-    process::{Child, ChildStderr},
+    process::Child,
     sync::Mutex,
     task::JoinSet,
     time::{sleep, timeout},
@@ -142,11 +142,13 @@ impl AttachedSession {
         let mut command = tokio::process::Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut process = command.spawn().map_err(failed)?;
-        let (Some(input), Some(output)) = (process.stdout.take(), process.stdin.take()) else {
+        let (Some(input), Some(output), Some(errors)) =
+            (process.stdout.take(), process.stdin.take(), process.stderr.take())
+        else {
             return Err(self.cannot_attach("its program has no pipe"));
         };
         let mut stderr = JoinSet::new();
-        stderr.spawn(read_tail(process.stderr.take()));
+        stderr.spawn(async move { tidy_stderr(&<StderrTail>::read(errors).await) });
         let is_copied = own_folder.is_some();
         let start = Start {
             workspace: match own_folder {
@@ -340,9 +342,4 @@ impl Session for AttachedSession {
         }
         left
     }
-}
-
-async fn read_tail(stderr: Option<ChildStderr>) -> String {
-    let Some(stderr) = stderr else { return String::new() };
-    tidy_stderr(&<StderrTail>::read(stderr).await)
 }

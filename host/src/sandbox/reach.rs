@@ -8,27 +8,29 @@ use std::{
 
 use turnhost_executor::{Access, Reach};
 
-use super::{Location, Spec};
+use super::{Location, Spec, baseline::CommandVariables};
 use crate::paths;
 
 /// On the host, only what the settings allow. Inside a place, which is the confinement, everything.
 pub(super) struct Allowed(pub Arc<Spec>);
 
+impl Allowed {
+    /// The variables that commands start with, unless they get a private home.
+    fn inherited(&self) -> Option<&CommandVariables> {
+        match &self.0.location {
+            Location::Inside(variables) => Some(variables),
+            _ => self.0.shared_machine.as_ref(),
+        }
+    }
+}
+
 impl Reach for Allowed {
     fn home(&self) -> Option<PathBuf> {
-        match &self.0.location {
-            Location::Inside(variables) => variables.get("HOME").map(PathBuf::from),
-            _ => self.0.shared_machine.as_ref()?.get("HOME").map(PathBuf::from),
-        }
+        self.inherited()?.get("HOME").map(PathBuf::from)
     }
 
     fn tmp(&self) -> Option<PathBuf> {
-        match &self.0.location {
-            Location::Inside(variables) => {
-                Some(variables.get("TMPDIR").map_or("/tmp", String::as_str).into())
-            }
-            _ => Some(self.0.shared_machine.as_ref()?.get("TMPDIR").map_or("/tmp", String::as_str).into()),
-        }
+        Some(self.inherited()?.get("TMPDIR").map_or("/tmp", String::as_str).into())
     }
 
     /// The outermost such folder.

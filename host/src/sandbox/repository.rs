@@ -212,7 +212,7 @@ fn linked_worktree(dot_git: &Path, changeable: &[PathBuf]) -> io::Result<Option<
 }
 
 /// The path that follows `prefix` in one of git's pointer files.
-fn read_pointer(file: &Path, prefix: &str) -> io::Result<Option<PathBuf>> {
+pub(super) fn read_pointer(file: &Path, prefix: &str) -> io::Result<Option<PathBuf>> {
     let text = paths::read_start(file, POINTER_BYTES_MAX)?;
     let target = text.trim_ascii_end().strip_prefix(prefix.as_bytes()).filter(|target| !target.is_empty());
     Ok(target.map(|target| file.with_file_name(OsStr::from_bytes(target))))

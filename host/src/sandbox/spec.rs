@@ -12,6 +12,9 @@ use turnhost_executor::Stream;
 use super::{Place, baseline::CommandVariables, environment::Environment};
 use crate::{paths, secret::Variables};
 
+/// For `sandbox.max_file_mib`, which limits both commands and copies.
+pub(super) const FILE_MIB_DEFAULT: u64 = 8 * 1024;
+
 /// Words a hint, which names options as the library does, for one front end's users.
 pub(crate) type WordHint = fn(&str) -> String;
 

@@ -22,6 +22,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub(crate) use turnhost_executor::tree::is_beneath_dot_git;
 use turnhost_executor::{
     Client, CopyInfo, FileError, Files,
     tree::{Entry, Tree, TreePath},
@@ -39,7 +40,6 @@ use self::{
 };
 pub(crate) use self::{
     recovery::{SnapshotReader, forget_snapshot},
-    repositories::is_beneath_dot_git,
     state::is_pending,
     steps::{Change, Source},
 };

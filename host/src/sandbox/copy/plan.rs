@@ -5,9 +5,8 @@ use std::{collections::BTreeSet, path::Path};
 use turnhost_executor::tree::{Entry, Tree, TreePath};
 
 use super::Change;
-use crate::sandbox::Spec;
+use crate::sandbox::{Spec, spec::FILE_MIB_DEFAULT};
 
-const FILE_MIB_DEFAULT: u64 = 8 * 1024;
 const COPY_MIB_DEFAULT: u64 = 8 * 1024;
 const COPY_FILES_DEFAULT: u64 = 200_000;
 

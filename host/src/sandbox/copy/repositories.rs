@@ -7,14 +7,9 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use turnhost_executor::tree::{Entry, Tree, TreePath};
+use turnhost_executor::tree::{Entry, Tree, TreePath, is_beneath_dot_git};
 
-use crate::paths;
-
-/// It never comes out of a sandbox, since a hook or a setting there would later run on the host.
-pub(crate) fn is_beneath_dot_git(path: &Path) -> bool {
-    path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
-}
+use crate::{paths, sandbox::repository::read_pointer};
 
 /// Tells git's own data from the rest of a workspace.
 pub(in crate::sandbox) struct GitData {
@@ -54,10 +49,8 @@ impl<T> ByFolder<T> {
 impl GitData {
     /// This blocks.
     pub(in crate::sandbox) fn of(workspace: &Path) -> io::Result<Self> {
-        const POINTER_BYTES_MAX: u64 = 8 * 1024;
-        let start = paths::read_start(&workspace.join(".git"), POINTER_BYTES_MAX)?;
-        let pointer = String::from_utf8_lossy(&start);
-        let folder = workspace.join(pointer.trim_end().strip_prefix("gitdir: ").unwrap_or(".git"));
+        let dot_git = workspace.join(".git");
+        let folder = read_pointer(&dot_git, "gitdir: ")?.unwrap_or(dot_git);
         Ok(Self { own_folder: paths::real(&folder).strip_prefix(workspace).ok().map(Path::to_owned) })
     }
 

@@ -1,7 +1,7 @@
 //! The `ssh` driver. A place is a folder on another machine, where the executor confines itself.
 
 use std::{
-    fs, io,
+    io,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -55,13 +55,9 @@ impl Driver for SshDriver {
         wanted: Option<SandboxLevel>,
     ) -> Result<Option<SandboxLevel>, Error> {
         let (cache, named) = (source.cache.to_owned(), source.named.map(Path::to_owned));
-        let prepare = move || {
-            fs::create_dir_all(&cache)?;
-            let folder = tempfile::tempdir_in(&cache)?;
-            io::Result::Ok((Bundle::prepare(folder.path(), &cache, named.as_deref())?, folder))
-        };
-        let prepared = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::from).flatten();
-        let (bundle, _folder) = prepared.map_err(|error| unavailable("cannot read the executor", error))?;
+        let shared = tokio::task::spawn_blocking(move || Bundle::shared(&cache, named.as_deref())).await;
+        let shared = shared.map_err(io::Error::from).flatten();
+        let bundle = shared.map_err(|error| unavailable("cannot read the executor", error))?;
         let executor = self.provide(&bundle).await?;
         let (wanted, start) = (wanted.map_or("", SandboxLevel::as_str), bundle.command.join(" "));
         let script = format!("cd {executor}; {PROBE_VARIABLE}={wanted} {start}");

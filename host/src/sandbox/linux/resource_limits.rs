@@ -8,12 +8,11 @@ use turnhost_contracts::SandboxLevel;
 
 use crate::{
     confine::lower_limit,
-    sandbox::{Location, Spec},
+    sandbox::{Location, Spec, spec::FILE_MIB_DEFAULT},
 };
 
 pub(super) const MIB: u64 = 1024 * 1024;
 const PROCESSES_DEFAULT: u32 = 1024;
-const FILE_MIB_DEFAULT: u64 = 8 * 1024;
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub(super) struct ResourceLimits {

@@ -104,8 +104,7 @@ impl Supervisor {
         }
         while self.reap() {
             let sources = [stop_requests.as_fd(), child_exits.as_fd()].into_iter().chain(outputs.readers());
-            let ready =
-                wait_for(sources, self.next_watch.map(|at| at.saturating_duration_since(Instant::now())))?;
+            let ready = wait_for(sources, self.until_next_watch())?;
             match ready[..] {
                 [true, ..] => break,
                 [_, true, ..] => {
@@ -113,9 +112,7 @@ impl Supervisor {
                 }
                 _ => outputs.discard(),
             }
-            if self.next_watch.is_some_and(|at| at <= Instant::now()) {
-                self.watch();
-            }
+            self.watch_if_due();
         }
         Ok(())
     }
@@ -130,8 +127,7 @@ impl Supervisor {
         let channels = self.commands.iter().filter(|command| command.killed.is_none());
         let sources = stops.iter().map(AsFd::as_fd).chain([control.as_fd(), child_exits.as_fd()]);
         let sources = sources.chain(channels.map(|command| command.channel.as_fd()));
-        let ready =
-            wait_for(sources, self.next_watch.map(|at| at.saturating_duration_since(Instant::now())))?;
+        let ready = wait_for(sources, self.until_next_watch())?;
         let (stopped, ready) = ready.split_at(stops.len());
         if stopped.contains(&true) {
             return Ok(false);
@@ -149,9 +145,7 @@ impl Supervisor {
         if *has_request {
             self.start(protocol::receive_descriptors(control)?, stops);
         }
-        if self.next_watch.is_some_and(|at| at <= Instant::now()) {
-            self.watch();
-        }
+        self.watch_if_due();
         Ok(true)
     }
 
@@ -222,7 +216,14 @@ impl Supervisor {
         any_left
     }
 
-    fn watch(&mut self) {
+    fn until_next_watch(&self) -> Option<Duration> {
+        self.next_watch.map(|at| at.saturating_duration_since(Instant::now()))
+    }
+
+    fn watch_if_due(&mut self) {
+        if self.next_watch.is_none_or(|at| Instant::now() < at) {
+            return;
+        }
         let Some(note) = self.watchdog.enforce() else {
             self.next_watch = self.reap().then(|| Instant::now() + WATCH_INTERVAL);
             return;

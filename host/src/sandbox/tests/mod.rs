@@ -21,7 +21,7 @@ use turnhost_contracts::{CallId, ErrorCode, SandboxLevel, ToolStatus};
 
 use super::*;
 use crate::{
-    secret::{Mask, Secret, Variables},
+    secret::{Mask, Secret},
     tool::{CallContext, Caller, ToolOutput, builtin},
 };
 
@@ -114,25 +114,9 @@ impl Scene {
 
 fn spec(level: SandboxLevel, top: &Path) -> Spec {
     Spec {
-        location: Location::Host,
-        refuses_commands: false,
-        level,
-        workspace: top.join("home/workspaces/one"),
-        private: top.join("home/sandboxes/one"),
         protected: vec![top.join("home")],
-        host: Variables::default(),
-        shared_machine: None,
-        keeps_jobs: false,
-        cache: None,
         env: Environment::new([("SCENE".into(), top.to_str().unwrap().into())]).unwrap(),
-        metadata: Vec::new(),
-        allowances: Allowances::default(),
-        egress: None,
-        preexisting: false,
-        deadline: None,
-        word_hint: str::to_owned,
-        warnings: None,
-        only_looks: false,
+        ..Spec::bare(level, top.join("home/workspaces/one"), top.join("home/sandboxes/one"))
     }
 }
 

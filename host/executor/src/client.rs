@@ -28,10 +28,11 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const HEARTBEAT_INTERVAL_MIN: Duration = Duration::from_millis(20);
 /// How long either end bears the other's silence.
 const SILENCE_MAX: Duration = Duration::from_secs(30);
-/// For a start, a stop, and any file request but a search or a step of a copy.
+/// For a start, a stop, and a request about one path.
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(60);
-const SEARCH_WAIT_MAX: Duration = Duration::from_secs(600);
-/// For the news that a command is dead.
+/// For a search or a tree request, which may visit every file.
+const LONG_WAIT_MAX: Duration = Duration::from_secs(600);
+/// For the executor to confirm a kill.
 const KILL_WAIT_MAX: Duration = Duration::from_secs(8);
 const TEXT_BYTES_MAX: usize = 1024;
 const CLOSED: &str = "the session is over";
@@ -71,7 +72,7 @@ impl Client {
             }
         });
         let ready: Result<Ready, String> = client.ask(&Request::Start(start)).await?;
-        Ok((client, ready.map_err(tame)?))
+        Ok((client, ready.map_err(sanitise)?))
     }
 
     /// Whether the pipe has broken.
@@ -138,9 +139,9 @@ impl Client {
         let has_output = wrote_output.map_err(|error| Streams::undelivered("stdout", error))?;
         let has_errors = wrote_errors.map_err(|error| Streams::undelivered("stderr", error))?;
         let reason = match answered {
-            Ok(Ok(ending)) if has_output && has_errors => return Ok(tame_ending(ending)),
+            Ok(Ok(ending)) if has_output && has_errors => return Ok(sanitise_ending(ending)),
             Ok(Ok(_)) => "the command's output was cut off".to_owned(),
-            Ok(Err(message)) => tame(message),
+            Ok(Err(message)) => sanitise(message),
             Err(error) => error.to_string(),
         };
         Ok(Exit::Lost { reason: self.lose(reason) }.into())
@@ -155,8 +156,8 @@ impl Client {
             return Err(io::Error::from(io::ErrorKind::FileTooLarge).into());
         }
         let (wait_max, bytes_max) = match &request {
-            FileRequest::Search(_) => (SEARCH_WAIT_MAX, CONTENT_BYTES_MAX),
-            FileRequest::Tree { step, .. } => (SEARCH_WAIT_MAX, step.answer_bytes_max()),
+            FileRequest::Search(_) => (LONG_WAIT_MAX, CONTENT_BYTES_MAX),
+            FileRequest::Tree { step, .. } => (LONG_WAIT_MAX, step.answer_bytes_max()),
             FileRequest::List { .. } => (ANSWER_WAIT_MAX, CONTENT_BYTES_MAX),
             FileRequest::Read { length, .. } => (ANSWER_WAIT_MAX, CONTENT_BYTES_MAX.min(*length as usize)),
             FileRequest::Locate { .. } | FileRequest::Write { .. } => (ANSWER_WAIT_MAX, 0),
@@ -170,7 +171,7 @@ impl Client {
             Ok(reply.map(|reply| (reply, bytes)))
         };
         match self.within(wait_max, exchange).await.map_err(FileError::Lost)? {
-            Err(FileError::Failed(text) | FileError::Lost(text)) => Err(FileError::Failed(tame(text))),
+            Err(FileError::Failed(text) | FileError::Lost(text)) => Err(FileError::Failed(sanitise(text))),
             answer => answer,
         }
     }
@@ -192,7 +193,7 @@ impl Client {
     /// Files can still be reached afterwards.
     pub async fn stop(&self) -> Result<(), Error> {
         let stopped = self.ask::<Result<(), String>>(&Request::Stop).await;
-        let stopped = stopped.and_then(|stopped| stopped.map_err(tame));
+        let stopped = stopped.and_then(|stopped| stopped.map_err(sanitise));
         stopped.map_err(|reason| Error::new(ErrorCode::SandboxUnavailable, reason))
     }
 
@@ -222,7 +223,7 @@ impl Client {
     /// Breaks the pipe, and gives the first reason for that.
     fn lose(&self, reason: String) -> String {
         self.pipe.fail(reason);
-        tame(self.pipe.failure().unwrap_or_default())
+        sanitise(self.pipe.failure().unwrap_or_default())
     }
 }
 
@@ -249,7 +250,7 @@ async fn read_greeting(input: &mut (impl AsyncRead + Unpin)) -> Result<(), Strin
     match &*String::from_utf8_lossy(&line) {
         GREETING => Ok(()),
         "" => Err("the executor did not start".to_owned()),
-        other => Err(tame(format!("the executor's first line is {other:?}, and not {GREETING:?}"))),
+        other => Err(sanitise(format!("the executor's first line is {other:?}, and not {GREETING:?}"))),
     }
 }
 
@@ -303,20 +304,20 @@ async fn forward(
     }
 }
 
-/// Makes an executor's words short, and unlike a shortage of the host's own.
-fn tame(text: String) -> String {
+/// Truncates an executor's text, and keeps it from being taken for a shortage of the host's own.
+fn sanitise(text: String) -> String {
     crate::shortage::disguise(&text[..text.floor_char_boundary(TEXT_BYTES_MAX)])
 }
 
-fn tame_ending(ending: Ending) -> Ending {
+fn sanitise_ending(ending: Ending) -> Ending {
     let exit = match ending.exit {
         // A code that wraps to 0 as a byte must not pass for success.
         Exit::Code(code) => Exit::Code(if (0..=255).contains(&code) { code } else { 255 }),
         Exit::NotStarted { code, reason } => {
-            Exit::NotStarted { code: code.clamp(126, 127), reason: tame(reason) }
+            Exit::NotStarted { code: code.clamp(126, 127), reason: sanitise(reason) }
         }
-        Exit::Lost { reason } => Exit::Lost { reason: tame(reason) },
+        Exit::Lost { reason } => Exit::Lost { reason: sanitise(reason) },
         killed @ Exit::Killed { .. } => killed,
     };
-    Ending { exit, limit: ending.limit.map(tame), ..ending }
+    Ending { exit, limit: ending.limit.map(sanitise), ..ending }
 }

@@ -118,7 +118,7 @@ pub enum Access {
     Write,
 }
 
-/// Each path is absolute, starts with `~`, or is relative to the workspace.
+/// Each path is absolute, starts with `~`, `$HOME` or `$TMPDIR`, or is relative to the workspace.
 #[derive(Debug, Deserialize, Serialize)]
 pub enum FileRequest {
     /// Says where a path leads.
@@ -131,7 +131,7 @@ pub enum FileRequest {
     List { path: String },
     /// Gives the [`lines`](crate::lines) that match.
     Search(Query),
-    /// A step of a copy to or from the folder `root`.
+    /// A step of a copy, a snapshot, an upload or a download, beneath the folder `root`.
     Tree { root: String, step: crate::tree::TreeRequest },
 }
 
@@ -180,7 +180,7 @@ pub enum FileReply {
     Search(SearchSummary),
 }
 
-/// The file that some bytes were read from.
+/// A regular file's size and time of modification.
 #[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub struct Excerpt {
     pub size: u64,

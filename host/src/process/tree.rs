@@ -31,17 +31,17 @@ impl Process {
 
 /// Every process beneath `root`, parents first.
 pub(crate) fn descendants(root: Pid) -> io::Result<Vec<Process>> {
-    Census::default().descendants(root)
+    ProcessLister::default().descendants(root)
 }
 
 /// Lists the processes beneath one root again and again, and inspects each of the machine's others only once.
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct ProcessLister {
     /// With the inode of each one's folder in `/proc`, which tells it from a later process with the same id.
     outsiders: HashMap<Pid, u64>,
 }
 
-impl Census {
+impl ProcessLister {
     /// Every process beneath `root`, parents first.
     pub(crate) fn descendants(&mut self, root: Pid) -> io::Result<Vec<Process>> {
         let mut inodes = HashMap::new();
@@ -88,7 +88,7 @@ pub(crate) fn cpu_time(id: Pid) -> Option<Duration> {
 }
 
 /// Whether a process other than the first was started from outside this process namespace, and still lives.
-pub(crate) fn has_visitors() -> bool {
+pub(crate) fn has_joined_processes() -> bool {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let ids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
     ids.filter(|id| !id.is_init())

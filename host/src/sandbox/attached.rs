@@ -25,7 +25,7 @@ use super::{
     drivers::{AttachRequest, Attacher, Bundle, Place, tidy_stderr},
     errors::{NO_NETWORK, seems_offline, stopped, unavailable},
     git_settings::{self, GitSettings},
-    occupancy::{Occupant, Turnstile, is_occupied},
+    occupancy::{SessionLock, Turnstile, is_occupied},
     spec::blocking,
 };
 use crate::{
@@ -62,7 +62,7 @@ struct Attachment {
     copy: Option<CopyInfo>,
     /// Reads the program's stderr, until this is dropped.
     _stderr: JoinSet<String>,
-    _occupant: Occupant,
+    _session_lock: SessionLock,
 }
 
 struct Executor {
@@ -122,7 +122,7 @@ impl AttachedSession {
         DirBuilder::new().recursive(true).mode(0o700).create(spec.git_folder()).map_err(failed)?;
         let turnstile = Turnstile::wait(&spec.private).await.map_err(failed)?;
         let is_alone = !is_occupied(&spec.private);
-        let occupant = Occupant::new(&spec.private).map_err(failed)?;
+        let session_lock = SessionLock::new(&spec.private).map_err(failed)?;
 
         let (is_mounted, is_remote) = (place.record.mounts_workspace(), place.record.kind.is_remote());
         let (cache, named) =
@@ -152,7 +152,8 @@ impl AttachedSession {
         let is_copied = own_folder.is_some();
         let start = Start {
             workspace: match own_folder {
-                // One that is alone ends what others have left, and a look cannot see another host's sessions.
+                // An executor that is alone kills what earlier sessions left. A session that only reads must not,
+                // since it cannot see another host's sessions.
                 Some(folder) => Workspace::Copy {
                     folder,
                     level: place.record.executor_level,
@@ -187,7 +188,7 @@ impl AttachedSession {
         let executor = Arc::new(Executor { client, variables: spec.variables_in_place(git, listener) });
         tracing::debug!(place = %place.name(), ends_place, "attached an executor");
         Ok((
-            Attachment { executor, process, ends_place, copy, _stderr: stderr, _occupant: occupant },
+            Attachment { executor, process, ends_place, copy, _stderr: stderr, _session_lock: session_lock },
             turnstile,
         ))
     }
@@ -216,7 +217,7 @@ impl AttachedSession {
             Some(client) => client.stop().await,
             None => Ok(()),
         };
-        // Git cannot run in a copy once its session has stopped, and it needs the turnstile.
+        // With a copy the stop comes later: git must first bundle the commits, with the lock held.
         let mut confirmed = if copied.is_none() { stop().await } else { Ok(()) };
         let _turnstile =
             match timeout(ATTACH_WAIT_MAX, Turnstile::wait(private)).await.map_err(io::Error::from) {
@@ -240,9 +241,11 @@ impl AttachedSession {
             client.close();
         }
         let mut program = None;
-        if let Some(Attachment { process, ends_place, _stderr: stderr, _occupant: occupant, .. }) = attachment
+        if let Some(Attachment {
+            process, ends_place, _stderr: stderr, _session_lock: session_lock, ..
+        }) = attachment
         {
-            drop(occupant);
+            drop(session_lock);
             program = Some((process, ends_place, stderr));
         }
         if is_occupied(private) {
@@ -260,8 +263,7 @@ impl AttachedSession {
         if self.place.driver()?.halt(&self.place.name()).await? { Ok(()) } else { confirmed }
     }
 
-    /// One attempt to stop.
-    async fn leave(&self, state: &mut State) -> Result<(), Error> {
+    async fn try_stop(&self, state: &mut State) -> Result<(), Error> {
         // A crash or a broken pipe may have left changes in the place, and only an executor can hand them over.
         let mut reached = Ok(());
         if !self.spec.only_looks && copy::is_pending(&self.spec.private) {
@@ -335,10 +337,10 @@ impl Session for AttachedSession {
         }
         let executor = state.attachment.as_ref().map(|attachment| attachment.executor.clone());
         let live = executor.filter(|executor| !executor.client.is_lost());
-        let left = self.leave(&mut state).await;
+        let left = self.try_stop(&mut state).await;
         // The pipe may have broken during the copy back.
         if live.is_some_and(|executor| executor.client.has_failed()) && copy::is_pending(&self.spec.private) {
-            return self.leave(&mut state).await;
+            return self.try_stop(&mut state).await;
         }
         left
     }

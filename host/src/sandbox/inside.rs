@@ -65,7 +65,7 @@ fn run() -> io::Result<()> {
     });
     runtime.shutdown_background();
     // A container ends with its first process, and other sessions may have joined this one.
-    while process::getpid().is_init() && tree::has_visitors() {
+    while process::getpid().is_init() && tree::has_joined_processes() {
         _ = process::wait(WaitOptions::NOHANG);
         thread::sleep(LINGER_PAUSE);
     }

@@ -10,9 +10,9 @@ use std::{
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// Held alone while a session attaches or detaches.
-const DOOR: &str = "attach.lock";
+const ATTACH_LOCK_FILE: &str = "attach.lock";
 /// Shared by all sessions.
-const ROOM: &str = "session.lock";
+const SESSION_LOCK_FILE: &str = "session.lock";
 
 /// The right to attach to a place or to detach from it.
 pub(super) struct Turnstile {
@@ -21,7 +21,7 @@ pub(super) struct Turnstile {
 
 impl Turnstile {
     pub(super) async fn wait(private: &Path) -> io::Result<Self> {
-        let lock = File::create(private.join(DOOR))?;
+        let lock = File::create(private.join(ATTACH_LOCK_FILE))?;
         loop {
             match lock.try_lock() {
                 Ok(()) => return Ok(Self { _lock: lock }),
@@ -33,17 +33,17 @@ impl Turnstile {
 }
 
 /// Counts as a session until it is dropped.
-pub(super) struct Occupant(File);
+pub(super) struct SessionLock(File);
 
-impl Occupant {
+impl SessionLock {
     pub(super) fn new(private: &Path) -> io::Result<Self> {
-        let lock = File::create(private.join(ROOM))?;
+        let lock = File::create(private.join(SESSION_LOCK_FILE))?;
         lock.lock_shared()?;
         Ok(Self(lock))
     }
 }
 
-impl Drop for Occupant {
+impl Drop for SessionLock {
     fn drop(&mut self) {
         // A child that is being started has the descriptor too, so closing it is not enough.
         _ = self.0.unlock();
@@ -51,7 +51,7 @@ impl Drop for Occupant {
 }
 
 pub(super) fn is_occupied(private: &Path) -> bool {
-    let Ok(lock) = File::open(private.join(ROOM)) else { return false };
+    let Ok(lock) = File::open(private.join(SESSION_LOCK_FILE)) else { return false };
     let is_held = lock.try_lock().is_err();
     _ = lock.unlock();
     is_held

@@ -15,8 +15,9 @@ use turnhost_executor::{
 };
 
 use super::{
-    Allowance, CopiedWorkspace, GitData, in_time, quote,
+    Allowance, CopiedWorkspace, GitData, quote,
     state::{self, SavedBundle},
+    with_timeout,
 };
 use crate::sandbox::{Spec, spec::blocking};
 
@@ -34,7 +35,7 @@ struct Unsaved {
 impl CopiedWorkspace<'_> {
     /// Saves a bundle of each repository that has new references. Only the user's give an error.
     pub(in crate::sandbox) async fn fetch_commits(&self, allowance: &mut Allowance) -> Result<(), FileError> {
-        in_time(self.save_bundles(allowance)).await
+        with_timeout(self.save_bundles(allowance)).await
     }
 
     async fn save_bundles(&self, allowance: &mut Allowance) -> Result<(), FileError> {

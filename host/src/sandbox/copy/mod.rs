@@ -35,7 +35,7 @@ pub(super) use self::{
     steps::{Copy, Side},
 };
 use self::{
-    plan::{Plan, agree},
+    plan::{Plan, update_base},
     repositories::{ByFolder, Update},
 };
 pub(crate) use self::{
@@ -67,7 +67,7 @@ impl CopiedWorkspace<'_> {
 
     /// Sends what has changed on the host.
     pub(super) async fn send(&self) -> Result<(), FileError> {
-        in_time(self.send_changes()).await
+        with_timeout(self.send_changes()).await
     }
 
     async fn send_changes(&self) -> Result<(), FileError> {
@@ -75,7 +75,7 @@ impl CopiedWorkspace<'_> {
         self.adopt()?;
         let (source, target) = match tokio::join!(self.scan_host(), self.scan_place()) {
             // Only a command can repair a copy that has too many files, so the session must start.
-            (_, Err(error)) if self.was_sent() && !is_general(&error) => return self.skip_send(&error).await,
+            (_, Err(error)) if self.was_sent() && !is_fatal(&error) => return self.skip_send(&error).await,
             (source, target) => (source?, target?),
         };
         let Plan { mut base, changes, conflicts } =
@@ -115,7 +115,7 @@ impl CopiedWorkspace<'_> {
 
     /// Fetches what has changed in the place, apart from git's own data. After an error, some of that is only there.
     pub(super) async fn fetch(&self, allowance: Allowance) -> Result<(), FileError> {
-        in_time(self.fetch_changes(allowance)).await
+        with_timeout(self.fetch_changes(allowance)).await
     }
 
     async fn fetch_changes(&self, allowance: Allowance) -> Result<(), FileError> {
@@ -187,7 +187,7 @@ impl CopiedWorkspace<'_> {
             }
         }
         for change in others {
-            agree(base, change.path, change.new);
+            update_base(base, change.path, change.new);
         }
         self.spec.warn(news);
         Ok(())
@@ -267,19 +267,19 @@ fn rebase_on_place(base: &mut Tree, place: &Tree, git: &GitData) {
     base.0.extend(files.map(|(path, entry)| (path.clone(), entry.clone())));
 }
 
-async fn in_time(copy: impl Future<Output = Result<(), FileError>>) -> Result<(), FileError> {
+async fn with_timeout(copy: impl Future<Output = Result<(), FileError>>) -> Result<(), FileError> {
     let copied = tokio::time::timeout(COPY_WAIT_MAX, copy).await;
     copied.unwrap_or_else(|_| Err(FileError::Failed("the copy took more than an hour".to_owned())))
 }
 
 /// Whether the pipe broke or the host ran short.
-fn is_general(error: &FileError) -> bool {
+fn is_fatal(error: &FileError) -> bool {
     matches!(error, FileError::Lost(_)) || shortage::is_shortage(error)
 }
 
 /// Gives the changes that failed, if each did so for a reason of its own.
 fn unless_cut_short(mut failed: Vec<(Change, FileError)>) -> Result<Vec<(Change, FileError)>, FileError> {
-    match failed.iter().position(|(_, error)| is_general(error)) {
+    match failed.iter().position(|(_, error)| is_fatal(error)) {
         Some(index) => Err(failed.swap_remove(index).1),
         None => Ok(failed),
     }

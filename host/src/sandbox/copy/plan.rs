@@ -33,7 +33,7 @@ impl Plan {
             let new = source.0.get(&path).cloned();
             let old = target.0.get(&path).cloned();
             if old == new {
-                agree(&mut plan.base, path, new);
+                update_base(&mut plan.base, path, new);
             } else if old.as_ref() == plan.base.0.get(&path) {
                 plan.changes.push(Change { path, old, new });
             } else {
@@ -106,7 +106,7 @@ pub(in crate::sandbox) fn file_bytes_max(spec: &Spec) -> u64 {
     spec.allowances.max_file_mib.unwrap_or(FILE_MIB_DEFAULT).saturating_mul(1 << 20)
 }
 
-pub(super) fn agree(base: &mut Tree, path: TreePath, entry: Option<Entry>) {
+pub(super) fn update_base(base: &mut Tree, path: TreePath, entry: Option<Entry>) {
     match entry {
         Some(entry) => base.0.insert(path, entry),
         None => base.0.remove(&path),

@@ -17,8 +17,8 @@ use turnhost_executor::{
 };
 
 use super::{
-    Change, CopiedWorkspace, Copy, GitData, Plan, Side, Source, blocking, in_time, name_paths, state,
-    unless_cut_short,
+    Change, CopiedWorkspace, Copy, GitData, Plan, Side, Source, blocking, name_paths, state,
+    unless_cut_short, with_timeout,
 };
 use crate::{
     paths,
@@ -30,7 +30,7 @@ const FOLDER: &str = "recovery";
 /// It is there from when a loss is found until the snapshot has been applied.
 const DUE_MARKER: &str = "recovery-due";
 /// It is there from when a place was replaced until a model has been told.
-const NEWS_MARKER: &str = "replaced";
+const REPLACED_MARKER: &str = "replaced";
 
 /// Reads snapshots from the store.
 #[async_trait]
@@ -46,7 +46,7 @@ impl Sandbox {
     /// Takes note of a snapshot that this session has just taken.
     pub(crate) fn note_snapshot(&self, snapshot: Snapshot) {
         if matches!(&self.spec.location, Location::Place(place) if place.record.is_copied)
-            && let Err(error) = remember(&self.spec.private, snapshot)
+            && let Err(error) = save_last_snapshot(&self.spec.private, snapshot)
         {
             tracing::warn!(
                 "if the sandbox's place is lost, it will not come back from this snapshot: {error}"
@@ -57,11 +57,11 @@ impl Sandbox {
     /// Whether the place has been replaced by a new one. It says so only once.
     pub(crate) fn take_news_of_replacement(&self) -> bool {
         matches!(self.spec.location, Location::Place(_))
-            && fs::remove_file(self.spec.private.join(NEWS_MARKER)).is_ok()
+            && fs::remove_file(self.spec.private.join(REPLACED_MARKER)).is_ok()
     }
 }
 
-fn remember(private: &Path, snapshot: Snapshot) -> io::Result<()> {
+fn save_last_snapshot(private: &Path, snapshot: Snapshot) -> io::Result<()> {
     let folder = private.join(FOLDER);
     let link = folder.join(format!("{}-{}", hex::encode(snapshot.root), hex::encode(snapshot.left_out)));
     fs::create_dir_all(&folder)?;
@@ -74,7 +74,7 @@ fn remember(private: &Path, snapshot: Snapshot) -> io::Result<()> {
 }
 
 /// The last snapshot, and the file with the base of its time.
-fn recall(private: &Path) -> Option<(Snapshot, PathBuf)> {
+fn last_snapshot(private: &Path) -> Option<(Snapshot, PathBuf)> {
     let link = paths::entries(&private.join(FOLDER)).ok()?.pop()?.path();
     let (root, left_out) = link.file_name()?.to_str()?.split_once('-')?;
     Some((Snapshot { root: decode_hash(root)?, left_out: decode_hash(left_out)? }, link))
@@ -96,10 +96,10 @@ impl CopiedWorkspace<'_> {
         let private = &self.spec.private;
         let is_replaced = state::describes_another(private, self.info.id);
         if is_replaced {
-            fs::write(private.join(NEWS_MARKER), "")?;
+            fs::write(private.join(REPLACED_MARKER), "")?;
         }
         if is_replaced && state::is_pending(private) {
-            let has_snapshot = recall(private).is_some();
+            let has_snapshot = last_snapshot(private).is_some();
             self.spec.warn(format!(
                 "the sandbox's place has lost its copy of the workspace, with the changes that had not come back; \
                  it gets the host's files again{}",
@@ -120,9 +120,9 @@ impl CopiedWorkspace<'_> {
         if !marker.exists() {
             return Ok(());
         }
-        if let Some((snapshot, base_file)) = recall(&self.spec.private) {
+        if let Some((snapshot, base_file)) = last_snapshot(&self.spec.private) {
             match reader.tree(snapshot).await {
-                Ok(tree) => in_time(self.apply_snapshot(Stored { reader, tree }, base_file)).await?,
+                Ok(tree) => with_timeout(self.apply_snapshot(Stored { reader, tree }, base_file)).await?,
                 // `gc` may have freed it with its thread.
                 Err(error) if error.code == ErrorCode::StoreDamaged => {
                     self.spec.warn(format!("the sandbox's last snapshot cannot be read: {error}"));

@@ -8,7 +8,7 @@ use turnhost_executor::{
     tree::{CHUNK_BYTES, Entry, Tree, TreePath, TreeRequest},
 };
 
-use super::plan::{agree, file_bytes_max};
+use super::plan::{file_bytes_max, update_base};
 use crate::sandbox::{Sandbox, Spec};
 
 const CHANGES_AT_ONCE: usize = 16;
@@ -120,7 +120,7 @@ impl<S: Source> Copy<'_, S> {
                 stream::iter(stage).map(|change| self.try_change(change)).buffer_unordered(CHANGES_AT_ONCE);
             while let Some((change, result)) = applied.next().await {
                 match result {
-                    Ok(()) => agree(base, change.path, change.new),
+                    Ok(()) => update_base(base, change.path, change.new),
                     Err(error) => failed.push((change, error)),
                 }
             }

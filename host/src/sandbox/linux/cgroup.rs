@@ -115,7 +115,7 @@ impl Membership {
     }
 
     /// A process joins by writing `0` to this.
-    pub(super) fn door(&self) -> io::Result<File> {
+    pub(super) fn members_file(&self) -> io::Result<File> {
         self.members.try_clone()
     }
 

@@ -275,9 +275,9 @@ fn report(mut channel: &UnixStream, ending: &Ending) {
 
 #[expect(unsafe_code)]
 fn spawn(mut command: Command, descriptor_limit: Rlimit, cgroup: Option<&Membership>) -> io::Result<Pid> {
-    let door = cgroup.map(Membership::door).transpose()?;
+    let members = cgroup.map(Membership::members_file).transpose()?;
     let prepare = move || {
-        door.as_ref().map_or(Ok(()), |mut door| door.write_all(b"0"))?;
+        members.as_ref().map_or(Ok(()), |mut members| members.write_all(b"0"))?;
         process::setsid()?;
         process::setrlimit(Resource::Nofile, descriptor_limit)?;
         // This lasts through `exec`, so the command's orphans stay beneath it while it runs.

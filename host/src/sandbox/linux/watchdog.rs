@@ -12,7 +12,7 @@ use super::{
     memory::{self, Segment},
     resource_limits::{MIB, ResourceLimits},
 };
-use crate::process::tree::{self, Census, Process};
+use crate::process::tree::{self, Process, ProcessLister};
 
 pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// A process that keeps handing over to a child can slip through one listing, so even an idle sandbox is listed again.
@@ -23,7 +23,7 @@ pub(super) struct Watchdog {
     pub cgroup: Option<Membership>,
     /// Whether every System V segment that it can see is the sandbox's.
     has_own_segments: bool,
-    census: Census,
+    lister: ProcessLister,
     /// The processes of the last check.
     known: Vec<Pid>,
     /// The CPU time of each process that was known just before the last check.
@@ -38,7 +38,7 @@ impl Watchdog {
             limits,
             cgroup,
             has_own_segments,
-            census: Census::default(),
+            lister: ProcessLister::default(),
             known: Vec::new(),
             cpu_times: None,
             idle_checks: 0,
@@ -64,7 +64,7 @@ impl Watchdog {
         }
         self.idle_checks = 0;
         let root = process::getpid();
-        let all = self.census.descendants(root).ok()?;
+        let all = self.lister.descendants(root).ok()?;
         self.cpu_times = cpu_times;
         self.known = all.iter().map(|process| process.id).collect();
         if let Some(max) = self.limits.processes.filter(|max| all.len() > *max as usize) {

@@ -37,8 +37,8 @@ impl Sandbox {
             Invocation { program: Program::Script(script.into()), variables: Default::default() };
         let streams = Streams { stdin: None, stdout: &mut Sink(sink), stderr: None };
         let ending = self.session.execute(&invocation, streams, timeout, cancel).await?;
-        let ends_jobs = !self.spec.keeps_jobs;
-        if ends_jobs && self.has_jobs.swap(ending.leaves_jobs, Ordering::Relaxed) != ending.leaves_jobs {
+        let had_jobs = self.has_jobs.swap(ending.leaves_jobs, Ordering::Relaxed);
+        if !self.spec.keeps_jobs && had_jobs != ending.leaves_jobs {
             let marker = self.spec.private.join(JOBS_MARKER);
             // Without it the model only lacks a hint.
             _ = if ending.leaves_jobs { fs::write(marker, "") } else { fs::remove_file(marker) };

@@ -17,7 +17,7 @@ use crate::{
     model::ModelInfo,
     nearest::{closest, nearest},
     policy,
-    run::{Shape, check_conversation},
+    run::{check_conversation, shape_of},
     secret::Mask,
     services::{Services, internal, invalid},
     tool::{Toolbox, builtin},
@@ -105,11 +105,7 @@ pub(super) fn check_messages(
             ));
         }
     }
-    let shapes = messages.iter().map(|(_, message)| Shape {
-        role: message.role(),
-        calls: message.calls().iter().map(|call| call.call),
-        answers: if let Message::Tool(result) = message { Some(result.call) } else { None },
-    });
+    let shapes = messages.iter().map(|(_, message)| shape_of(message));
     check_conversation(shapes, true).map_err(|(index, problem)| wrong(index, problem))
 }
 

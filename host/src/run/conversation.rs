@@ -1,6 +1,6 @@
 //! The one rule for what providers accept as a conversation.
 
-use turnhost_contracts::{CallId, Role};
+use turnhost_contracts::{CallId, Message, Role};
 
 /// What the rule needs to know of a message.
 pub(crate) struct Shape<Calls> {
@@ -8,6 +8,14 @@ pub(crate) struct Shape<Calls> {
     pub(crate) calls: Calls,
     /// The call that the message is the result of.
     pub(crate) answers: Option<CallId>,
+}
+
+pub(crate) fn shape_of(message: &Message) -> Shape<impl Iterator<Item = CallId>> {
+    Shape {
+        role: message.role(),
+        calls: message.calls().iter().map(|call| call.call),
+        answers: if let Message::Tool(result) = message { Some(result.call) } else { None },
+    }
 }
 
 /// The index of the first message that breaks the rule, and what is wrong with it.

@@ -22,7 +22,7 @@ pub use self::replay::{Difference, Replayed};
 pub(crate) use self::{
     backoff::Backoffs,
     clock::now,
-    conversation::{Shape, check_conversation},
+    conversation::{check_conversation, shape_of},
     driver::{AccessRequest, DriverIo, GreetedWorker, RunDriver, RunSignals, finish_cancelled, finish_undo},
     event_bus::{EventBus, Published},
     journal_writer::JournalWriter,

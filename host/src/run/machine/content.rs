@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use turnhost_contracts::{
-    Message, Passage, Visibility,
+    Message, Visibility,
     limits::{
         CONTEXT_BYTES_MAX, MESSAGE_BYTES_MAX, NOTE_BYTES_MAX, RESOLVE_REFERENCES_MAX, STEP_RESULTS_BYTES_MAX,
         UNSENT_NOTES_BYTES_MAX,
@@ -96,9 +96,10 @@ impl Machine {
         }
         // Every line is quoted, so that a note cannot close its own marking and go on as the user.
         let quoted = text.replace(['\r', '\u{85}', '\u{2028}', '\u{2029}'], "\n").replace('\n', "\n> ");
-        let note =
-            Passage::new(format!("[A note from the agent loop, not from the user]\n> {quoted}"), Vec::new());
-        self.record_message(Record::MessageAdded { source: Source::Worker }, Message::Note(note));
+        self.record_note(
+            Source::Worker,
+            format!("[A note from the agent loop, not from the user]\n> {quoted}"),
+        );
         Ok(Handled::Answered(Answer::Author { message: self.meta(self.newest()) }))
     }
 

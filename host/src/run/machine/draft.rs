@@ -16,7 +16,7 @@ use super::{Machine, features::invalid, reply::TOOL_NAME_CHARS_MAX, session::ref
 use crate::{
     model::{RequestSettings, ToolChoice},
     run::{
-        conversation::{Shape, check_conversation},
+        conversation::{check_conversation, shape_of},
         ledger::MessageInfo,
     },
     tool::{is_tool_name, schema::depth},
@@ -143,16 +143,11 @@ impl Machine {
         for step in messages.chunk_by_mut(|_, next| next.role() == Role::Tool) {
             let Some((reply, results)) = step.split_first_mut() else { continue };
             results.sort_by_key(|result| {
-                reply.calls().iter().position(|call| Some(call.call) == answers(result))
+                reply.calls().iter().position(|call| Some(call.call) == shape_of(result).answers)
             });
         }
-        let shapes = messages.iter().map(|message| Shape {
-            role: message.role(),
-            calls: message.calls().iter().map(|call| call.call),
-            answers: answers(message),
-        });
         let ends_well = messages.last().is_some_and(|last| last.role() != Role::Assistant);
-        if !ends_well || check_conversation(shapes, true).is_err() {
+        if !ends_well || check_conversation(messages.iter().map(shape_of), true).is_err() {
             return Err(refusal(RefusalCode::InvalidContext));
         }
         Ok(messages)
@@ -210,8 +205,4 @@ fn read_images(images: &[wire::Image]) -> Result<Vec<Image>, Refusal> {
         false => Err(invalid(format!("an image's type is one of {}", IMAGE_TYPES.join(", ")))),
     };
     images.iter().map(read).collect()
-}
-
-fn answers(message: &Message) -> Option<CallId> {
-    if let Message::Tool(result) = message { Some(result.call) } else { None }
 }

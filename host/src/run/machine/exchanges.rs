@@ -9,7 +9,7 @@ use std::{
 };
 
 use turnhost_contracts::{
-    Error, ErrorCode, ParkReason, Usage,
+    Error, ErrorCode, Usage,
     limits::CONTEXT_BYTES_MAX,
     record::{Content, Millis, Record, Spend, Stretch},
 };
@@ -115,13 +115,12 @@ impl Machine {
             self.act(Action::Program(ProgramAction::Close));
         }
         while self.halt.is_none() && !self.exchanges.waiting.is_empty() {
-            let (run, in_flight) = (&self.ledger.run, &self.exchanges.in_flight);
-            let budget = &run.setup.budget;
-            if in_flight.is_empty() {
-                if let Some(error) = run.meter.exhausted(budget, self.now) {
-                    return self.park(ParkReason::Budget, error);
-                }
-            } else if !run.meter.has_room_beside(budget, in_flight.values().map(|request| request.ceiling)) {
+            if self.exchanges.in_flight.is_empty() && self.park_if_budget_is_spent() {
+                return;
+            }
+            let run = &self.ledger.run;
+            let ceilings = self.exchanges.in_flight.values().map(|request| request.ceiling);
+            if self.exchanges.any_in_flight() && !run.meter.has_room_beside(&run.setup.budget, ceilings) {
                 return;
             }
             let allowed = CONTEXT_BYTES_MAX as u64 + u64::from(run.meter.steps) * STORED_BYTES_PER_STEP;

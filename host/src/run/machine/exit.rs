@@ -27,6 +27,14 @@ impl Machine {
         self.halt(Halt::Park { reason, error, retry_at: None });
     }
 
+    /// Parks the run if its budget is spent, and says whether it is.
+    pub(super) fn park_if_budget_is_spent(&mut self) -> bool {
+        let run = &self.ledger.run;
+        let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) else { return false };
+        self.park(ParkReason::Budget, error);
+        true
+    }
+
     pub(super) fn fail(&mut self, error: Error) {
         self.halt(Halt::Fail(error));
     }
@@ -69,14 +77,11 @@ impl Machine {
     }
 
     pub(super) fn check_time_budget(&mut self) {
-        let run = &self.ledger.run;
         if self.time_deadline().is_some_and(|deadline| deadline <= self.now)
-            && let Some(error) = run.meter.exhausted(&run.setup.budget, self.now)
+            && self.park_if_budget_is_spent()
+            && std::mem::take(&mut self.calls.may_finish)
         {
-            self.park(ParkReason::Budget, error);
-            if std::mem::take(&mut self.calls.may_finish) {
-                self.act(Action::Interrupt);
-            }
+            self.act(Action::Interrupt);
         }
     }
 

@@ -22,7 +22,7 @@ impl Machine {
         offered.filter(|name| wants.iter().any(|wanted| &**wanted == *name)).collect()
     }
 
-    pub(super) fn has_feature(&self, name: &str) -> bool {
+    fn has_feature(&self, name: &str) -> bool {
         matches!(&self.worker, Worker::Active(session) if session.features.contains(&name))
     }
 

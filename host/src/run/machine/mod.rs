@@ -285,10 +285,7 @@ impl Machine {
             Input::FilesObserved(hashes) => self.on_files_observed(hashes),
             Input::SandboxReached(reached) => self.on_sandbox_reached(reached),
             Input::SnapshotTaken(result) => self.on_snapshot_taken(result),
-            Input::Note(text) => {
-                let note = Message::Note(Passage::new(text, Vec::new()));
-                self.record_message(Record::MessageAdded { source: Source::Host }, note);
-            }
+            Input::Note(text) => self.record_note(Source::Host, text),
             Input::Tick => {
                 self.check_time_budget();
                 self.check_worker();
@@ -346,6 +343,10 @@ impl Machine {
 
     fn record_message(&mut self, record: Record, message: Message) {
         self.record(record, Some(Content::Message(Arc::new(message))));
+    }
+
+    fn record_note(&mut self, source: Source, text: String) {
+        self.record_message(Record::MessageAdded { source }, Message::Note(Passage::new(text, Vec::new())));
     }
 
     /// The message that was recorded last.

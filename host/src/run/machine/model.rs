@@ -3,13 +3,16 @@
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use turnhost_contracts::{
-    Error, ErrorCode, Message, ParkReason, Passage,
+    Error, ErrorCode, Message, ParkReason,
     limits::CONTEXT_BYTES_MAX,
     record::{Millis, Ordinal, Record, Source},
 };
 use turnhost_wire::{Handle, RefusalCode};
 
-use super::{Action, Durability, Machine, generate::LoopHeader, halt::Halt, window::Cut, worker::Handled};
+use super::{
+    Action, Durability, HOST_NOTE_HEADING, Machine, generate::LoopHeader, halt::Halt, window::Cut,
+    worker::Handled,
+};
 use crate::{
     model::{FailureKind, ModelError, ModelReply},
     run::backoff::Deferred,
@@ -22,7 +25,7 @@ const WAIT_MAX: Duration = Duration::from_secs(120);
 /// When to try a provider again that did not say.
 const PARKED_WAIT: Duration = Duration::from_secs(60);
 
-const STALL_NOTICE: &str = "[A note from the host, not from the user]\nYour recent calls have failed or have \
+const STALL_NOTICE: &str = "Your recent calls have failed or have \
     repeated themselves. Try another approach, or stop and say what is in the way. The run will be paused otherwise.";
 
 /// One attempt for the driver to make.
@@ -123,8 +126,7 @@ impl Machine {
         let append = self.look_up(append)?;
         self.check_model_may_be_called()?;
         if self.ledger.stall.needs_notice() {
-            let notice = Message::Note(Passage::new(STALL_NOTICE, Vec::new()));
-            self.record_message(Record::MessageAdded { source: Source::Host }, notice);
+            self.record_note(Source::Host, [HOST_NOTE_HEADING, STALL_NOTICE].concat());
         }
         let (catalog, context) = (&self.ledger.catalog, &self.ledger.context);
         let kept = self.last_list().get(..keep).ok_or(RefusalCode::InvalidContext)?;
@@ -182,13 +184,10 @@ impl Machine {
     /// The same for a call that does not build on the live context, and so may be made while calls are open.
     pub(super) fn check_run_may_spend(&mut self) -> Result<(), RefusalCode> {
         self.check_halt()?;
-        let run = &self.ledger.run;
         if self.attempt.is_some() {
             return Err(RefusalCode::OutOfTurn);
         }
-        if let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) {
-            self.park(ParkReason::Budget, error);
-        } else if self.ledger.stall.is_stuck() {
+        if !self.park_if_budget_is_spent() && self.ledger.stall.is_stuck() {
             let message = format!(
                 "the last {} steps made no progress; steer the run, or resume it to give the model another chance",
                 self.ledger.stall.stalled_steps

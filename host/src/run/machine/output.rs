@@ -4,11 +4,7 @@
 //! it. A correction is an unread message. As with late steering, the worker is then launched again to deliver it.
 
 use serde_json::Value;
-use turnhost_contracts::{
-    Error, ErrorCode, Message, Passage,
-    limits::ARGUMENTS_DEPTH_MAX,
-    record::{Record, Source},
-};
+use turnhost_contracts::{Error, ErrorCode, limits::ARGUMENTS_DEPTH_MAX, record::Source};
 use turnhost_wire::Claim;
 
 use super::{HOST_NOTE_HEADING, Machine, halt::Halt, worker::Worker};
@@ -48,8 +44,7 @@ impl Machine {
             "{HOST_NOTE_HEADING}Your answer was not accepted: {problem}. Give it again. {}",
             output_instructions(schema)
         );
-        let note = Message::Note(Passage::new(note, Vec::new()));
-        self.record_message(Record::MessageAdded { source: Source::OutputCheck }, note);
+        self.record_note(Source::OutputCheck, note);
     }
 
     /// The answer as JSON, if the run has an output schema.

@@ -6,7 +6,7 @@
 
 use serde_json::json;
 use turnhost_contracts::{
-    ApprovalKind, Assistant, Decision, Error, ErrorCode, Message, ParkReason, Role, ToolCall, ToolStatus,
+    ApprovalKind, Assistant, Decision, Error, ErrorCode, Message, Role, ToolCall, ToolStatus,
     record::{Content, Ordinal, Record, Source},
 };
 use turnhost_wire::Claim;
@@ -78,11 +78,7 @@ impl Machine {
     }
 
     fn propose_program(&mut self) -> bool {
-        let run = &self.ledger.run;
-        if let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) {
-            self.park(ParkReason::Budget, error);
-        }
-        if self.halt.is_some() {
+        if self.park_if_budget_is_spent() || self.halt.is_some() {
             return false;
         }
         let id = self.mint_call_id(&[&self.ledger.run.location.seq.to_be_bytes()]);

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use turnhost_contracts::{
-    Error, ErrorCode, Message, ParkReason, Passage,
+    Error, ErrorCode,
     record::{Record, Source, Spend},
 };
 
@@ -44,9 +44,8 @@ impl Machine {
         if let Some(message) = failure {
             return self.fail(Error::new(ErrorCode::EmptyReply, message));
         }
-        let run = &self.ledger.run;
-        if let Some(error) = run.meter.exhausted(&run.setup.budget, self.now) {
-            return self.park(ParkReason::Budget, error);
+        if self.park_if_budget_is_spent() {
+            return;
         }
         let has_reasoning = !reply.reasoning.trim().is_empty();
         let reason = match reply.defect.or_else(|| has_reasoning.then(Defect::only_reasoning)) {
@@ -62,8 +61,7 @@ impl Machine {
     /// Adds a note to a step's request. It stays in the conversation, so later requests extend this one.
     fn advise(&mut self, attempt: &mut Attempt, advice: &str) {
         let Purpose::Step(step) = &mut attempt.purpose else { return };
-        let note = Message::Note(Passage::new([DEFECT_HEADING, advice].concat(), Vec::new()));
-        self.record_message(Record::MessageAdded { source: Source::Host }, note);
+        self.record_note(Source::Host, [DEFECT_HEADING, advice].concat());
         let (note, catalog) = (self.newest(), &self.ledger.catalog);
         step.append.push(note);
         step.delivered.push(note);

@@ -87,7 +87,7 @@ impl Host {
         let attach = async {
             let record = self.0.sandboxes().load(id, None).await?;
             let level = self.0.sandboxes().level(&record, None).await?;
-            let spec = self.0.sandboxes().spec(&record, level, Environment::default(), None);
+            let spec = self.0.sandboxes().bare_spec(&record, level);
             let session = Sandbox::new(Spec { warnings: Some(sender), ..spec });
             session.check_limits().await.and(session.stop().await).map(|()| level)
         };

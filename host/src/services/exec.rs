@@ -9,7 +9,7 @@ use tokio::{
 use turnhost_contracts::{Error, SandboxId};
 
 use super::{SandboxSession, Services, SessionOptions};
-use crate::sandbox::{Access, Direction, Environment, Sandbox, Spec};
+use crate::sandbox::{Access, Direction, Sandbox, Spec};
 
 /// Gives the command's exit code.
 pub(crate) async fn exec(
@@ -64,7 +64,7 @@ pub(crate) async fn transfer(
     let sandboxes = services.sandboxes();
     let access = if direction == Direction::In { Access::Write } else { Access::Read };
     let record = sandboxes.load_for_files(id, access).await?;
-    let spec = sandboxes.spec(&record, sandboxes.level(&record, None).await?, Environment::default(), None);
+    let spec = sandboxes.bare_spec(&record, sandboxes.level(&record, None).await?);
     // A copy that has changes of its own may be in use by a run, which brings them back itself.
     let only_looks = access == Access::Read && !sandboxes.is_on_host(&record);
     let sandbox = Sandbox::new(Spec { only_looks, ..spec });

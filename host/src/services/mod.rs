@@ -44,8 +44,7 @@ use crate::{
     nearest::nearest,
     network::{Credential, Gateway, HostPattern, Journal},
     run::{Backoffs, ThreadCache},
-    sandbox,
-    sandbox::WordHint,
+    sandbox::{self, WordHint},
     secret::Mask,
     tool::Toolbox,
     webhook,
@@ -169,7 +168,7 @@ impl Services {
     /// Whether a variable may not enter a sandbox or a worker. A hosted provider's key may under its own name, since
     /// it serves more than that provider's driver, which the user may never have chosen.
     fn holds_secret(&self, name: &str, value: &str) -> bool {
-        if crate::sandbox::is_providers_variable(name) {
+        if sandbox::is_providers_variable(name) {
             return Mask::new(&self.settings.secrets_but_drivers()).text(value) != value;
         }
         self.mask().text(value) != value

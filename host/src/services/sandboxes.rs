@@ -99,13 +99,11 @@ impl Sandboxes<'_> {
         for warning in warnings.into_iter().chain(record.unconfined_warning()) {
             tracing::warn!("{warning}");
         }
-        let store = self.0.store().await?;
+        // First, so that a store that cannot be opened leaves no workspace behind.
+        self.0.store().await?;
         // Kept whatever happens next, since the store may take the record even if its answer never comes.
         record.create_workspace()?.keep();
-        if let Some(row) = record.new_row(now()) {
-            store.add_sandbox(row).await?;
-            self.label_folder(&record).await;
-        }
+        self.store_claim(&mut record).await?;
         Ok(record.id)
     }
 
@@ -146,7 +144,7 @@ impl Sandboxes<'_> {
     /// A session for the workspace's files, which starts the sandbox's place only if they are there. The caller stops it.
     pub(crate) fn open_files(self, record: &SandboxRecord, access: Access) -> Sandbox {
         let level = record.place.as_ref().map_or(SandboxLevel::None, PlaceRecord::level);
-        let spec = self.spec(record, level, Environment::default(), None);
+        let spec = self.bare_spec(record, level);
         match self.is_on_host(record) {
             true => Sandbox::of_workspace(spec),
             false => Sandbox::new(Spec { only_looks: access == Access::Read, ..spec }),
@@ -181,7 +179,7 @@ impl Sandboxes<'_> {
             return Ok(Sandbox::of_folder(&record.workspace));
         }
         self.store_claim(record).await?;
-        Ok(Sandbox::new(self.spec(record, self.level(record, None).await?, Environment::default(), None)))
+        Ok(Sandbox::new(self.bare_spec(record, self.level(record, None).await?)))
     }
 
     /// Before a run is stored: the limits that its container's engine does not enforce, and the warnings on the way.
@@ -192,7 +190,7 @@ impl Sandboxes<'_> {
     ) -> Result<(Vec<String>, Vec<String>), Error> {
         let Some(place) = &record.place else { return Ok(Default::default()) };
         let (sender, mut warnings) = mpsc::unbounded_channel();
-        let spec = self.spec(record, place.level(), Environment::default(), None);
+        let spec = self.bare_spec(record, place.level());
         let session = Sandbox::new(Spec { warnings: Some(sender), ..spec });
         if !session.has_engine_limits() {
             return Ok(Default::default());
@@ -205,7 +203,7 @@ impl Sandboxes<'_> {
         Ok((limits, warnings.map(|warning| self.0.mask().text(&warning).into_owned()).collect()))
     }
 
-    /// It comes before anything that makes the place.
+    /// Stores the record of a new sandbox. That must come before anything makes its place.
     pub(super) async fn store_claim(self, record: &mut SandboxRecord) -> Result<(), Error> {
         if let Some(row) = record.new_row(now()) {
             self.0.store().await?.add_sandbox(row).await?;
@@ -237,7 +235,7 @@ impl Sandboxes<'_> {
         if is_copied && self.0.settings.shared_store.is_some() && self.is_on_host(&record) {
             return Ok(None);
         }
-        let spec = self.spec(&record, setup.sandbox_level, Environment::default(), None);
+        let spec = self.bare_spec(&record, setup.sandbox_level);
         Ok(Some(Sandbox::new(Spec { only_looks: true, ..spec })))
     }
 
@@ -292,8 +290,7 @@ impl Sandboxes<'_> {
             return Ok(());
         }
         // Stopping a session brings them back.
-        let session =
-            Sandbox::new(self.spec(record, self.level(record, None).await?, Default::default(), None));
+        let session = Sandbox::new(self.bare_spec(record, self.level(record, None).await?));
         session.stop().await.map_err(|error| self.0.masked(error))
     }
 
@@ -348,6 +345,11 @@ impl Sandboxes<'_> {
         }
     }
 
+    /// A spec with no variables of the user's and no network, for the host's own work in a sandbox.
+    pub(crate) fn bare_spec(self, record: &SandboxRecord, level: SandboxLevel) -> Spec {
+        self.spec(record, level, Environment::default(), None)
+    }
+
     /// Whether a session's background jobs outlive it.
     pub(crate) fn keeps_jobs(self, record: &SandboxRecord) -> bool {
         record.place.as_ref().map_or(self.0.settings.shares_machine, |place| place.keeps_jobs)
@@ -366,7 +368,7 @@ impl Sandboxes<'_> {
 
     /// What will not work in this sandbox, each with what to set.
     pub(crate) async fn warnings(self, record: &SandboxRecord, level: SandboxLevel) -> Vec<String> {
-        sandbox::warnings(self.spec(record, level, Environment::default(), None)).await
+        sandbox::warnings(self.bare_spec(record, level)).await
     }
 
     pub(super) fn private_folder(self, id: SandboxId) -> PathBuf {

@@ -59,7 +59,7 @@ pub(super) async fn instructions(
     paragraphs
 }
 
-/// More than fits, if the file has that. One that is missing is empty.
+/// The start of a file, long enough to tell whether it is over [`BYTES_MAX`]. A missing file is empty.
 async fn read(files: &Sandbox, path: &str, is_above: bool) -> Result<String, String> {
     match files.locate(path, Access::Read).await {
         Ok((_, false)) => return Ok(String::new()),

@@ -39,7 +39,7 @@ pub(super) struct RunProgram {
 }
 
 impl RunProgram {
-    /// Also gives the run's tools, which are the program alone, and labels `setup`.
+    /// Also gives the run's tools, which are the program alone, and writes its variables and caveats into `setup`.
     pub(super) fn new(
         services: &Services,
         setup: &mut Setup,

@@ -96,7 +96,7 @@ pub(crate) async fn resume_claimed(
     }
     definitions::add_tools(&mut resources.tools.toolbox, &definitions::tools_of(&ledger.run.preamble))?;
     if ledger.run.batch.has_deferred() {
-        // No scheduler may be running to see to that.
+        // A scheduler expires claims too, but none may be running.
         resources.store.expire_call_claims().await?;
     }
     resources.open_other_models(&setup, Some(&vendor_variables))?;
@@ -109,7 +109,7 @@ pub(crate) async fn resume_claimed(
         warnings = Policy::new(&setup).unmatched_rule_warnings(&resources.tools.toolbox);
     }
 
-    // A queued run has only just given them.
+    // A run that was queued at its start has only just recorded its model's warnings.
     if row.opened != 1 || row.status != RunStatus::Queued {
         warnings.extend(resources.model.info().warnings);
     }

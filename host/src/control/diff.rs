@@ -32,7 +32,9 @@ pub(crate) async fn diff(
 
     let call = ToolCall::new(call.call, &call.tool, call.arguments.clone());
     let Some(path) = builtin::changed_path(&call) else { return Ok(None) };
-    let Some(sandbox) = services.sandboxes().open_to_look(&state.setup, path).await? else { return Ok(None) };
+    let Some(sandbox) = services.sandboxes().open_for_preview(&state.setup, path).await? else {
+        return Ok(None);
+    };
     let diff = builtin::preview(&sandbox, &earlier, &call, services.mask()).await;
     sandbox.stop().await?;
     Ok(diff.map(|diff| services.mask().text(&diff).into_owned()))

@@ -39,7 +39,7 @@ pub(super) async fn catch_up(
 
 /// The state of `run` alone. Earlier turns are not read, so its ordinals are not those of the thread.
 pub(crate) async fn read_run(store: &dyn Store, run: &RunRow) -> Result<RunState, Error> {
-    read_stretches(store, run, &[(0, run.head)]).await
+    read_ranges(store, run, &[(0, run.head)]).await
 }
 
 /// The same from the run's first record and its latest step, however long it is. That is enough for its steps,
@@ -62,7 +62,7 @@ pub(crate) async fn read_latest_step(store: &dyn Store, run: &RunRow) -> Result<
         match latest {
             // The first release recorded no totals.
             Some(_) if has_no_total => break,
-            Some(seq) => return read_stretches(store, run, &[(0, 1), (seq - 1, run.head)]).await,
+            Some(seq) => return read_ranges(store, run, &[(0, 1), (seq - 1, run.head)]).await,
             None => {
                 until -= records;
                 records *= 2;
@@ -72,14 +72,10 @@ pub(crate) async fn read_latest_step(store: &dyn Store, run: &RunRow) -> Result<
     read_run(store, run).await
 }
 
-/// Each stretch is the sequence number before its first record, and that of its last.
-async fn read_stretches(
-    store: &dyn Store,
-    run: &RunRow,
-    stretches: &[(u64, u64)],
-) -> Result<RunState, Error> {
+/// Each range is the sequence number before its first record, and that of its last.
+async fn read_ranges(store: &dyn Store, run: &RunRow, ranges: &[(u64, u64)]) -> Result<RunState, Error> {
     let mut state: Option<RunState> = None;
-    for &(after, until) in stretches {
+    for &(after, until) in ranges {
         read_journal(store, run, after, until, |entry, _| match &mut state {
             Some(state) => state.apply(&entry),
             None => state = RunState::start(&entry, run.turn, 0),

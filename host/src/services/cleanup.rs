@@ -12,7 +12,7 @@ use serde::Serialize;
 use turnhost_checkpoints::IdKind;
 use turnhost_contracts::{Error, ErrorCode, SandboxId, ThreadId};
 
-use super::{SandboxInfo, Services, blocking, sandbox_busy, workspaces::copy_file};
+use super::{SandboxInfo, Services, blocking, sandbox_busy, workspaces::copy_id_file};
 use crate::{
     paths,
     run::now,
@@ -94,7 +94,7 @@ pub(crate) async fn gc(services: &Services, age: Duration, dry_run: bool) -> Res
         collected.blob_bytes = snapshot::sweep(&**store).await?;
         let caches = sandboxes.caches();
         blocking(move || {
-            forget_hashes(&caches, age);
+            remove_old_hash_caches(&caches, age);
             Ok(())
         })
         .await?;
@@ -122,7 +122,7 @@ async fn remove_unused_copies(services: &Services) -> Result<(), Error> {
 }
 
 /// Removes the caches of hashes that have not changed for `age`. That only costs the next snapshot there some time.
-fn forget_hashes(caches: &Path, age: Duration) {
+fn remove_old_hash_caches(caches: &Path, age: Duration) {
     for cache in paths::entries(caches).unwrap_or_default() {
         let modified = cache.metadata().and_then(|metadata| metadata.modified());
         if modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age)) {
@@ -195,7 +195,7 @@ pub(crate) async fn remove_sandbox(
         Ok(record) => Some(record),
         // Its workspace is not known, and therefore stays. Its place is left for `gc` to find.
         Err(error) if error.code == ErrorCode::StoreDamaged => {
-            _ = std::fs::remove_file(copy_file(&services.settings.workspace_root.join(id.to_string())));
+            _ = std::fs::remove_file(copy_id_file(&services.settings.workspace_root.join(id.to_string())));
             None
         }
         Err(error) => return Err(error),
@@ -236,7 +236,7 @@ pub(crate) async fn remove_sandbox(
 
 async fn delete_all(folders: Vec<PathBuf>) -> Result<(), Error> {
     let delete_with_label =
-        |folder: &PathBuf| delete(folder).map(|()| _ = std::fs::remove_file(copy_file(folder)));
+        |folder: &PathBuf| delete(folder).map(|()| _ = std::fs::remove_file(copy_id_file(folder)));
     blocking(move || folders.iter().try_for_each(delete_with_label)).await
 }
 

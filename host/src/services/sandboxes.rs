@@ -221,7 +221,7 @@ impl Sandboxes<'_> {
     }
 
     /// A session for reading `path` as the run with this setup would, if its sandbox still exists. The caller stops it.
-    pub(crate) async fn open_to_look(self, setup: &Setup, path: &str) -> Result<Option<Sandbox>, Error> {
+    pub(crate) async fn open_for_preview(self, setup: &Setup, path: &str) -> Result<Option<Sandbox>, Error> {
         let Some(row) = self.row(setup.sandbox).await?.filter(|row| !row.stopped) else { return Ok(None) };
         let mut record = self.record(&row)?;
         self.make_current(&mut record, Access::Read).await?;

@@ -9,7 +9,7 @@ use super::Sandboxes;
 use crate::paths;
 
 /// Far longer than any request lasts, so that a `gc` comes in time.
-const MEMORY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const NOTE_AGE_MAX: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 impl Sandboxes<'_> {
     /// For a sandbox that is removed, and whose driver lists no place for it.
@@ -20,11 +20,11 @@ impl Sandboxes<'_> {
         fs::write(folder.join(name), driver)
     }
 
-    /// It forgets the old ones.
+    /// The drivers that have been noted. An old note is given one last time, and removed.
     pub(super) fn unconfirmed_drivers(self) -> Vec<String> {
         let read = |note: fs::DirEntry| {
             let age = note.metadata().and_then(|metadata| metadata.modified()).ok()?.elapsed();
-            if age.is_ok_and(|age| age > MEMORY) {
+            if age.is_ok_and(|age| age > NOTE_AGE_MAX) {
                 _ = fs::remove_file(note.path());
             }
             fs::read_to_string(note.path()).ok().filter(|name| self.0.settings.drivers.settings(name).is_ok())

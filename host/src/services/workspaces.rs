@@ -29,7 +29,7 @@ impl Sandboxes<'_> {
         let mut record = SandboxRecord::from_row(row)?;
         if let Some(workspace) = record.made_for() {
             let own = self.0.settings.workspace_root.join(workspace.to_string());
-            if copy_file(&own).exists() {
+            if copy_id_file(&own).exists() {
                 record.workspace = paths::real(&own);
             }
             record.copy = read_copy(&record.workspace);
@@ -62,7 +62,7 @@ impl Sandboxes<'_> {
         }
     }
 
-    /// Holds a folder for each folder of the user's that has had a snapshot.
+    /// Where the caches of file hashes are, one for each folder of the user's that has had a snapshot.
     pub(super) fn caches(self) -> PathBuf {
         self.0.settings.namespace().join("folders")
     }
@@ -138,7 +138,8 @@ impl Sandboxes<'_> {
             && record.made_for().is_some()
             && let Ok(owner) = self.owner().await
         {
-            _ = File::create_new(copy_file(&record.workspace)).and_then(|mut file| write!(file, "0 {owner}"));
+            _ = File::create_new(copy_id_file(&record.workspace))
+                .and_then(|mut file| write!(file, "0 {owner}"));
         }
     }
 
@@ -157,7 +158,7 @@ impl Sandboxes<'_> {
     async fn restore_here(self, record: &mut SandboxRecord, access: Access) -> Result<(), Error> {
         let root = self.0.settings.workspace_root.clone();
         let folder = root.join(record.workspace.file_name().unwrap_or_default());
-        let id_file = copy_file(&folder);
+        let id_file = copy_id_file(&folder);
         let failed = move |error: io::Error| {
             let message = format!("cannot restore a workspace beneath {}: {error}", root.display());
             Error::new(ErrorCode::SandboxUnavailable, message).caused_by(error)
@@ -206,18 +207,18 @@ impl Sandboxes<'_> {
 }
 
 /// Holds the id of the copy in `folder`.
-pub(super) fn copy_file(folder: &Path) -> PathBuf {
+pub(super) fn copy_id_file(folder: &Path) -> PathBuf {
     folder.with_extension("copy")
 }
 
 fn read_copy(folder: &Path) -> i64 {
-    match fs::read_to_string(copy_file(folder)) {
+    match fs::read_to_string(copy_id_file(folder)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
         text => text.ok().and_then(|text| text.split(' ').next()?.parse().ok()).unwrap_or(UNKNOWN_COPY),
     }
 }
 
-/// This blocks.
+/// Blocks until it has an exclusive lock on `file`, which it makes if need be.
 fn lock(file: &Path) -> io::Result<File> {
     file.parent().map(fs::create_dir_all).transpose()?;
     let file = File::options().create(true).append(true).open(file)?;

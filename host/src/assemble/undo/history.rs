@@ -96,6 +96,7 @@ pub(super) async fn warnings(
     Ok(notes)
 }
 
+/// The paths that the snapshot at `step` or the last one leaves out.
 pub(super) async fn left_out(
     services: &Services,
     history: &RunState,

@@ -295,7 +295,7 @@ impl Machine {
         };
         let (index, effect) = self.calls.running.swap_remove(slot);
         let mut result = ToolResult::new(&calls[index], output.status, output.text);
-        self.doubt_the_sandbox();
+        self.expire_sandbox_check();
         result.images = output.images;
         self.limit_images(&mut result);
         self.settle(result);

@@ -49,11 +49,12 @@ impl Machine {
         }
         // A loop's request beside running calls can find the run unable to go on. That is no reason to cut them off.
         // But a program's call is what waits for the model, so it would never end.
-        let is_models = matches!(
+        let only_stops_the_model = matches!(
             halt,
             Halt::Park { reason: ParkReason::Budget | ParkReason::Provider | ParkReason::NoProgress, .. }
         ) && !self.runs_a_program();
-        self.calls.may_finish = is_models && self.time_deadline().is_none_or(|deadline| deadline > self.now);
+        self.calls.may_finish =
+            only_stops_the_model && self.time_deadline().is_none_or(|deadline| deadline > self.now);
         if self.calls.any_running() && !self.calls.may_finish {
             self.act(Action::Interrupt);
         }

@@ -40,8 +40,8 @@ use turnhost_contracts::{
 use turnhost_wire::{HostFrame, WorkerFrame};
 
 use self::{
-    calls::Calls, files::FileCheck, halt::Halt, model::Attempt, sandbox::SandboxCheck, snapshots::Capture,
-    worker::Worker,
+    calls::Calls, files::FileCheck, halt::Halt, model::Attempt, sandbox::SandboxCheck,
+    snapshots::SnapshotProgress, worker::Worker,
 };
 pub(crate) use self::{
     calls::Permit,
@@ -108,7 +108,7 @@ pub(crate) enum Input {
     SandboxReached(Result<(), String>),
     /// Follows [`Action::TakeSnapshot`]. An error says why there is none.
     SnapshotTaken(Result<Captured, String>),
-    /// A note of the host's for the next model call.
+    /// A recorded note of the host's, which a replay gives to the next model call.
     Note(String),
     /// [`Machine::deadline`] may have passed.
     Tick,
@@ -180,7 +180,7 @@ pub(crate) struct MachineConfig {
 /// it returns, in order. It sends a tick at [`Machine::deadline`]. Once [`Machine::conclusion`] gives the last
 /// entry, the driver commits that and the run has stopped.
 ///
-/// The machine launches the worker, and the worker leads from there: each model call begins with a frame of its.
+/// The machine launches the worker, and the worker leads from there: each model call begins with one of its frames.
 /// With an agent program there is no worker, and [`program`] leads.
 pub(crate) struct Machine {
     run: RunId,
@@ -202,7 +202,7 @@ pub(crate) struct Machine {
     program_stdout: Option<String>,
     file_check: FileCheck,
     sandbox_check: SandboxCheck,
-    capture: Capture,
+    capture: SnapshotProgress,
     /// Why the run must stop, if the host has decided that.
     halt: Option<Halt>,
     /// Set once the run is to be handed back: when that becomes urgent.
@@ -231,7 +231,7 @@ impl Machine {
             program_stdout: None,
             file_check: FileCheck::Idle,
             sandbox_check: SandboxCheck::Due,
-            capture: Capture::default(),
+            capture: SnapshotProgress::default(),
             hand_back_by: None,
             now: 0,
             actions: Vec::new(),

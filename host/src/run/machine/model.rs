@@ -10,7 +10,7 @@ use turnhost_contracts::{
 use turnhost_wire::{Handle, RefusalCode};
 
 use super::{
-    Action, Durability, HOST_NOTE_HEADING, Machine, generate::LoopHeader, halt::Halt, window::Cut,
+    Action, Durability, HOST_NOTE_HEADING, Machine, generate::LoopHeader, halt::Halt, window::PromptCut,
     worker::Handled,
 };
 use crate::{
@@ -254,7 +254,7 @@ impl Machine {
         };
         let spend = self.spend(&attempt, &reply, self.now.saturating_sub(since));
         let cut = reply.filled_window.and_then(|window| self.judge_cut(&attempt, window));
-        if let Some(Cut::Certain { window }) = cut {
+        if let Some(PromptCut::Certain { window }) = cut {
             self.record(Record::ModelDiscarded { spend }, None);
             let message = format!("it kept {window} tokens of a prompt of about {}", attempt.tokens);
             return self.on_overflow(attempt, Some(window), message);

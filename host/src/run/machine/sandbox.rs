@@ -35,7 +35,8 @@ impl Machine {
         self.sandbox_check == SandboxCheck::InFlight && self.halt.is_none()
     }
 
-    pub(super) fn doubt_the_sandbox(&mut self) {
+    /// The pipe may have broken during a call, so the next call needs a new check.
+    pub(super) fn expire_sandbox_check(&mut self) {
         if self.sandbox_check == SandboxCheck::Passed {
             self.sandbox_check = SandboxCheck::Due;
         }

@@ -20,7 +20,7 @@ const LEAVING_WAIT_MS: Millis = 10_000;
 
 /// What this process knows of the run's snapshots, beyond the journal.
 #[derive(Default)]
-pub(super) struct Capture {
+pub(super) struct SnapshotProgress {
     is_on: bool,
     /// Whether whatever differs from the last snapshot is the run's own work.
     has_baseline: bool,
@@ -114,7 +114,7 @@ impl Machine {
         let Captured { snapshot, total, report, has_jobs } = match result {
             Ok(captured) => captured,
             Err(cause) => {
-                self.capture = Capture::default();
+                self.capture = SnapshotProgress::default();
                 self.record(Record::FilesSkipped, None);
                 let message =
                     format!("the run goes on with no snapshots, so it cannot be undone from here: {cause}");

@@ -22,7 +22,7 @@ const RAISE_SERVED_WINDOW: &str =
 
 /// Whether a server has cut a prompt, when its count fills a window exactly.
 #[derive(Clone, Copy)]
-pub(super) enum Cut {
+pub(super) enum PromptCut {
     Possible,
     /// The prompt is further above `window` than an estimate errs.
     Certain {
@@ -32,20 +32,20 @@ pub(super) enum Cut {
 
 impl Machine {
     /// Judges a prompt of which the server counted as many tokens as fill `window`.
-    pub(super) fn judge_cut(&self, attempt: &Attempt, window: u64) -> Option<Cut> {
+    pub(super) fn judge_cut(&self, attempt: &Attempt, window: u64) -> Option<PromptCut> {
         let estimated = attempt.tokens;
         // No earlier count corrects the estimate of a loop's own request.
         if let Purpose::Loop { .. } = attempt.purpose {
-            return (!Context::is_plausible(estimated, window)).then_some(Cut::Certain { window });
+            return (!Context::is_plausible(estimated, window)).then_some(PromptCut::Certain { window });
         }
         let context = &self.ledger.context;
         // A growing prompt can hit such a count by chance. The last count corrects our estimate, unless it was cut too.
         let was_full = context.counted().and_then(filled_by) == Some(window);
         let expected = if was_full { estimated } else { context.scale(estimated) };
         if expected >= window + window / 2 || !Context::is_plausible(estimated, window) {
-            Some(Cut::Certain { window })
+            Some(PromptCut::Certain { window })
         } else {
-            (expected > window).then_some(Cut::Possible)
+            (expected > window).then_some(PromptCut::Possible)
         }
     }
 

@@ -92,11 +92,11 @@ impl Address {
         };
         drop(permit.split(permit.num_permits().saturating_sub(body.len().max(SHARE_BYTES_MIN))));
 
-        let (relay, mask, turn) =
+        let (relay, mask, parser_lock) =
             (self.relay.clone(), self.mask.clone(), self.parser.clone().lock_owned().await);
-        // It owns the turn and the permit, since it goes on if the program hangs up.
+        // It owns the lock and the permit, since it goes on if the program hangs up.
         let check = move || {
-            let _turn = turn;
+            let _parser_lock = parser_lock;
             relay.check(route, &head.headers, &body, &mask).map(|request| (request, permit))
         };
         let checked = tokio::task::spawn_blocking(check).await;

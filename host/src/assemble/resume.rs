@@ -96,7 +96,7 @@ pub(crate) async fn resume_claimed(
     }
     definitions::add_tools(&mut resources.tools.toolbox, &definitions::tools_of(&ledger.run.preamble))?;
     if ledger.run.batch.has_deferred() {
-        // A scheduler expires claims too, but none may be running.
+        // A scheduler does this too, but there may be no scheduler.
         resources.store.expire_call_claims().await?;
     }
     resources.open_other_models(&setup, Some(&vendor_variables))?;

@@ -108,7 +108,7 @@ pub struct Outcome {
     /// The model's answer, if the run completed.
     pub reply: Option<String>,
     /// Whether the loop wrote `reply` in the model's place, as the grant `tools` lets it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "crate::record::is_default")]
     pub reply_by_loop: bool,
     /// That answer as JSON, if the run has an output schema. The host has checked it against that.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]

@@ -143,7 +143,7 @@ pub enum Record {
     ProgramAnswered {
         request: u32,
         spend: Spend,
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        #[serde(default, skip_serializing_if = "is_default")]
         is_cut: bool,
     },
     /// That `request` failed at no cost, or the host refused one before it had a number. Its content is the reason.
@@ -515,7 +515,7 @@ pub struct Stop {
     #[serde(deserialize_with = "known")]
     pub status: RunStatus,
     /// Whether the loop, and not the model, wrote the answer.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub reply_by_loop: bool,
     /// Why it parked.
     #[serde(default, deserialize_with = "known")]

@@ -1,6 +1,6 @@
 //! Names for MCP servers that other programs have named. Both the library and the binary compile this file.
 
-const NAME_CHARS_MAX: usize = 32;
+pub(crate) const BYTES_MAX: usize = 32;
 
 /// Other clients allow any name for a server. It prefixes the names of its tools, whose characters providers restrict.
 pub(crate) fn sanitise(name: &str) -> String {
@@ -13,7 +13,7 @@ pub(crate) fn sanitise(name: &str) -> String {
             sanitised.push(if c == '_' { c } else { '-' });
         }
     }
-    sanitised.truncate(NAME_CHARS_MAX);
+    sanitised.truncate(BYTES_MAX);
     sanitised.trim_end_matches(['-', '_']).to_owned()
 }
 

@@ -85,6 +85,15 @@ impl Database {
         result
     }
 
+    /// As [`Self::attempt`], with the error for a person.
+    pub(super) async fn run_once<T, F: Future<Output = Result<T>>>(
+        &self,
+        answer_timeout: Duration,
+        job: impl FnOnce(Object) -> F,
+    ) -> Result<T, Error> {
+        self.attempt(answer_timeout, job).await.map_err(|fault| self.target.explain(&fault))
+    }
+
     /// Runs `job`, which must be safe to repeat, and rides out an outage of up to one lease.
     pub(super) async fn run<T, F: Future<Output = Result<T>>>(
         &self,

@@ -143,8 +143,8 @@ impl Store for PostgresStore {
         // Only once: a second attempt would take other runs, and hide those of the first.
         let claimed = self
             .database
-            .attempt(CLAIM_TIMEOUT, |db| async move { queue::claim_due(&db, lane, limit, claim).await });
-        Ok(pending.leases(claimed.await.map_err(|fault| self.database.target.explain(&fault))?))
+            .run_once(CLAIM_TIMEOUT, |db| async move { queue::claim_due(&db, lane, limit, claim).await });
+        Ok(pending.leases(claimed.await?))
     }
 
     async fn enqueue(&self, run: RunId, request: Option<Request>) -> Result<bool, Error> {
@@ -243,10 +243,7 @@ impl Store for PostgresStore {
         // The first request replaces dead connections, for which the second would wait long.
         self.runs(RunFilter::Thread(thread)).await?;
         let remove = |db| async move { runs::remove_thread(&db, thread, before).await };
-        self.database
-            .attempt(ANSWER_TIMEOUT_BULK, remove)
-            .await
-            .map_err(|fault| self.database.target.explain(&fault))
+        self.database.run_once(ANSWER_TIMEOUT_BULK, remove).await
     }
 
     async fn add_sandbox(&self, sandbox: SandboxRow) -> Result<(), Error> {
@@ -286,10 +283,7 @@ impl Store for PostgresStore {
         let probe = async {
             // The first attempt may only have found a dead connection.
             if self.database.attempt(ANSWER_TIMEOUT_FIRST, write).await.is_err() {
-                self.database
-                    .attempt(ANSWER_TIMEOUT_FIRST, write)
-                    .await
-                    .map_err(|fault| target.explain(&fault))?;
+                self.database.run_once(ANSWER_TIMEOUT_FIRST, write).await?;
             }
             let heartbeat = self.heartbeat.get().and_then(|started| started.as_ref().ok());
             heartbeat.and_then(Heartbeat::failure).map_or(Ok(()), Err)

@@ -27,11 +27,11 @@ pub(super) async fn open(database: &Database, key: &PublicKey) -> Result<(), Err
     let target = &database.target;
     let key = &key.to_string();
     // Only one attempt to connect, so that a wrong address is reported at once.
-    let found = database.attempt(target.connect_timeout, |db| async move {
+    let found = database.run_once(target.connect_timeout, |db| async move {
         let encoding = first(&db, "SHOW server_encoding", &[]).await?.ok_or(Fault::Malformed)?;
         Ok((get::<String>(&encoding, "server_encoding")?, identity(&db).await?))
     });
-    let identity = match found.await.map_err(|fault| target.explain(&fault))? {
+    let identity = match found.await? {
         (encoding, _) if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) => {
             let message = format!(
                 "the store {} has the encoding {encoding}, which cannot hold all text; use a database \
@@ -41,10 +41,7 @@ pub(super) async fn open(database: &Database, key: &PublicKey) -> Result<(), Err
             return Err(Error::new(ErrorCode::InvalidSettings, message));
         }
         (_, Some(found)) if found.version >= STORE_VERSION || found.public_key != *key => found,
-        _ => database
-            .attempt(ANSWER_TIMEOUT_BULK, |db| migrate(db, target, key))
-            .await
-            .map_err(|fault| target.explain(&fault))?,
+        _ => database.run_once(ANSWER_TIMEOUT_BULK, |db| migrate(db, target, key)).await?,
     };
     if identity.version > STORE_VERSION {
         return Err(too_new(format!("the store {}", target.name), identity.version, STORE_VERSION));

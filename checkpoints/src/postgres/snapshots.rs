@@ -63,8 +63,7 @@ impl SnapshotStore for PostgresStore {
             execute(&db, UNLIST, &[]).await?;
             query(&db, LISTED, &[]).await?.iter().map(snapshot).collect::<Result<_>>()
         };
-        let listed = self.database.attempt(ANSWER_TIMEOUT_BULK, list).await;
-        Ok(Sweep { number, snapshots: listed.map_err(|fault| self.database.target.explain(&fault))? })
+        Ok(Sweep { number, snapshots: self.database.run_once(ANSWER_TIMEOUT_BULK, list).await? })
     }
 
     async fn blob_hashes(&self, after: Option<Hash>) -> Result<Vec<Hash>, Error> {

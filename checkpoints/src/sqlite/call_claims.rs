@@ -4,10 +4,7 @@ use rusqlite::{Connection, Result, params};
 use turnhost_contracts::RunId;
 
 use super::{inbox, sql::NOW};
-use crate::{
-    CallClaim, CallClaimed, Mail,
-    mail::{CANCEL_KEY, result_key},
-};
+use crate::{CallClaim, CallClaimed, Mail, mail::result_key};
 
 pub(super) fn claim(db: &Connection, run: RunId, claim: &CallClaim) -> Result<CallClaimed> {
     let CallClaim { call, name, duration_ms, replay_safe } = claim;
@@ -16,7 +13,7 @@ pub(super) fn claim(db: &Connection, run: RunId, claim: &CallClaim) -> Result<Ca
     }
     let mut unfinished =
         db.prepare_cached("SELECT 1 FROM runs WHERE id = ? AND status IN ('queued', 'running', 'parked')")?;
-    if !unfinished.exists([run.to_string()])? || inbox::has_key(db, run, CANCEL_KEY)? {
+    if !unfinished.exists([run.to_string()])? || inbox::has_cancel(db, run)? {
         return Ok(CallClaimed::Finished);
     }
     let written = db

@@ -95,6 +95,7 @@ impl SnapshotStore for SqliteStore {
         let end =
             move |db: &Connection| db.execute("UPDATE sweeps SET active = false WHERE count = ?", [sweep]);
         self.database.run(Write(UseReserve), end).await?;
+        // This also gives the freed pages to the disk.
         self.delete_journals(Vec::new()).await
     }
 }

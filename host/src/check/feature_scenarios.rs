@@ -75,10 +75,9 @@ async fn masking(runner: &mut Runner) -> Checked {
     NotPassed::leave_out_if(!may_mask, "The loop does not ask for `mask`.")?;
     work_long(runner, None).await?;
     let Some(first_mask) = runner.fixture.state().first_mask else {
-        return NotPassed::leave_out_if(
-            true,
-            "The loop masked nothing in a run that nearly filled its window.",
-        );
+        return Err(NotPassed::LeftOut(
+            "The loop masked nothing in a run that nearly filled its window.".into(),
+        ));
     };
     // The request is lost, and then its answer.
     for cut in [first_mask, first_mask + 1] {

@@ -14,12 +14,12 @@ use super::expand::{Expander, OPENING};
 use crate::{
     http_client::{self, Address, Hidden, Timeout},
     secret::{Secret, Variables, is_variable, names_a_secret},
+    server_name,
 };
 
 /// Stands for the run's workspace in `args`, `env` and `cwd`.
 pub(super) const WORKSPACE: &str = "{workspace}";
 
-const NAME_BYTES_MAX: usize = 32;
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(120);
 
 /// What programs need to find their user, the desktop and the certificates that this machine trusts. Every server
@@ -210,7 +210,7 @@ impl McpSettings {
         let require = |holds: bool, rule: &str| if holds { Ok(()) } else { Err(rule.to_owned()) };
         // With these rules, SERVER__TOOL can be split in only one way.
         require(
-            name.len() <= NAME_BYTES_MAX
+            name.len() <= server_name::BYTES_MAX
                 && name.starts_with(|c: char| c.is_ascii_alphabetic())
                 && name
                     .split(['_', '-'])

@@ -4,7 +4,7 @@
 
 use turnhost_contracts::CallId;
 
-/// A client's word that it runs a deferred call.
+/// A client's lease on running a deferred call.
 #[derive(Clone, Debug)]
 pub struct CallClaim {
     /// The call.

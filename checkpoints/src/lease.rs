@@ -33,7 +33,7 @@ pub struct Lease {
     on_drop: Option<Box<dyn FnOnce(bool) + Send + Sync>>,
 }
 
-/// Names a lease to the store, and does not keep it.
+/// A fencing token: it identifies a lease to the store, and does not keep that alive.
 #[derive(Clone, Copy, Debug)]
 pub struct Fence {
     pub(crate) run: RunId,
@@ -75,7 +75,7 @@ impl Lease {
         }
     }
 
-    /// Its name, for a write that is no commit.
+    /// Its fencing token, for a write that is not a commit.
     pub fn fence(&self) -> Fence {
         Fence { run: self.run, epoch: self.epoch }
     }

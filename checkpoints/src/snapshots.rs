@@ -47,9 +47,9 @@ pub(crate) const PAGE_HASHES_MAX: usize = 4096;
 /// A piece of a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blob {
-    /// Its name.
+    /// The hash of its content.
     pub hash: Hash,
-    /// What the host has made of its content.
+    /// Its content as the host has encoded it, perhaps compressed.
     pub data: Vec<u8>,
 }
 

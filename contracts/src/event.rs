@@ -20,7 +20,7 @@ pub struct Event {
     pub kind: EventKind,
     /// The run that it happened in.
     pub run: RunId,
-    /// Its place in the run, rising by one from 1. Deltas are not stored and have none.
+    /// Its sequence number in the run, rising by one from 1. Deltas are not stored and have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
     /// When it was recorded, in milliseconds since the Unix epoch.
@@ -40,8 +40,8 @@ pub enum EventKind {
     /// A host took the run up again.
     #[serde(rename = "run.resumed")]
     RunResumed(Box<RunInfo>),
-    /// A message from this `source`: `prompt`, `history`, `worker`, `model`, `host` or `output_check`. It has `calls`
-    /// if a loop with grants brings those to be settled.
+    /// A message from this `source`: `prompt`, `history`, `worker`, `model`, `program`, `host` or `output_check`.
+    /// It has `calls` if a loop with grants brings those to be settled.
     #[serde(rename = "message.added")]
     #[non_exhaustive]
     MessageAdded {
@@ -185,8 +185,8 @@ pub enum EventKind {
     #[serde(rename = "files.captured")]
     #[non_exhaustive]
     FilesCaptured { step: u32, root: String, left_out: Vec<String>, notice: Option<String> },
-    /// The calls of `step` changed these `files`, and so many `unlisted` ones. The snapshot after them has this `root`,
-    /// and has `left_out` these paths beside what is ignored.
+    /// The calls of `step` changed these `files`, and `unlisted` counts any more. The snapshot after them has this
+    /// `root`. `left_out` names the paths that it lacks although they are not ignored.
     #[serde(rename = "files.changed")]
     #[non_exhaustive]
     FilesChanged { step: u32, files: Vec<FileChange>, unlisted: u32, root: String, left_out: Vec<String> },
@@ -474,7 +474,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_event_of_a_new_type_is_parsed_with_its_place() {
+    fn an_event_of_a_new_type_is_parsed_with_its_sequence_number() {
         let line =
             r#"{"type": "run.paused", "why": [1], "run": "00000000-0000-4000-8000-000000000000", "seq": 7}"#;
         let event: Event = serde_json::from_str(line).unwrap();

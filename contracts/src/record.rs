@@ -17,7 +17,7 @@ use crate::{
     Usage, Visibility, outcome::present, strict::known,
 };
 
-/// A message's place among all messages of its thread, counted from 0 in the order they were stored.
+/// A message's position among all messages of its thread, counted from 0 in the order they were stored.
 pub type Ordinal = u32;
 
 /// Milliseconds since the Unix epoch.
@@ -106,8 +106,8 @@ pub enum Record {
     /// A snapshot in `step` that shows no change of the run's. Its content, if any, is a [`FileReport`].
     #[serde(rename = "files.captured")]
     FilesCaptured { step: u32, snapshot: Snapshot },
-    /// The calls of `step` made `snapshot` of the last one. The run has now changed `total` files. Its content is a
-    /// [`FileReport`].
+    /// The calls of `step` changed files, and `snapshot` is the workspace after them. The run has now changed `total`
+    /// files. Its content is a [`FileReport`].
     #[serde(rename = "files.changed")]
     FilesChanged { step: u32, snapshot: Snapshot, total: u32 },
     /// A snapshot could not be taken, and none is tried again before the next resume.

@@ -87,7 +87,7 @@ pub(super) struct Layer<'a> {
     pub(super) sandbox: &'a Allowances,
 }
 
-/// A string or a number, kept as text so that it is parsed exactly like the variable of the same name.
+/// A string, a number or a boolean, kept as text so that it is parsed exactly like the variable of the same name.
 pub(super) struct Scalar(pub(super) String);
 
 impl<'de> Deserialize<'de> for Scalar {

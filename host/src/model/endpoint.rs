@@ -54,7 +54,7 @@ pub(super) struct Endpoint {
     /// Whether the settings or the catalogue give the window.
     pub(super) has_known_window: bool,
     /// The cap on a reply, if the settings give one.
-    pub(super) operators_cap: Option<u64>,
+    pub(super) configured_cap: Option<u64>,
     pub(super) image_side_max: u32,
     pub(super) first_token_timeout: Duration,
     pub(super) progress_timeout: Duration,
@@ -115,7 +115,7 @@ impl Endpoint {
                 has_basic_schemas: false,
             }),
             has_known_window: has_set_window || facts.is_some(),
-            operators_cap: table.max_output_tokens,
+            configured_cap: table.max_output_tokens,
             image_side_max: table.max_image_side.unwrap_or(IMAGE_SIDE_DEFAULT),
             first_token_timeout: table
                 .first_token_timeout

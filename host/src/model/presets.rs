@@ -31,7 +31,7 @@ pub(super) struct Preset {
     pub(super) key_header: Option<&'static str>,
     /// A variable whose value is sent as a bearer token, in place of a key.
     pub(super) token_variable: Option<&'static str>,
-    /// Whether a table of this name that has a `base_url` is a provider of its own, as it was before the preset.
+    /// Whether a table of this name that has a `base_url` is a provider of its own, and gets nothing from the preset.
     pub(super) yields_to_table: bool,
 }
 

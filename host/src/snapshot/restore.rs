@@ -16,7 +16,7 @@ use crate::sandbox::{Change, FileError, Sandbox, Source};
 
 /// For a folder that someone has removed, and that a restored file needs.
 const FOLDER_MODE: u16 = 0o755;
-const OWNERS_RIGHTS: u16 = 0o700;
+const OWNER_RWX: u16 = 0o700;
 
 /// What a restore does to a workspace as it is now.
 #[derive(Default)]
@@ -92,18 +92,18 @@ impl Plan {
 
     /// A folder that would not be empty is not removed. If a file is to take its place, what it holds is in the way.
     fn spare_full_folders(&mut self, goals: &mut Goals, current: &Index, forced: bool) {
-        let is_doomed = |(path, goal): &(&TreePath, &Option<Item>)| {
+        let is_removed = |(path, goal): &(&TreePath, &Option<Item>)| {
             !is_folder(goal) && matches!(current.get(path), Some(Item::Folder { .. }))
         };
-        let doomed: BTreeMap<_, _> =
-            goals.iter().filter(is_doomed).map(|(path, goal)| (path.clone(), goal.is_some())).collect();
-        if doomed.is_empty() {
+        let removed: BTreeMap<_, _> =
+            goals.iter().filter(is_removed).map(|(path, goal)| (path.clone(), goal.is_some())).collect();
+        if removed.is_empty() {
             return;
         }
         let mut staying = Vec::new();
         for (path, item) in current.iter() {
             let mut above =
-                path.as_path().ancestors().skip(1).filter_map(|above| doomed.get(above)).peekable();
+                path.as_path().ancestors().skip(1).filter_map(|above| removed.get(above)).peekable();
             if above.peek().is_none() || goals.contains_key(path) {
                 continue;
             }
@@ -135,8 +135,8 @@ impl Plan {
         let parents: BTreeSet<_> = edits.keys().filter_map(|path| path.parents().next()).collect();
         for folder in parents {
             if let Some(&Item::Folder { mode }) = current.get(&folder)
-                && mode & OWNERS_RIGHTS != OWNERS_RIGHTS
-                && sandbox.set_folder_mode(folder.clone(), mode | OWNERS_RIGHTS).await.is_ok()
+                && mode & OWNER_RWX != OWNER_RWX
+                && sandbox.set_folder_mode(folder.clone(), mode | OWNER_RWX).await.is_ok()
                 && !edits.contains_key(&folder)
             {
                 modes.insert(folder, mode);

@@ -82,7 +82,7 @@ pub(super) async fn send(model: &RemoteModel, request: RelayRequest, caller: Cal
     };
     let ending = tokio::select! {
         ending = transfer.copy(response, deadline, request.is_stream) => ending,
-        () = abandoned(program.closed(), &ended) => Ending::Abandoned,
+        () = abandoned(program.closed(), &ended) => TransferEnd::Abandoned,
     };
     transfer.finish(ending)
 }
@@ -188,8 +188,8 @@ struct Transfer<'a> {
 }
 
 /// Why no more of a response is read.
-enum Ending {
-    End,
+enum TransferEnd {
+    Eof,
     Broken(AttemptError),
     Abandoned,
     SecretInPieces,
@@ -201,7 +201,7 @@ impl Transfer<'_> {
         mut response: reqwest::Response,
         mut deadline: Instant,
         is_stream: bool,
-    ) -> Ending {
+    ) -> TransferEnd {
         loop {
             let before = self.progress();
             let mut passed = Vec::new();
@@ -213,16 +213,18 @@ impl Transfer<'_> {
                     self.document_bytes += if is_stream { 0 } else { chunk.len() };
                     self.take(&chunk, &mut passed).err()
                 }
-                Some(Ok(None)) => {
-                    Some(self.filter.end_line(&mut passed).map_or(Ending::SecretInPieces, |()| Ending::End))
-                }
-                Some(Err(error)) => Some(Ending::Broken(AttemptError::Transport(error))),
-                None => Some(Ending::Broken(AttemptError::NoProgress)),
+                Some(Ok(None)) => Some(
+                    self.filter
+                        .end_line(&mut passed)
+                        .map_or(TransferEnd::SecretInPieces, |()| TransferEnd::Eof),
+                ),
+                Some(Err(error)) => Some(TransferEnd::Broken(AttemptError::Transport(error))),
+                None => Some(TransferEnd::Broken(AttemptError::NoProgress)),
             };
             for piece in passed.chunks(CHUNK_BYTES_MAX) {
                 let sent = self.program.send(Ok(Bytes::copy_from_slice(piece)));
                 if timeout(self.endpoint.progress_timeout, sent).await.is_err() {
-                    return Ending::Abandoned;
+                    return TransferEnd::Abandoned;
                 }
             }
             if let Some(ending) = ending {
@@ -234,16 +236,16 @@ impl Transfer<'_> {
         }
     }
 
-    fn take(&mut self, chunk: &[u8], passed: &mut Vec<u8>) -> Result<(), Ending> {
+    fn take(&mut self, chunk: &[u8], passed: &mut Vec<u8>) -> Result<(), TransferEnd> {
         for line in chunk.split_inclusive(ends_a_line) {
             if self.filter.held_bytes() > EVENT_BYTES_MAX {
-                return Err(Ending::Broken(AttemptError::TooLarge));
+                return Err(TransferEnd::Broken(AttemptError::TooLarge));
             }
             match self.reader.push(line) {
-                Err(AttemptError::TooLarge) => return Err(Ending::Broken(AttemptError::TooLarge)),
+                Err(AttemptError::TooLarge) => return Err(TransferEnd::Broken(AttemptError::TooLarge)),
                 read => self.failure = self.failure.take().or(read.err()),
             }
-            self.filter.push(line, passed).map_err(|SecretInPieces| Ending::SecretInPieces)?;
+            self.filter.push(line, passed).map_err(|SecretInPieces| TransferEnd::SecretInPieces)?;
         }
         Ok(())
     }
@@ -252,21 +254,21 @@ impl Transfer<'_> {
         (self.reader.draft.bytes.max(self.filter.output_bytes), self.reader.draft.stage)
     }
 
-    fn finish(self, ending: Ending) -> Relayed {
+    fn finish(self, ending: TransferEnd) -> Relayed {
         let (streamed_bytes, stage) = self.progress();
         let Self { endpoint, reader, program, failure, document_bytes, .. } = self;
         let (reply, output_bytes) = (reader.draft.reply.clone(), streamed_bytes.max(document_bytes));
-        let is_withheld = matches!(ending, Ending::SecretInPieces);
-        if is_withheld || (stage == StreamStage::Open && !matches!(ending, Ending::End)) {
+        let is_withheld = matches!(ending, TransferEnd::SecretInPieces);
+        if is_withheld || (stage == StreamStage::Open && !matches!(ending, TransferEnd::Eof)) {
             _ = program.try_send(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         let read = match ending {
-            Ending::SecretInPieces => Err(ModelError::fatal("the reply held one of the host's secrets")),
-            Ending::Abandoned => reader.finish(endpoint, AttemptError::CutOff).map_err(|_| hung_up()),
-            Ending::End => reader
+            TransferEnd::SecretInPieces => Err(ModelError::fatal("the reply held one of the host's secrets")),
+            TransferEnd::Abandoned => reader.finish(endpoint, AttemptError::CutOff).map_err(|_| hung_up()),
+            TransferEnd::Eof => reader
                 .finish(endpoint, failure.unwrap_or(AttemptError::CutOff))
                 .map_err(|it| it.classify(endpoint)),
-            Ending::Broken(broken) => {
+            TransferEnd::Broken(broken) => {
                 reader.finish(endpoint, failure.unwrap_or(broken)).map_err(|it| it.classify(endpoint))
             }
         };

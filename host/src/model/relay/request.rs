@@ -183,7 +183,7 @@ fn fit(api: Api, endpoint: &Endpoint, body: &mut Value) -> bool {
     if api == Api::Responses || !body["store"].is_null() {
         body["store"] = false.into();
     }
-    if let Some(cap) = endpoint.operators_cap {
+    if let Some(cap) = endpoint.configured_cap {
         lower_cap(api, endpoint, cap, body);
     }
     let lacks_usage = api == Api::Chat

@@ -24,12 +24,12 @@ pub(super) async fn suggest(sandbox: &Sandbox, path: &str) -> Option<String> {
         Some(near) => vec![near.to_string_lossy().into_owned()],
         None => namesakes(sandbox, Path::new(path).file_name()?.to_str()?).await?,
     };
-    let names: Vec<_> = near.iter().map(|name| spelt(name)).collect();
+    let names: Vec<_> = near.iter().map(|name| with_escapes(name)).collect();
     (!names.is_empty()).then(|| format!("Did you mean {}?", names.join(" or ")))
 }
 
 /// `name`, and how to write it if it has characters that could be mistaken for others.
-pub(super) fn spelt(name: &str) -> String {
+pub(super) fn with_escapes(name: &str) -> String {
     let is_deceptive = |c: char| !c.is_ascii() && !c.is_alphanumeric() || c.is_control();
     if !name.contains(is_deceptive) && name.trim() == name {
         return name.to_owned();

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 use turnhost_executor::{LINE_SHOWN_BYTES_MAX, Line, Query, SearchSummary, lines};
 
-use super::{Capture, FileToolError, attempt, file_work, near_path::spelt, schema};
+use super::{Capture, FileToolError, attempt, file_work, near_path::with_escapes, schema};
 use crate::{
     secret::Mask,
     tool::{CallContext, Effect, Tool, ToolDefinition, ToolOutput},
@@ -89,7 +89,7 @@ async fn search(query: &Query, context: &CallContext) -> Result<ToolOutput, File
 /// Says that nothing was found, and where the search did not look.
 fn explain_nothing(query: &Query, summary: &SearchSummary) -> Vec<String> {
     let SearchSummary { has_selected, skipped, skipped_names, near_names, .. } = summary;
-    let list = |names: &[String]| names.iter().map(|name| spelt(name)).collect::<Vec<_>>().join(", ");
+    let list = |names: &[String]| names.iter().map(|name| with_escapes(name)).collect::<Vec<_>>().join(", ");
     let glob = query.glob.as_deref().filter(|_| !has_selected);
     let mut notes = vec![match (glob, &query.pattern) {
         (Some(_), _) if !near_names.is_empty() => {

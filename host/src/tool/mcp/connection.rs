@@ -125,9 +125,9 @@ impl Connection {
             }
             Err(cause) => {
                 let cause = redactor.cause(&cause);
-                let (place, hint) = (settings.place(name), settings.folder_hint());
+                let (location, hint) = (settings.location(name), settings.folder_hint());
                 let mut message =
-                    format!("the MCP server {name} did not start: {cause}. Check {place}.{hint}");
+                    format!("the MCP server {name} did not start: {cause}. Check {location}.{hint}");
                 if let Some((process, stderr)) = process.zip(stderr) {
                     process.stop().await;
                     message += &stderr.quote().await;
@@ -155,9 +155,9 @@ impl Connection {
     }
 }
 
-/// One way to reach a server.
+/// A program to start, or a URL of the streamable HTTP transport.
 #[derive(Clone, Copy)]
-enum Way<'a> {
+enum Endpoint<'a> {
     Stdio(&'a str),
     Streamable(&'a reqwest::Client, &'a Url),
 }
@@ -165,7 +165,7 @@ enum Way<'a> {
 impl Connector<'_> {
     async fn list_tools(&mut self) -> Result<(Service, Vec<Tool>), String> {
         let service = match (&self.settings.command, &self.settings.url) {
-            (Some(program), _) => self.negotiate(Way::Stdio(program)).await?,
+            (Some(program), _) => self.negotiate(Endpoint::Stdio(program)).await?,
             (_, url) => self.find(http_client::parse_url(url.as_ref().map_or("", |url| &url.0))?).await?,
         };
         if service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
@@ -186,7 +186,7 @@ impl Connector<'_> {
             if is_sse_first && let Some(service) = connect_by_sse(&client, &url).await? {
                 return Ok(service);
             }
-            let cause = match self.negotiate(Way::Streamable(&client, &url)).await {
+            let cause = match self.negotiate(Endpoint::Streamable(&client, &url)).await {
                 Ok(service) => return Ok(service),
                 Err(cause) => cause,
             };
@@ -205,21 +205,25 @@ impl Connector<'_> {
     }
 
     /// The handshake comes first: older servers ignore, or die of, the discovery that replaces it.
-    async fn negotiate(&mut self, way: Way<'_>) -> Result<Service, String> {
-        match self.connect(way, ClientLifecycleMode::Initialize).await {
+    async fn negotiate(&mut self, endpoint: Endpoint<'_>) -> Result<Service, String> {
+        match self.connect(endpoint, ClientLifecycleMode::Initialize).await {
             Ok(service) => Ok(service),
             Err(ConnectError::Other(cause)) => Err(cause),
             Err(ConnectError::Rejected(cause)) => {
                 let discover =
                     ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-                self.connect(way, discover).await.map_err(|_| cause)
+                self.connect(endpoint, discover).await.map_err(|_| cause)
             }
         }
     }
 
-    async fn connect(&mut self, way: Way<'_>, mode: ClientLifecycleMode) -> Result<Service, ConnectError> {
-        match way {
-            Way::Stdio(program) => {
+    async fn connect(
+        &mut self,
+        endpoint: Endpoint<'_>,
+        mode: ClientLifecycleMode,
+    ) -> Result<Service, ConnectError> {
+        match endpoint {
+            Endpoint::Stdio(program) => {
                 let spawn = || async {
                     ServerProcess::spawn(
                         program,
@@ -234,7 +238,7 @@ impl Connector<'_> {
                 self.process = Some(process);
                 handshake(streams, mode, false).await
             }
-            Way::Streamable(client, url) => {
+            Endpoint::Streamable(client, url) => {
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 handshake(StreamableHttpClientTransport::with_client(client.clone(), config), mode, true)
                     .await

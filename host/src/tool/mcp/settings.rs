@@ -98,7 +98,7 @@ impl McpSettings {
     }
 
     /// Where the operator has declared the server `name`.
-    pub(super) fn place(&self, name: &str) -> String {
+    pub(super) fn location(&self, name: &str) -> String {
         self.file.as_ref().map_or(format!("[mcp.{name}]"), |path| format!("{name:?} of {}", path.display()))
     }
 
@@ -121,7 +121,7 @@ impl McpSettings {
         let unset = unset.map(|unset| format!("the variable {unset} is not set; set it"));
         match expander.problem.or_else(|| expanded.problem(name).err()).or(unset) {
             Some(problem) => {
-                Err(Error::new(ErrorCode::InvalidSettings, format!("in {}, {problem}", self.place(name))))
+                Err(Error::new(ErrorCode::InvalidSettings, format!("in {}, {problem}", self.location(name))))
             }
             None => Ok(expanded),
         }

@@ -387,7 +387,7 @@ pub struct Setup {
     /// What the worker may learn.
     pub visibility: Visibility,
     /// What else it may do.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "known", skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<Grant>,
     /// The models that it may call beside the run's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -13,6 +13,12 @@ impl<T: Open> Open for Option<T> {
     }
 }
 
+impl<T: Open> Open for Vec<T> {
+    fn is_recognized(&self) -> bool {
+        self.iter().all(T::is_recognized)
+    }
+}
+
 /// Parses a value, and refuses one that this version does not know.
 pub(crate) fn known<'de, D: Deserializer<'de>, T: Deserialize<'de> + Open>(input: D) -> Result<T, D::Error> {
     let value = T::deserialize(input)?;
@@ -65,5 +71,16 @@ mod tests {
             from_value::<Record>(json!({ "type": "tool.completed", "call": "abcdefghi", "status": status }))
         };
         assert!(completed("ok").is_ok() && completed("odd").is_err());
+
+        let started = |grant: &str| {
+            let setup = json!({
+                "thread": ID, "profile": "p", "worker": "w", "isolation": "wasm", "visibility": "resolved",
+                "grants": [grant], "sandbox": ID, "sandbox_level": "full", "workspace": "/w", "model": "a/b",
+                "scripted": true, "context_tokens": 2, "reply_tokens": 1, "run_rules": [], "host_rules": [],
+                "asks_outside": true, "budget": { "steps": 1 }, "env": [], "hosts": [], "credentials": [],
+            });
+            from_value::<Record>(json!({ "type": "run.started", "setup": setup }))
+        };
+        assert!(started("prompts").is_ok() && started("odd").is_err());
     }
 }

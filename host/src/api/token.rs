@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
@@ -59,10 +60,7 @@ impl Token {
 fn create(home: &Path, path: &Path) -> io::Result<bool> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(io::Error::other)?;
-    let mut folders = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
-    folders.recursive(true).create(home)?;
+    fs::DirBuilder::new().mode(0o700).recursive(true).create(home)?;
     let mut temporary = tempfile::NamedTempFile::new_in(home)?;
     writeln!(temporary, "{}", hex::encode(bytes))?;
     temporary.as_file().sync_all()?;

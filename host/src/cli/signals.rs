@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode};
 
@@ -36,18 +37,10 @@ pub fn cannot_catch(error: std::io::Error) -> Error {
     Error::new(ErrorCode::Internal, format!("cannot catch signals: {error}"))
 }
 
-#[cfg(unix)]
 fn signals() -> std::io::Result<impl futures_util::Stream<Item = ()> + Unpin> {
-    use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(futures_util::stream::poll_fn(move |context| match interrupt.poll_recv(context) {
         std::task::Poll::Pending => terminate.poll_recv(context),
         ready => ready,
     }))
-}
-
-#[cfg(windows)]
-fn signals() -> std::io::Result<impl futures_util::Stream<Item = ()> + Unpin> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(futures_util::stream::poll_fn(move |context| interrupt.poll_recv(context)))
 }

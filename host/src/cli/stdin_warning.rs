@@ -35,12 +35,6 @@ impl Drop for StdinWarning<'_> {
     }
 }
 
-#[cfg(unix)]
 fn has_unread_input() -> bool {
     rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
-}
-
-#[cfg(not(unix))]
-fn has_unread_input() -> bool {
-    false
 }

@@ -13,14 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 const STDIN_CHUNK_BYTES: usize = 64 * 1024;
 
 /// A standard stream's own descriptor. Rust's handles report success when it is not open for writing.
-#[cfg(unix)]
 pub fn descriptor(stream: impl std::os::fd::AsFd) -> io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
-}
-
-#[cfg(windows)]
-pub fn descriptor(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
-    stream.as_handle().try_clone_to_owned().map(File::from)
 }
 
 /// Writes all of `bytes`, also to a descriptor that its other users have made non-blocking.

@@ -24,7 +24,7 @@ pub(super) struct Updates {
     /// Whether the latest run has an agent program.
     has_program: bool,
     /// Whether the latest model call is a loop's own. Only the loop knows what of its reply is meant for the user.
-    is_loops: bool,
+    is_loop_request: bool,
     /// What each open `write` or `edit` changes.
     changes: HashMap<CallId, Vec<ToolCallContent>>,
 }
@@ -34,7 +34,7 @@ impl Updates {
         Self {
             workspace: workspace.to_owned(),
             streamed: String::new(),
-            is_loops: false,
+            is_loop_request: false,
             has_program: false,
             changes: HashMap::new(),
         }
@@ -55,13 +55,13 @@ impl Updates {
             EventKind::InputReceived { text, .. } => vec![SessionUpdate::UserMessageChunk(chunk(text))],
             EventKind::ModelReasoning { text, .. } => vec![SessionUpdate::AgentThoughtChunk(chunk(text))],
             EventKind::ModelRequested { .. } => {
-                self.is_loops = true;
+                self.is_loop_request = true;
                 Vec::new()
             }
-            EventKind::ModelDelta { text, .. } if self.is_loops => {
+            EventKind::ModelDelta { text, .. } if self.is_loop_request => {
                 vec![SessionUpdate::AgentThoughtChunk(chunk(text))]
             }
-            EventKind::ModelCompleted { .. } if std::mem::take(&mut self.is_loops) => Vec::new(),
+            EventKind::ModelCompleted { .. } if std::mem::take(&mut self.is_loop_request) => Vec::new(),
             EventKind::ModelDelta { text, .. } => {
                 self.streamed.push_str(text);
                 vec![SessionUpdate::AgentMessageChunk(chunk(text))]
@@ -77,17 +77,11 @@ impl Updates {
             EventKind::ModelCompleted { text, .. } if self.has_program => {
                 Vec::from_iter((!text.is_empty()).then(|| SessionUpdate::AgentThoughtChunk(chunk(text))))
             }
-            EventKind::ModelCompleted { text, calls, .. } => {
-                let mut updates = self.finish_reply(text);
-                updates.extend(calls.iter().map(|call| self.announce(call)));
-                updates
-            }
+            EventKind::ModelCompleted { text, calls, .. } => self.finish_reply(text, calls),
             EventKind::MessageAdded { role: Role::Assistant, source, text, calls, .. }
                 if source != "history" =>
             {
-                let mut updates = self.finish_reply(text);
-                updates.extend(calls.iter().map(|call| self.announce(call)));
-                updates
+                self.finish_reply(text, calls)
             }
             EventKind::ToolStarted { call, .. } => {
                 vec![update(*call, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress))]
@@ -103,8 +97,9 @@ impl Updates {
         }
     }
 
-    /// Deltas can be missed, and the protocol cannot take any back. So this sends what the client lacks of the stored reply.
-    fn finish_reply(&mut self, text: &str) -> Vec<SessionUpdate> {
+    /// Sends what the client lacks of the stored reply, and then its calls. Deltas can be missed, and the protocol cannot
+    /// take any back.
+    fn finish_reply(&mut self, text: &str, calls: &[ToolCall]) -> Vec<SessionUpdate> {
         let (restart, rest) = match text.strip_prefix(&self.streamed) {
             Some(rest) => (None, rest),
             None if text.trim() == self.streamed.trim() => (None, ""),
@@ -114,6 +109,7 @@ impl Updates {
         restart
             .into_iter()
             .chain((!rest.is_empty()).then(|| SessionUpdate::AgentMessageChunk(chunk(rest))))
+            .chain(calls.iter().map(|call| self.announce(call)))
             .collect()
     }
 

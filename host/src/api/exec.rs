@@ -14,7 +14,7 @@ use tokio::io::AsyncWrite;
 use turnhost::{Error, ErrorCode};
 use utoipa::ToSchema;
 
-use super::{ApiState, body::JsonBody, problem::Problem, requests::Time, sandboxes::pairs};
+use super::{ApiState, body::JsonBody, problem::Problem, requests::Time};
 
 pub const COMMANDS_MAX: usize = 64;
 const OUTPUT_BYTES_MAX: usize = 1024 * 1024;
@@ -75,7 +75,7 @@ pub async fn run_command(
         Error::new(ErrorCode::QueueFull, format!("{COMMANDS_MAX} commands are running; try again shortly"))
     })?;
     let (mut stdout, mut stderr) = (TruncatingWriter::default(), TruncatingWriter::default());
-    let env = pairs(&body.env);
+    let env: Vec<_> = body.env.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     let stdin = io::Cursor::new(body.stdin);
     let running = api.host.exec(sandbox, &body.command, &env, stdin, &mut stdout, &mut stderr);
     // Dropping the future ends the command and all that it started.

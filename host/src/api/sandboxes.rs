@@ -123,7 +123,3 @@ pub async fn stop_sandbox(api: ApiState, Path(sandbox): Path<String>) -> Result<
     api.host.stop_sandbox(api.host.find_sandbox(&sandbox).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
-
-pub fn pairs(env: &BTreeMap<String, String>) -> Vec<(&str, &str)> {
-    env.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect()
-}

@@ -88,7 +88,7 @@ impl TrialRunner<'_> {
                 let limit = SETUP_MAX.mul_f64(options.timeout_multiplier);
                 let script = Script { name: "the task's setup", text, limit };
                 let session = harness.host.open_sandbox(sandbox.sandbox, SessionOptions::default()).await?;
-                let ran = unless(&harness.stop, script.check(&session)).await;
+                let ran = unless_stopped(&harness.stop, script.check(&session)).await;
                 let closed = session.close().await;
                 ran?;
                 closed?;
@@ -104,7 +104,8 @@ impl TrialRunner<'_> {
         let (harness, options) = (self.harness, self.options);
         let host = harness.host;
         let image =
-            unless(&harness.stop, harness.images.get(host, harbor, options.timeout_multiplier)).await?;
+            unless_stopped(&harness.stop, harness.images.get(host, harbor, options.timeout_multiplier))
+                .await?;
         self.trial.image = Some(image.id.clone());
         let container = Container { host, options, task: harbor, image };
         let turn = container.turn()?;
@@ -112,10 +113,10 @@ impl TrialRunner<'_> {
             if sandbox.workspace.parent().is_none() {
                 self.trial.diff_notes.push("The task works in /, of which no snapshot is taken.".to_owned());
             }
-            let running = unless(&harness.stop, container.start(sandbox.sandbox)).await?;
+            let running = unless_stopped(&harness.stop, container.start(sandbox.sandbox)).await?;
             let verified = match self.work(task, sandbox, &turn).await {
                 // The agent's work is paid for, so a spent cap does not stop this.
-                Ok(_) => unless(harness.signal, container.verify(&running, &mut self.trial)).await,
+                Ok(_) => unless_stopped(harness.signal, container.verify(&running, &mut self.trial)).await,
                 Err(error) => Err(error),
             };
             running.stop().await;
@@ -305,8 +306,8 @@ impl TrialRunner<'_> {
     }
 }
 
-/// Gives `work` up when `stop` fires.
-async fn unless<T>(
+/// Drops `work` when `stop` fires.
+async fn unless_stopped<T>(
     stop: &CancellationToken,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, TrialError> {

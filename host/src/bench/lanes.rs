@@ -1,4 +1,4 @@
-//! What tells a benchmark's lanes apart, and what each one takes out of the host's hands.
+//! A benchmark's lanes: their versions, their names, and what each may choose for itself.
 
 use std::path::Path;
 

@@ -194,8 +194,8 @@ pub async fn run(
     })
 }
 
-/// Checks that a local sandbox works and hides the suite, and finds its Python if a grader needs that. Harbor's tasks
-/// need none of that.
+/// Checks that a local sandbox works and hides the suite, and finds its Python if a grader needs that. It does nothing if
+/// all tasks are Harbor's.
 async fn check_sandbox(
     harness: &Harness<'_>,
     suite: &Suite,

@@ -123,7 +123,7 @@ pub(super) fn continue_from(
     }
     let Versions { python, mut lanes, .. } = earlier.versions;
     lanes.retain(|known| finished().any(|trial| trial.lane == known.lane));
-    // The first release recorded no digests.
+    // Results of older versions have no digests.
     for known in lanes.iter_mut().filter(|known| known.digest.is_none()) {
         known.digest = setup
             .versions

@@ -11,7 +11,7 @@ use super::{
 
 const SCORE: Measure = |trial| trial.score;
 const COST: Measure = |trial| trial.usage.cost_usd;
-/// A trial with no start-up time is from the first release, which counted that in the host's.
+/// A trial of an older version has no start-up time, and its `host_ms` includes that. It is left out.
 const HOST_MS: Measure = |trial| Some(trial.timing.startup_ms.and(trial.timing.host_ms)? as f64);
 const STARTUP_MS: Measure = |trial| Some(trial.timing.startup_ms? as f64);
 /// Of two equal loops, one wins five tasks out of five more often than one time in twenty.

@@ -5,7 +5,7 @@ use turnhost::{Error, Host};
 use super::{
     args::DriverCommand,
     conformance::Report,
-    output::{Console, table},
+    output::{Console, table, yes_or_no},
 };
 
 pub async fn dispatch(host: &Host, command: DriverCommand, console: &Console) -> Result<u8, Error> {
@@ -14,12 +14,11 @@ pub async fn dispatch(host: &Host, command: DriverCommand, console: &Console) ->
             host.drivers().iter().try_for_each(|info| console.object(info))?
         }
         DriverCommand::List => {
-            let mark = |yes| String::from(if yes { "yes" } else { "no" });
             let mut rows =
                 vec![["DRIVER", "KIND", "IMAGE", "INSTALLED", "SELECTED"].map(String::from).to_vec()];
             rows.extend(host.drivers().into_iter().map(|info| {
                 let image = info.image.unwrap_or_else(|| "-".to_owned());
-                vec![info.driver, info.kind, image, mark(info.installed), mark(info.selected)]
+                vec![info.driver, info.kind, image, yes_or_no(info.installed), yes_or_no(info.selected)]
             }));
             console.line(&table(&rows))?;
         }

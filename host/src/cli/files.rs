@@ -2,10 +2,13 @@
 
 use turnhost::{Error, FileChange, FileStat, Host, PatchQuery, RunId, Undo};
 
-use super::{output::Console, report::profile_flag};
+use super::{
+    output::{Console, counted},
+    report::profile_flag,
+};
 use crate::set_if::SetIf;
 
-const LEFT_OUT_NAMED_MAX: usize = 10;
+const PATHS_NAMED_MAX: usize = 10;
 
 pub async fn diff(
     host: &Host,
@@ -68,17 +71,13 @@ fn stat_lines(files: &[FileStat]) -> Vec<String> {
     files.iter().map(line).chain([totals]).collect()
 }
 
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 pub fn file_lines(files: &[FileChange]) -> Vec<String> {
     files.iter().map(|file| format!("{:<8}  {}", file.change, one_line(&file.path))).collect()
 }
 
 /// The first few, and the number of the rest.
 pub fn path_list(paths: &[String]) -> String {
-    let named: Vec<_> = paths.iter().take(LEFT_OUT_NAMED_MAX).map(|path| one_line(path)).collect();
+    let named: Vec<_> = paths.iter().take(PATHS_NAMED_MAX).map(|path| one_line(path)).collect();
     match paths.len() - named.len() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),
@@ -89,6 +88,7 @@ pub fn files_changed(count: u32) -> String {
     format!("{} changed", counted(count.into(), "file"))
 }
 
+/// Keeps a name with a line break from posing as two paths.
 pub fn one_line(path: &str) -> String {
     path.replace('\n', "\\n")
 }

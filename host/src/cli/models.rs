@@ -2,7 +2,7 @@
 
 use turnhost::{Error, Host, ListedModel};
 
-use super::output::{Console, table};
+use super::output::{Console, table, yes_or_no};
 
 pub fn list(host: &Host, provider: Option<&str>, console: &Console) -> Result<(), Error> {
     let models = host.models(provider)?;
@@ -33,6 +33,6 @@ fn row(model: ListedModel) -> Vec<String> {
         price(model.prices.map(|prices| prices.input)),
         price(model.prices.and_then(|prices| prices.cached)),
         price(model.prices.map(|prices| prices.output)),
-        String::from(if model.images { "yes" } else { "no" }),
+        yes_or_no(model.images),
     ]
 }

@@ -95,6 +95,15 @@ impl Console {
     }
 }
 
+/// Such as `1 file` or `2 files`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn yes_or_no(value: bool) -> String {
+    String::from(if value { "yes" } else { "no" })
+}
+
 /// Lines with their columns aligned.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {

@@ -12,7 +12,7 @@ use super::{
     approval::describe,
     args::RunsArgs,
     files::{file_lines, files_changed, path_list},
-    output::{Console, excerpt, table},
+    output::{Console, counted, excerpt, table},
     progress::{self, call_line, notice_line, setup_text, status_text, usage},
     remedies::{event_with_flags, run_with_flags, worded},
 };
@@ -65,8 +65,8 @@ pub async fn runs(host: &Host, args: RunsArgs, console: &Console) -> Result<(), 
     if !costs.is_empty() {
         let unknown = rows.len() - 1 - costs.len();
         let rest = if unknown > 0 { format!(", and {unknown} more of unknown cost") } else { String::new() };
-        let runs = if costs.len() == 1 { "run" } else { "runs" };
-        console.line(&format!("total ${:.4} for {} {runs}{rest}", costs.iter().sum::<f64>(), costs.len()))?;
+        let runs = counted(costs.len() as u64, "run");
+        console.line(&format!("total ${:.4} for {runs}{rest}", costs.iter().sum::<f64>()))?;
     }
     if !console.json && limit.is_none() && (left == 0 || rows.len() == 1) {
         console.note(if left == 0 {
@@ -132,21 +132,18 @@ pub fn answer(outcome: &Outcome) -> Option<String> {
 
 /// What a run waits for or why it failed, and the commands that go on from there.
 pub async fn next_steps(host: &Host, run: RunId, outcome: &Outcome) -> Vec<String> {
-    let mut lines: Vec<_> = outcome
-        .error
-        .iter()
-        .map(|error| format!("{}: {}", error.code, worded(error, &profile_flag(host))))
-        .collect();
+    let profile = profile_flag(host);
+    let mut lines: Vec<_> =
+        outcome.error.iter().map(|error| format!("{}: {}", error.code, worded(error, &profile))).collect();
     let Ok(summary) = host.show(run).await else { return lines };
-    let command = |name: &str, note: &str| format!("  turnhost {name:<7} {run}{}{note}", profile_flag(host));
+    let command = |name: &str, note: &str| format!("  turnhost {name:<7} {run}{profile}{note}");
     if summary.outcome.status.is_finished() {
         if summary.outcome.files_changed > 0 {
-            lines.push(format!("changes:   turnhost diff {run}{}  # or undo", profile_flag(host)));
+            lines.push(format!("changes:   turnhost diff {run}{profile}  # or undo"));
         }
         lines.push(format!(
-            "next turn: turnhost run --continue --thread {}{} PROMPT",
-            summary.info.thread,
-            profile_flag(host)
+            "next turn: turnhost run --continue --thread {}{profile} PROMPT",
+            summary.info.thread
         ));
         return lines;
     }

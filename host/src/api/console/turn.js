@@ -60,7 +60,7 @@ export class Turn {
 
   /** @param {Run} run */
   async update(run) {
-    const hasStopped = run.updated_ms !== this.run.updated_ms;
+    const hasChanged = run.updated_ms !== this.run.updated_ms;
     this.run = run;
     showStatus(this.#status, run);
     setText(
@@ -75,7 +75,7 @@ export class Turn {
     // They are counted when the run stops.
     setText(this.#fileCount, run.files_changed ? count(run.files_changed, "changed file") : "Changed files");
     if (run.files_changed || isOver(run)) this.#changes.hidden = !run.files_changed;
-    if (hasStopped) this.#showChanges();
+    if (hasChanged) this.#showChanges();
     if (run.interrupted) this.#timeline.doubtRunningCalls();
     await this.#cards.update(run);
   }

@@ -31,8 +31,8 @@ impl Compose {
             ));
         }
         let unsupported = |key: &str| Err(format!("it needs `{key}` of {FILE}, which is not supported"));
-        let is_label = |key: &str| matches!(key, "services" | "version" | "name") || key.starts_with("x-");
-        if let Some((key, _)) = members(&file).find(|(key, _)| !is_label(key)) {
+        let is_accepted = |key: &str| matches!(key, "services" | "version" | "name") || key.starts_with("x-");
+        if let Some((key, _)) = members(&file).find(|(key, _)| !is_accepted(key)) {
             return unsupported(key);
         }
         let main = &file["services"]["main"];

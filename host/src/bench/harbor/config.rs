@@ -126,7 +126,7 @@ impl Config {
             for (key, value) in table {
                 let key = format!("{prefix}{key}");
                 match UNSUPPORTED.iter().find(|(name, _)| *name == key) {
-                    Some(_) if asks_for_nothing(value) => {}
+                    Some(_) if is_default(value) => {}
                     Some((_, what)) => {
                         return Err(format!("it needs {what} ({key}), which is not supported"));
                     }
@@ -143,7 +143,7 @@ impl Config {
         Ok(warnings)
     }
 
-    /// The hosts to allow: to the container as such, to the agent and to the verifier.
+    /// The hosts to allow to the entry point and the health check, to the agent, and to the verifier.
     pub(super) fn hosts(&self) -> Result<[Vec<String>; 3], String> {
         let Environment { network_mode, allowed_hosts, allow_internet, .. } = &self.environment;
         let older = if *allow_internet == Some(false) { NetworkMode::NoNetwork } else { NetworkMode::Public };
@@ -156,8 +156,8 @@ impl Config {
     }
 }
 
-/// Harbor's own tools write the defaults out.
-fn asks_for_nothing(value: &Value) -> bool {
+/// Whether an unsupported key has its default value, which Harbor's own tools write out.
+fn is_default(value: &Value) -> bool {
     match value {
         Value::Integer(count) => *count == 0,
         Value::Array(items) => items.is_empty(),
@@ -186,7 +186,7 @@ fn hosts(mode: NetworkMode, listed: &[String]) -> Result<Vec<String>, String> {
     Ok(patterns)
 }
 
-/// The proxy would reach such a one as the host sees it, and so let a stranger's task into the host's own network.
+/// Whether `name` is an IP address or `localhost`. Allowing one would let a stranger's task into the host's own network.
 fn is_address(name: &str) -> bool {
     match url::Host::parse(name) {
         Ok(url::Host::Domain(domain)) => domain.trim_end_matches('.').rsplit('.').next() == Some("localhost"),

@@ -29,7 +29,7 @@ const MAKE_LOGS: &str = "mkdir -p /logs/agent /logs/artifacts /logs/verifier && 
 const CLEAR_REWARDS: &str =
     "rm -rf /logs/verifier/reward.txt /logs/verifier/reward.json /logs/verifier/test-stdout.txt";
 
-/// Follows an entry point's words. It gives that Harbor's command, and waits up to 10 s for it to get that far.
+/// Appended to the image's entry point. It passes an idle command as Harbor does, and waits up to 10 s for that to start.
 const AFTER_ENTRYPOINT: &str =
     "sh -c ': >/logs/artifacts/.started; sleep infinity' >/logs/artifacts/entrypoint.txt 2>&1 &
 tries=0

@@ -72,7 +72,7 @@ impl ImageSource {
     }
 }
 
-/// A line for all that lies in `folder`. Links are the engine's to follow.
+/// A line for each entry beneath `folder`, with its content's digest. Links are not followed.
 fn describe(folder: &Path) -> io::Result<Vec<String>> {
     let line = |entry: Result<ignore::DirEntry, ignore::Error>| {
         let path = entry.map_err(io::Error::other)?.into_path();
@@ -106,8 +106,8 @@ impl Image {
         let text = |value: &Value, default: &str| {
             value.as_str().filter(|text| !text.is_empty()).unwrap_or(default).to_owned()
         };
-        // Docker has it in the first place, and Podman in the second.
         let workdir = PathBuf::from(text(&config["WorkingDir"], "/"));
+        // Docker has the health check in `Config`, and Podman at the top level.
         let healthcheck = [&config["Healthcheck"], &found["Healthcheck"]];
         Ok(Self {
             id: text(&found["Id"], name),
@@ -123,11 +123,11 @@ impl Image {
     }
 }
 
-type Outcome = OnceCell<Result<Image, Error>>;
+type ImageCell = OnceCell<Result<Image, Error>>;
 
 /// The images of one invocation. A build that fails is not tried again for the next lane.
 #[derive(Default)]
-pub(in crate::bench) struct Images(RefCell<HashMap<String, Rc<Outcome>>>);
+pub(in crate::bench) struct Images(RefCell<HashMap<String, Rc<ImageCell>>>);
 
 impl Images {
     pub(in crate::bench) async fn get(
@@ -137,9 +137,9 @@ impl Images {
         timeout_multiplier: f64,
     ) -> Result<Image, Error> {
         let key = json!([task.image, task.workdir]).to_string();
-        let outcome = self.0.borrow_mut().entry(key).or_default().clone();
+        let cell = self.0.borrow_mut().entry(key).or_default().clone();
         let limit = task.image.build_timeout.mul_f64(timeout_multiplier);
-        outcome.get_or_init(|| obtain(host, task, limit)).await.clone()
+        cell.get_or_init(|| obtain(host, task, limit)).await.clone()
     }
 }
 

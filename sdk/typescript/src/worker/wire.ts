@@ -4,7 +4,7 @@ export type Claim = "completed" | "parked" | "cancelled" | "failed";
 /** Why a reply ended: the model had said all, it wants its calls made, or a cap or a filter cut it off. */
 export type Stop = "end" | "calls" | "length" | "filter";
 
-export interface Handle {
+interface Handle {
   reference: string;
   role: "user" | "assistant" | "tool" | "note" | "summary";
 }

@@ -341,7 +341,7 @@ class AsyncClient:
         async with self._connection.open(request) as response:
             if not _is_folder(response.headers):
                 raise TurnhostError("invalid_input", f"{path} is a file; download it instead")
-            body = b"".join([chunk async for chunk in self._connection.runtime.chunks(response)])
+            body = await self._connection.read_body(response)
         return api.Folder.model_validate_json(body).entries
 
     async def _download(self, sandbox: str, path: str) -> AsyncIterator[bytes]:

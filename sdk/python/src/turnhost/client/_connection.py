@@ -77,7 +77,7 @@ class Connection:
 
     async def read_once(self, request: Request) -> bytes:
         async with self.open(request) as response:
-            return await self._body(response)
+            return await self.read_body(response)
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[httpx.Response]:
@@ -87,7 +87,7 @@ class Connection:
             try:
                 self._has_answered = True
                 if not response.is_success:
-                    raise self._problem(response.status_code, await self._body(response))
+                    raise self._problem(response.status_code, await self.read_body(response))
                 yield response
             finally:
                 await self.runtime.release(response)
@@ -95,11 +95,11 @@ class Connection:
             message = f"cannot reach {self.url} ({error!r}); is `turnhost serve` running there?"
             raise TurnhostError("unreachable", message) from error
 
+    async def read_body(self, response: httpx.Response) -> bytes:
+        return b"".join([chunk async for chunk in self.runtime.chunks(response)])
+
     def retries(self) -> "Retries":
         return Retries(self.runtime, lambda: self._retry_for if self._has_answered else 0)
-
-    async def _body(self, response: httpx.Response) -> bytes:
-        return b"".join([chunk async for chunk in self.runtime.chunks(response)])
 
     def _build(self, request: Request) -> httpx.Request:
         method, path = ROUTES[request.operation]

@@ -111,9 +111,9 @@ def _feed(stdin: Iterator[bytes], data: socket.socket) -> None:
 
 def _relay(data: socket.socket, control: socket.socket, token: bytes, stdout: Write) -> int:
     """The control port carries stderr, and then the token with the exit code."""
-    said, lines = b"", [data, control]
+    received, lines = b"", [data, control]
     while True:
-        errors, _, code = said.partition(token + b" ")
+        errors, _, code = received.partition(token + b" ")
         has_exited = len(code) == 3 and code.isdigit()
         ready = select.select(lines, [], [], 0 if has_exited else None)[0]
         if not ready:
@@ -131,7 +131,7 @@ def _relay(data: socket.socket, control: socket.socket, token: bytes, stdout: Wr
             elif line is data:
                 stdout(chunk)
             else:
-                said = (said + chunk)[-STDERR_BYTES_KEPT:]
+                received = (received + chunk)[-STDERR_BYTES_KEPT:]
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ CHUNK_BYTES = 1024 * 1024
 WAIT_SECONDS_MAX = 240
 EXECUTORS = "/var/tmp/turnhost-executors"
 # The exit code of a script that has found no executor, and has read nothing.
-BARE = 97
+NO_EXECUTOR = 97
 
 Write = Callable[[bytes], None]
 
@@ -88,7 +88,7 @@ def _attach(provider: Provider, name: str, command: list[str]) -> int:
         raise DriverError('this driver mounts nothing; set `workspace = "copy"` in its table')
     source = Path(os.environ.get("TURNHOST_EXECUTOR", ""))
     folder = shlex.quote(f"{EXECUTORS}/{(source / 'stamp').read_text()}")
-    script = f"cd {folder} 2> /dev/null && test -f stamp || exit {BARE}; exec {shlex.join(command)}"
+    script = f"cd {folder} 2> /dev/null && test -f stamp || exit {NO_EXECUTOR}; exec {shlex.join(command)}"
     # Stdin is read only once an executor has answered, so an attempt that finds none takes nothing from it.
     has_started = False
     # What has piled up during one request goes with the next, so it should have room.
@@ -103,7 +103,7 @@ def _attach(provider: Provider, name: str, command: list[str]) -> int:
         _write_all(sys.stdout.fileno(), data)
 
     code = provider.run(name, script, pipe.chunks(), deliver)
-    if code == BARE and not has_started:
+    if code == NO_EXECUTOR and not has_started:
         pipe.abandon()
         _send_executor(provider, name, source, folder)
         pipe = _Input(sys.stdin.fileno())

@@ -30,7 +30,7 @@ PR_SET_PDEATHSIG = 1
 SETTINGS = Path("settings.json")
 DISK = Path("disk")
 # While this exists, the supervisor kills QEMU.
-KILL_REQUESTED = Path("kill-requested")
+DOOMED = Path("doomed")
 # It is touched when a session begins.
 USED = Path("used")
 QEMU_LOG = Path("qemu.log")
@@ -154,7 +154,7 @@ def expect(line: socket.socket, word: bytes) -> None:
 
 def kill() -> None:
     """Returns once QEMU has ended."""
-    KILL_REQUESTED.touch()
+    DOOMED.touch()
     for _ in polls(lambda: "QEMU has not ended; stop the sandbox again", 60):
         if not is_locked("running"):
             return
@@ -163,7 +163,7 @@ def kill() -> None:
 def _boot(line: socket.socket) -> None:
     # A boot that its driver did not see through may have failed.
     kill()
-    KILL_REQUESTED.unlink()
+    DOOMED.unlink()
     Path("booting").touch()
     Path("console").unlink(missing_ok=True)
     script = Path(__file__).with_name("_guest.sh").read_bytes()
@@ -205,7 +205,7 @@ def _supervise(running: int) -> None:
         preexec_fn=lambda: libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL),  # noqa: PLW1509
     )
     used, idle_since = 0, time.monotonic()
-    while qemu.poll() is None and SETTINGS.exists() and not KILL_REQUESTED.exists():
+    while qemu.poll() is None and SETTINGS.exists() and not DOOMED.exists():
         time.sleep(0.2)
         # Sessions take their slots under this lock.
         if (lock := try_lock("console")) is None:

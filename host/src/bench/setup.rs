@@ -11,7 +11,7 @@ use super::{
 };
 
 /// The prefixes of the settings that affect a score.
-const SCORE_SETTINGS: [&str; 11] = [
+const SCORE_SETTINGS: [&str; 13] = [
     "profile",
     "sandbox",
     "context_tokens",
@@ -19,6 +19,8 @@ const SCORE_SETTINGS: [&str; 11] = [
     "rules",
     "env.",
     "providers.",
+    "models.",
+    "image",
     "allow_hosts",
     "credentials",
     "mcp.",
@@ -131,10 +133,10 @@ impl SuiteInfo {
 /// The settings in force that affect a score. The host hides their secrets.
 pub(super) fn settings(host: &Host) -> BTreeMap<String, String> {
     let mut kept = BTreeMap::<String, String>::new();
-    let relevant = host
-        .settings()
-        .into_iter()
-        .filter(|setting| SCORE_SETTINGS.iter().any(|prefix| setting.name.starts_with(prefix)));
+    // Only the driver's name is kept: results are shared, and the host does not hide a driver's `args`.
+    let relevant = host.settings().into_iter().filter(|setting| {
+        setting.name == "driver" || SCORE_SETTINGS.iter().any(|prefix| setting.name.starts_with(prefix))
+    });
     for (name, value) in relevant.filter_map(|setting| Some((setting.name, setting.value?))) {
         kept.entry(name).and_modify(|all| all.extend([", ", &value])).or_insert(value);
     }

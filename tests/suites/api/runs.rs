@@ -163,7 +163,9 @@ fn the_queue_is_bounded_and_listed_in_pages_and_its_runs_can_be_cancelled() {
 
 #[test]
 fn sigterm_lets_a_tool_finish_and_the_next_server_goes_on() {
-    let world = World::new().script([calls([hold()]), say("Done.")]);
+    // The files make the last snapshot slow, so the worker asks for the next reply before the run is handed back.
+    let held = shell("until [ -e go ]; do sleep 0.02; done; echo once >> log; touch $(seq 300)");
+    let world = World::new().script([calls([held]), say("Done.")]);
     let first = world.serve(&[]);
     let path = first.start(json!({}));
     let mut events = first.get(&format!("{path}/events"));

@@ -280,6 +280,7 @@ fn a_server_that_is_told_to_stop_still_serves_a_running_program() {
     let run = server.start(json!({}));
     provider.wait_for_requests(1);
     server.process.signal(rustix::process::Signal::TERM);
+    wait_until("the server drains", || server.get("/healthz").status == 503);
     gate.open();
     server.process.finish().exits(0);
     assert_eq!(world.show(run.rsplit('/').next().unwrap())["reply"], "200 200\n");

@@ -101,7 +101,7 @@ impl Machine {
     /// unknown. For a while it waits for a reply that is being paid for, and for the end of a run that has its answer.
     pub(crate) fn can_be_handed_back(&self) -> bool {
         let Some(deadline) = self.hand_back_by else { return false };
-        let is_calling = self.attempt.as_ref().is_some_and(|attempt| attempt.retry_at().is_none());
+        let is_calling = self.attempt.as_ref().is_some_and(|attempt| attempt.is_in_flight());
         let is_worth_waiting = is_calling || self.ledger.run.batch.answer().is_some();
         let is_safe = !self.calls.any_running() && !self.owes_a_snapshot();
         self.halt.is_none() && is_safe && (deadline <= self.now || !is_worth_waiting)

@@ -64,7 +64,7 @@ impl ModelCall {
     }
 }
 
-/// The model call that is in flight, or that waits to be retried.
+/// The model call that is in flight, or that has yet to be made or retried.
 pub(super) struct Attempt {
     pub(super) purpose: Purpose,
     pub(super) call: ModelCall,
@@ -85,8 +85,14 @@ pub(super) struct Summary {
 }
 
 enum AttemptState {
-    Calling { since: Millis },
-    Waiting { until: Millis },
+    Calling {
+        since: Millis,
+    },
+    Waiting {
+        until: Millis,
+    },
+    /// It is left to the next host.
+    Withheld,
 }
 
 pub(super) enum Purpose {
@@ -110,8 +116,12 @@ impl Attempt {
     pub(super) fn retry_at(&self) -> Option<Millis> {
         match self.state {
             AttemptState::Waiting { until } => Some(until),
-            AttemptState::Calling { .. } => None,
+            AttemptState::Calling { .. } | AttemptState::Withheld => None,
         }
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        matches!(self.state, AttemptState::Calling { .. })
     }
 }
 
@@ -225,6 +235,12 @@ impl Machine {
     }
 
     pub(super) fn call_model(&mut self, mut attempt: Attempt) {
+        // A run that stays only for its last snapshot must not begin a call, which it would then wait for too.
+        if self.hand_back_by.is_some() && self.owes_a_snapshot() && !self.calls.any_running() {
+            attempt.state = AttemptState::Withheld;
+            self.attempt = Some(attempt);
+            return;
+        }
         attempt.number += 1;
         attempt.state = AttemptState::Calling { since: self.now };
         self.act(Action::CallModel(attempt.call.clone()));

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{Read, Write},
-    net::{SocketAddr, TcpListener, TcpStream},
+    net::{SocketAddr, TcpStream},
     process::{Child, Command, Stdio},
 };
 
@@ -25,7 +25,7 @@ impl Server {
     fn start() -> Self {
         let required =
             |name| std::env::var(name).unwrap_or_else(|_| panic!("set {name}: see tests/llama/setup"));
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = SocketAddr::from(([127, 0, 0, 1], postgres::free_port()));
         let log = NamedTempFile::new().unwrap();
         let child = Command::new(required("TEST_LLAMA_SERVER"))
             .args(["--model", &required("TEST_LLAMA_MODEL")])

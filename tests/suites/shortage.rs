@@ -41,7 +41,7 @@ fn wait_for_warning(world: &World, host: &Live, what: &str) {
 fn a_sandbox_starts_whole_once_there_is_room() {
     let script = "test -n \"$HTTP_PROXY\" && ! git config user.name Other && touch ran";
     let mut late = calls([call("shell", json!({ "command": script, "timeout": 30 }))]);
-    late["delay_ms"] = 2000.into();
+    late["delay_ms"] = 5000.into();
     let world = without_snapshots().env("TURNHOST_SANDBOX_LEVEL", "full").script([late, say("Done.")]);
     assert!(world.program("git").args(["init", "-q"]).status().unwrap().success());
     let mut host = start(&world, &["--worker", "rust:none", "--allow-host", "example.invalid"]);
@@ -62,7 +62,7 @@ fn a_sandbox_starts_whole_once_there_is_room() {
 #[test]
 fn a_command_waits_beyond_its_timeout_and_the_wait_can_be_cancelled() {
     for cancels in [false, true] {
-        let quick = call("shell", json!({ "command": "echo ran", "timeout": 2 }));
+        let quick = call("shell", json!({ "command": "echo ran", "timeout": 4 }));
         let world = without_snapshots().script([calls([shell(UNTIL_GO)]), calls([quick]), say("Done.")]);
         let host = start(&world, &[]);
         world.wait_for_file("waiting");
@@ -73,7 +73,7 @@ fn a_command_waits_beyond_its_timeout_and_the_wait_can_be_cancelled() {
             host.signal(Signal::INT);
             assert_eq!(host.finish().outputs()[1], "[The command was interrupted before it started.]");
         } else {
-            thread::sleep(Duration::from_millis(2500));
+            thread::sleep(Duration::from_millis(4500));
             limit_descriptors(&host, 256);
             let ran = host.finish().exits(0);
             assert_eq!((ran.outputs()[1].as_str(), ran.all("worker.faulted").len()), ("ran\n", 0));

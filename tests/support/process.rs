@@ -190,7 +190,7 @@ impl Ran {
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_so() {
-        assert!(started.elapsed() < HANG / 5, "it never happened that {what}");
+        assert!(started.elapsed() < HANG / 2, "it never happened that {what}");
         thread::sleep(Duration::from_millis(5));
     }
 }

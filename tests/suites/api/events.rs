@@ -100,7 +100,8 @@ fn clients_that_stop_reading_are_disconnected_and_a_slow_one_is_not() {
     };
     let mut slow = request("events");
     let stalled = ["events", "export?format=atif", "export?format=receipt"].map(request);
-    assert!(stalled.iter().all(is_open_at_the_server));
+    // The kernel's list can skip a line while other tests open and close connections.
+    wait_until("the connections are listed", || stalled.iter().all(is_open_at_the_server));
 
     wait_until("the server has closed the stalled connections", || {
         slow.read_exact(&mut [0; 4096]).unwrap();

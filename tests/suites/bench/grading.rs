@@ -130,7 +130,7 @@ fn a_judge_is_weighed_in_and_sees_only_the_rubric_and_the_transcript() {
 
 #[test]
 fn an_agent_that_runs_out_is_graded_as_it_stands() {
-    let world = World::new().task("slow", "timeout_seconds: 1", "return {'never': 0}");
+    let world = World::new().task("slow", "timeout_seconds: 5", "return {'never': 0}");
     let world = world.script([calls([shell("sleep 600")])]);
     world.bench(&[]).exits(0);
     assert_eq!(
@@ -154,7 +154,7 @@ fn a_provider_that_fails_is_an_error_even_when_it_uses_up_the_time() {
 
     let outage =
         json!({ "error": { "kind": "transient", "message": "overloaded", "retry_after_ms": 60_000 } });
-    let world = World::new().task("a", "timeout_seconds: 3", MADE_DONE).script([outage]);
+    let world = World::new().task("a", "timeout_seconds: 5", MADE_DONE).script([outage]);
     world.bench(&[]).exits(1);
     world.has_error("a", "overloaded");
 

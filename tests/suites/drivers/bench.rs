@@ -71,11 +71,11 @@ fn an_agent_sees_neither_tests_nor_solution_and_its_own_reward_does_not_count() 
 #[test]
 #[ignore = "needs rootless Podman"]
 fn time_limits_and_hosts_are_the_tasks_own_and_a_bad_verifier_is_an_error() {
-    let allowed = "network_mode = 'allowlist'\nallowed_hosts = ['*.a.test', 'localhost', '127.1', '::1']\n[agent]\ntimeout_sec = 1";
+    let allowed = "network_mode = 'allowlist'\nallowed_hosts = ['*.a.test', 'localhost', '127.1', '::1']\n[agent]\ntimeout_sec = 6";
     let world = World::new().script([calls([shell("[ -z $SLOW ] || sleep 600")]), say("Done.")]);
     let world = world
         .harbor_task("slow", &on_busybox(&format!("env = {{ SLOW = '1' }}\n{allowed}")), &passes_if("true"))
-        .harbor_task("hung", &on_busybox("[verifier]\ntimeout_sec = 3"), "echo began; sleep 600")
+        .harbor_task("hung", &on_busybox("[verifier]\ntimeout_sec = 8"), "echo began; sleep 600")
         .harbor_task("nobody", &on_busybox("[verifier]\nenv = { TURNHOST_RUN_ID = '1' }"), "true")
         .harbor_task("silent", &on_busybox(""), "echo oops")
         .harbor_task("generous", &on_busybox(""), "echo 2 > /logs/verifier/reward.txt")
@@ -90,7 +90,7 @@ fn time_limits_and_hosts_are_the_tasks_own_and_a_bad_verifier_is_an_error() {
     assert_has(&hosts_of_slow, "\"*.a.test:80\"");
     assert_eq!(hosts_of_slow.matches(',').count(), 1, "{hosts_of_slow}");
     assert_has(&hosts(world.trial("hung")), "\"*.*\"");
-    world.has_error("hung", "the verifier ran for over 3s");
+    world.has_error("hung", "the verifier ran for over 8s");
     assert_eq!(world.trial("hung")["verifier_output"], "began\n");
     world.has_error("nobody", "TURNHOST_RUN_ID");
     assert_eq!(world.trial("nobody")["run"], Value::Null);

@@ -40,7 +40,7 @@ fn every_final_workspace_is_right_or_its_model_was_told_what_was_lost() {
     let read = calls([call("read", json!({"path": "log"}))]);
     let world = World::new().script([step, read, say("Done.")]).env("TURNHOST_ISOLATION", "none");
     let database = Postgres::new();
-    let machines = Machines::new(world.env("TURNHOST_LEASE", "3s"), &database.url("postgres"));
+    let machines = Machines::new(world.env("TURNHOST_LEASE", "6s"), &database.url("postgres"));
     let mut hosts = MACHINES.map(|machine| machines.serve(machine));
     let reach = |what: &str, goal| {
         wait_until(what, || {

@@ -146,8 +146,7 @@ fn a_misspelt_guard_in_the_settings_is_pointed_out() {
         { tool = "*", argument = "path", pattern = "keys/*", action = "deny" },
         { tool = "http", action = "deny" },
     ]"#;
-    let warnings =
-        World::new().config(rules).script([say("Done.")]).run(&[]).exits(0).each("run.warning", "message");
+    let warnings = World::new().config(rules).script([say("Done.")]).run(&[]).exits(0).warnings();
     assert_eq!(warnings.len(), 2, "{warnings:?}");
     assert!(warnings[0].contains(r#""terminal""#) && warnings[1].contains(r#""comand""#), "{warnings:?}");
 }

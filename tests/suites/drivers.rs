@@ -138,15 +138,8 @@ fn with_ssh(world: World) -> Engine {
     let world = Engine::new(
         world.config(&format!("[drivers.box]\nkind = 'ssh'\nhost = 'localhost'\nprogram = {program}")),
     );
-    outside(&world, &format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));
+    world.as_user(&format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));
     world
-}
-
-/// Runs a script in the workspace as its user, and gives its output.
-fn outside(world: &World, script: &str) -> String {
-    let mut command = world.program("sh");
-    command.args(["-ec", script]);
-    Live::start(command).finish().exits(0).stdout
 }
 
 /// As [`with_own_driver`], and the workspace is copied.

@@ -69,9 +69,8 @@ fn a_rule_that_is_dropped_or_overruled_gives_a_warning() {
     let world = World::new().script([say("Done.")]);
     let thread = world.run(&["--ask", "shell", "--deny", "edit", "--allow", "write"]).exits(0).thread();
     let overruled = next_turn(&world, &["--continue", "--allow", "shell"]).exits(0);
-    assert_has(&overruled.each("run.warning", "message").concat(), r#"ask "shell" is kept"#);
-    let warnings =
-        next_turn(&world, &["--thread", &thread, "--ask", "shell"]).exits(0).each("run.warning", "message");
+    assert_has(&overruled.warnings().concat(), r#"ask "shell" is kept"#);
+    let warnings = next_turn(&world, &["--thread", &thread, "--ask", "shell"]).exits(0).warnings();
     assert_eq!(warnings.len(), 1);
     assert_has(&warnings[0], r#"deny "edit" does not apply"#);
     assert_has(&world.cli(&["run", "--thread", &thread, "Go."]).exits(0).stderr, "with --continue");
@@ -93,7 +92,7 @@ fn a_blind_thread_stays_blind_until_another_worker_is_named() {
     assert_eq!(started(&next_turn(&world, &["--continue"]).exits(0))["visibility"], "blind");
     let named = next_turn(&world, &["--thread", &thread]).exits(0);
     assert_eq!(lane(&started(&named)), "pi:wasm");
-    assert_has(&named.each("run.warning", "message")[0], "was blind");
+    assert_has(&named.warnings()[0], "was blind");
 }
 
 #[test]

@@ -301,7 +301,7 @@ fn an_image_that_the_provider_refuses_spoils_no_thread() {
     let world = World::new().provider(&provider, Api::Messages);
     fs::write(world.workspace().join("a.png"), b"\x89PNG\r\n\x1a\ncut off").unwrap();
     let ran = world.run(&[]).exits(0);
-    assert_has(&ran.each("run.warning", "message")[0], "image");
+    assert_has(&ran.warnings()[0], "image");
     assert_has(provider.last().results()[0], "left out");
     world.cli(&["run", "--thread", &ran.thread(), "More"]).exits(0);
     assert_eq!(world.run(&["--attach", "a.png"]).exits(1).stopped()["error"]["code"], "provider_refused");

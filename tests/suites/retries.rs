@@ -150,7 +150,7 @@ fn a_prompt_that_the_server_cut_gets_one_warning() {
         );
         let world = World::new().provider(&provider, Api::Chat);
         let ran = world.cli(&["run", "--json", &"word ".repeat(8000)]).exits(0);
-        let messages = ran.each("run.warning", "message");
+        let messages = ran.warnings();
         assert_eq!(messages.iter().filter(|message| message.contains("num_ctx")).count(), warnings);
     }
 }

@@ -178,7 +178,7 @@ fn a_changed_foreign_or_orphaned_checkpoint_is_refused_and_kept() {
         let (world, run) = approved();
         harm(&world);
         let harmed = checkpoints(&world).remove(0);
-        assert_has(&world.resume(&run, &[]).exits(0).each("run.warning", "message").concat(), problem);
+        assert_has(&world.resume(&run, &[]).exits(0).warnings().concat(), problem);
         let start = world.frames().iter().rev().find_map(|line| line["frame"].get("start").cloned()).unwrap();
         assert!(start["checkpoint"].is_null() && checkpoints(&world).contains(&harmed));
         assert_eq!(world.read("log"), "x\n");

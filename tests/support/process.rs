@@ -171,11 +171,11 @@ impl Ran {
         results.map(|result| text(&result["output"]).to_owned()).collect()
     }
 
-    /// The ids of the calls that wait for a decision.
     pub fn warnings(&self) -> Vec<String> {
         self.each("run.warning", "message")
     }
 
+    /// The ids of the calls that wait for a decision.
     pub fn pending(&self) -> Vec<String> {
         self.stopped()["pending"]
             .as_array()

@@ -78,10 +78,10 @@ fn torment(world: &World, flags: &[&str], places: &str, dice: &mut Dice, tally: 
     let journal = world.journal(&run.id());
     let sandbox = sandbox_of(&journal);
     let collected = world.cli(&["gc", "--older-than", "0s"]).exits(0);
-    assert!(!outside(world, places).contains(&sandbox), "{}", collected.stderr);
+    assert!(!world.as_user(places).contains(&sandbox), "{}", collected.stderr);
     assert_eq!(world.sandboxes(), [Value::Null; 0]);
     wait_until("no process is left", || world.processes().is_empty());
-    assert_eq!(outside(world, "ls -A"), "file\nlog\n");
+    assert_eq!(world.as_user("ls -A"), "file\nlog\n");
     audit(&journal, &seen, &world.read("log"), tally);
 }
 

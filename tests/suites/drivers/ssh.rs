@@ -40,7 +40,7 @@ fn a_machine_that_cannot_confine_commands_has_the_level_none_and_shell_asks() {
     let parked = cli(&["run", "--json", "--driver", "box", "--workspace", ".", "Do the task."]).exits(3);
     let started = &parked.all("run.started")[0];
     assert_eq!((&started["sandbox_level"], &started["network_confined"]), (&json!("none"), &json!(false)));
-    assert_has(&parked.each("run.warning", "message")[0], "cannot confine commands");
+    assert_has(&parked.warnings()[0], "cannot confine commands");
     assert_eq!(parked.statuses(), ["ok", "error"]);
     assert_has(&parked.outputs()[1], "outside the workspace");
     assert_eq!(parked.stopped()["pending"][0]["tool"], "shell");
@@ -84,7 +84,7 @@ fn an_address_is_a_driver_and_a_machine_that_is_down_stops_the_start() {
         fs::read_to_string(world.home().join("config.toml")).unwrap().parse().unwrap();
     let options = settings["drivers"]["box"]["program"].as_array().unwrap()[1..].iter();
     let options: String = options.map(|word| format!(" '{}'", word.as_str().unwrap())).collect();
-    outside(&world, "mkdir ../bin; install /dev/null ../bin/ssh");
+    world.as_user("mkdir ../bin; install /dev/null ../bin/ssh");
     fs::write(bin.join("ssh"), format!("#!/bin/sh\nexec /usr/bin/ssh{options} \"$@\"")).unwrap();
     let run = || {
         let mut command = world.program("sh");

@@ -16,13 +16,13 @@ fn a_run_whose_place_is_out_of_reach_parks_and_goes_on_with_its_approval_and_its
     let run = live.id();
     live.until("approval.requested");
     world.cli(&["approve", &run]).exits(0);
-    wait_until("the command begins", || !outside(&world, "find ../places -name began || true").is_empty());
-    outside(&world, "touch ../places/down; kill -9 $(cat ../places/pipe)");
+    wait_until("the command begins", || !world.as_user("find ../places -name began || true").is_empty());
+    world.as_user("touch ../places/down; kill -9 $(cat ../places/pipe)");
 
     let parked = live.finish().exits(3);
     assert_eq!(parked.all("run.started")[0]["network_confined"], false);
     assert_eq!(parked.statuses(), ["unknown"]);
-    assert_has(&parked.each("run.warning", "message").concat(), "were not copied back");
+    assert_has(&parked.warnings().concat(), "were not copied back");
     for stopped in [parked.stopped(), world.resume(&run, &[]).exits(3).stopped()] {
         assert_eq!([&stopped["reason"], &stopped["error"]["code"]], ["sandbox", "sandbox_unavailable"]);
         assert_has(text(&stopped["error"]["message"]), "the machine is down");
@@ -48,11 +48,10 @@ fn a_limit_that_the_engine_does_not_enforce_is_named_by_the_first_event_and_by_d
         world.path("cgroup").display()
     );
     let world = Engine::new(world.config(&settings));
-    outside(&world, "mkdir ../cgroup; echo max > ../cgroup/memory.max; echo 500 > ../cgroup/pids.max");
+    world.as_user("mkdir ../cgroup; echo max > ../cgroup/memory.max; echo 500 > ../cgroup/pids.max");
     let ran = world.run(&["--driver", "ci"]).exits(0);
     assert_eq!(ran.events()[0]["soft_limits"], json!(["max_memory_mib"]));
-    let (warning, warnings) =
-        ("does not enforce `sandbox.max_memory_mib`", ran.each("run.warning", "message"));
+    let (warning, warnings) = ("does not enforce `sandbox.max_memory_mib`", ran.warnings());
     assert!(matches!(&warnings[..], [only] if only.contains(warning)), "{warnings:?}");
     assert_has(&world.exec(&sandbox_of(&ran), "true").exits(0).stderr, warning);
     assert_has(&world.cli(&["doctor", "--driver", "ci"]).exits(0).stdout, warning);

@@ -10,7 +10,7 @@ fn load(window: &str, prepare: impl FnOnce(&World, &Path)) -> (String, String) {
     let world = World::new().provider(&provider, Api::Chat).env("TURNHOST_CONTEXT_TOKENS", window);
     prepare(&world, &world.workspace().join("AGENTS.md"));
     let ran = world.run(&[]).exits(0);
-    (provider.last().system.clone(), ran.each("run.warning", "message").concat())
+    (provider.last().system.clone(), ran.warnings().concat())
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn load_in_repository(window: &str, script: &str) -> (String, String) {
     let script = format!("git init -q; mkdir -p packages/app; echo Beyond. > ../AGENTS.md; {script}");
     assert!(world.program("sh").args(["-ec", &script]).status().unwrap().success());
     let ran = world.cli(&["run", "--json", "--workspace", "packages/app", "Go"]).exits(0);
-    (provider.last().system.clone(), ran.each("run.warning", "message").concat())
+    (provider.last().system.clone(), ran.warnings().concat())
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn skills_are_offered_by_name_and_description_and_read_on_demand() {
         ]
     );
     assert!(!first.body.contains("qpdf") && ran.outputs()[0] == pdf);
-    let warnings = ran.each("run.warning", "message");
+    let warnings = ran.warnings();
     assert!(warnings.len() == 1 && warnings[0].contains("skills/bare/SKILL.md was left out"), "{warnings:?}");
     world.run(&["--continue"]).exits(0);
     assert!(provider.last().extends(first));
@@ -62,7 +62,7 @@ fn their_list_is_bounded_and_no_link_leads_out_of_the_workspace() {
     }
     skill(&world, "../outside", "---\ndescription: Private.\n---");
     std::os::unix::fs::symlink("../../outside", world.workspace().join("skills/linked")).unwrap();
-    let warnings = world.run(&[]).exits(0).each("run.warning", "message").concat();
+    let warnings = world.run(&[]).exits(0).warnings().concat();
     assert_has(&warnings, "18 of 20 skills were left out");
     assert_eq!(provider.last().system.matches('é').count(), 2 * 1024);
     assert!(!provider.last().system.contains("Private."));

@@ -48,10 +48,7 @@ fn a_file_out_of_reach_loads_with_its_paths_and_variables() {
         json!([place["cwd"], place["env"]["URL"], place["env"]["PORT"]]),
         json!(["/", "[secret]", "80"])
     );
-    assert_has(
-        &ran.each("run.warning", "message").concat(),
-        r#""envFile" of the server My-server is ignored"#,
-    );
+    assert_has(&ran.warnings().concat(), r#""envFile" of the server My-server is ignored"#);
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn ending(text: &str, reason: &str) -> Reply {
 }
 
 fn warnings(ran: &Ran) -> String {
-    ran.each("run.warning", "message").join("\n")
+    ran.warnings().join("\n")
 }
 
 /// The code and the message of a run that failed.

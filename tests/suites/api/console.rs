@@ -90,7 +90,7 @@ fn the_oldest_of_many_like_runs_is_found_and_its_long_call_is_unfolded_and_decid
 #[ignore = "needs TEST_CHROMIUM and TEST_BROWSER_MODULES, which tests/run sets"]
 fn a_killed_server_leaves_a_notice_in_view_and_its_commands_unknown() {
     let world = World::new().script([calls([hold()]), say("Done.")]);
-    let server = world.serve(&[]);
+    let server = world.serve(&["--listen", &format!("127.0.0.1:{}", postgres::free_port())]);
     let mut browser = browse(&world, &server, "crash");
     browser.line();
     server.process.crash();

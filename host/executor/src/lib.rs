@@ -12,6 +12,8 @@ mod describe;
 mod files;
 mod fold;
 mod frame;
+#[cfg(test)]
+mod golden;
 mod hash_cache;
 mod ignores;
 pub mod item;

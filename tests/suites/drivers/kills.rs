@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
 use crate::{
-    suites::kills::{Dice, audit, model, setting},
+    suites::kills::{Dice, audit, audit_snapshots, model, setting},
     support::provider::Api,
 };
 
@@ -76,6 +76,7 @@ fn torment(world: &World, flags: &[&str], places: &str, dice: &mut Dice, tally: 
     };
 
     let journal = world.journal(&run.id());
+    let diff = world.cli(&["diff", "--json", &run.id()]);
     let sandbox = sandbox_of(&journal);
     let collected = world.cli(&["gc", "--older-than", "0s"]).exits(0);
     assert!(!world.as_user(places).contains(&sandbox), "{}", collected.stderr);
@@ -83,6 +84,8 @@ fn torment(world: &World, flags: &[&str], places: &str, dice: &mut Dice, tally: 
     wait_until("no process is left", || world.processes().is_empty());
     assert_eq!(world.as_user("ls -A"), "file\nlog\n");
     audit(&journal, &seen, &world.read("log"), tally);
+    // A snapshot fails if its pipe is cut, so a gap is no fault here.
+    audit_snapshots(diff, world, tally);
 }
 
 fn survives(make: fn(World) -> Engine, flags: &[&str], places: &str) {

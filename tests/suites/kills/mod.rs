@@ -1,8 +1,10 @@
 //! SIGKILL of the host or the worker at random moments, judged by a log of effects outside the store.
 //!
-//! `KILLS` says how many kills each lane takes, and `KILLS_SEED` chooses their moments.
+//! `KILLS` says how many kills each test makes, and `KILLS_SEED` chooses their moments.
 
-use std::{collections::BTreeMap, thread::sleep, time::Duration};
+mod deferred;
+
+use std::{collections::BTreeMap, fs, process::Command, thread::sleep, time::Duration};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -72,6 +74,30 @@ fn torment(lane: &str, dice: &mut Dice, tally: &mut BTreeMap<&str, u64>) {
 
     assert_eq!(world.cli(&["runs", "--json"]).events().len(), 1);
     audit(&world.journal(&run), &seen, &world.read("log"), tally);
+    let diff = world.cli(&["diff", "--json", &run]);
+    assert!(audit_snapshots(diff, &world, tally), "a kill has left a gap in the snapshots");
+}
+
+/// A completed run's patch must turn the empty folder that it began with into its workspace, unless `diff` says that
+/// it has a gap. Returns whether it has none.
+pub(super) fn audit_snapshots(diff: Ran, world: &World, tally: &mut BTreeMap<&str, u64>) -> bool {
+    if diff.stdout.contains("changes may be missing") || diff.stderr.contains("its warnings say why") {
+        *tally.entry("diffs that report a gap").or_default() += 1;
+        return false;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let (patch, applied) = (folder.path().join("patch"), folder.path().join("applied"));
+    fs::write(&patch, text(&diff.exits(0).events()[0]["patch"])).unwrap();
+    fs::create_dir(&applied).unwrap();
+    let mut git = Command::new("git");
+    git.args(["apply", "--allow-empty"]).arg(patch).current_dir(&applied);
+    git.env("GIT_CEILING_DIRECTORIES", folder.path());
+    Live::start(git).finish().exits(0);
+    let mut compare = Command::new("diff");
+    compare.arg("-r").arg(applied).arg(world.workspace());
+    Live::start(compare).finish().exits(0);
+    *tally.entry("diffs that match").or_default() += 1;
+    true
 }
 
 /// Holds a completed run's journal against the events that were `seen` on the way, and against the log of effects.
@@ -108,8 +134,9 @@ pub(super) fn audit(journal: &Ran, seen: &[Value], log: &str, tally: &mut BTreeM
 /// The worker's process, where the lane has one.
 fn worker_of(world: &World) -> Option<Pid> {
     let is_worker = |pid: &u32| {
-        let line = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        line.starts_with("turnhost/rust-loop/") || line.contains("--no-install")
+        let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        ["turnhost/rust-loop/", "turnhost/lean-loop/"].iter().any(|name| line.starts_with(name))
+            || line.contains("--no-install")
     };
     Pid::from_raw(world.processes().into_iter().find(is_worker)? as i32)
 }
@@ -134,6 +161,11 @@ fn rust_in_a_process_survives() {
 #[test]
 fn rust_in_the_host_survives() {
     survives("rust:none");
+}
+
+#[test]
+fn lean_in_a_process_survives() {
+    survives("lean:process");
 }
 
 #[test]

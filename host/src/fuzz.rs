@@ -3,6 +3,8 @@
 use turnhost_checkpoints::{PublicKey, SigningKey, verify_receipt};
 use turnhost_wire::{Deframer, WorkerFrame};
 
+use crate::{assemble, config, model, network, policy, sandbox, snapshot, tool};
+
 #[cfg(not(fuzzing))]
 pub(crate) fn fuzz(seeds: Vec<Vec<u8>>, target: fn(&[u8])) {
     assert!(!seeds.is_empty());
@@ -113,4 +115,58 @@ fn fuzz_receipts() {
             assert!(is_valid && SIGNED.iter().any(|signed| signed.lines().eq(text.trim_end().lines())));
         }
     });
+}
+
+/// One of the parsers that share a target. The first byte of an input chooses among them.
+pub(crate) struct Parser {
+    pub(crate) seeds: &'static [&'static [u8]],
+    pub(crate) check: fn(&[u8]),
+}
+
+fn seeds_of(parsers: &[Parser]) -> Vec<Vec<u8>> {
+    let mut seeds = Vec::new();
+    for (index, parser) in parsers.iter().enumerate() {
+        seeds.extend(parser.seeds.iter().map(|seed| [&[index as u8][..], *seed].concat()));
+    }
+    with_mutations(seeds, 20)
+}
+
+fn check_one_of(parsers: &[Parser], bytes: &[u8]) {
+    if let Some((index, bytes)) = bytes.split_first() {
+        (parsers[usize::from(*index) % parsers.len()].check)(bytes);
+    }
+}
+
+/// What users write, and what the store holds.
+#[test]
+fn fuzz_files() {
+    const PARSERS: &[Parser] = &[
+        policy::fuzz::RULES,
+        network::fuzz::HOST_PATTERNS,
+        config::fuzz::SETTINGS,
+        #[cfg(feature = "postgres")]
+        config::fuzz::POSTGRES_ADDRESSES,
+        sandbox::fuzz::TOOLCHAIN_SETTINGS,
+        tool::mcp::fuzz::REFERENCES,
+        model::fuzz::SCRIPTS,
+        assemble::fuzz::SKILLS,
+        snapshot::fuzz::NODES,
+        snapshot::fuzz::BLOBS,
+    ];
+    fuzz(seeds_of(PARSERS), |bytes| check_one_of(PARSERS, bytes));
+}
+
+/// What models, agent programs and tools send.
+#[test]
+fn fuzz_text() {
+    const PARSERS: &[Parser] = &[
+        model::fuzz::THINK_TAGS,
+        model::fuzz::CALLS_IN_TEXT,
+        model::fuzz::RELAYED_REQUESTS,
+        model::fuzz::RELAYED_RESPONSES,
+        tool::fuzz::ARGUMENTS,
+        tool::fuzz::TERMINAL_OUTPUT,
+        tool::fuzz::PAGES,
+    ];
+    fuzz(seeds_of(PARSERS), |bytes| check_one_of(PARSERS, bytes));
 }

@@ -11,6 +11,8 @@ mod definitions;
 mod failover;
 mod follow_up;
 mod fork;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod idempotency;
 mod instructions;
 mod labels;

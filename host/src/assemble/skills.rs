@@ -87,7 +87,7 @@ async fn find(workspace: &Sandbox, warnings: &mut Vec<String>) -> Vec<String> {
 }
 
 /// A skill's name and description, each on one line, unless only a person may invoke it.
-fn describe(path: &str, bytes: &[u8]) -> Result<Option<(String, String)>, String> {
+pub(super) fn describe(path: &str, bytes: &[u8]) -> Result<Option<(String, String)>, String> {
     const LACKING: &str = "it needs a `description` in front matter, between two lines of ---";
     let text = text::decode(bytes).0;
     let mut lines = text.trim_start().lines();

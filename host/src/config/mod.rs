@@ -2,6 +2,8 @@
 
 mod budget;
 mod file;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod lane;
 mod layers;
 mod listing;

@@ -14,6 +14,8 @@ mod encoding;
 mod ending;
 mod endpoint;
 mod failure;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod images;
 mod layout;
 mod local_window;

@@ -6,6 +6,8 @@
 mod address;
 mod credential;
 mod forward;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod gateway;
 mod model_address;
 mod pattern;

@@ -1,5 +1,7 @@
 //! Decides whether a call runs, waits for a person, or is refused.
 
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod pattern;
 
 use std::{collections::BTreeSet, path::Path};

@@ -39,6 +39,9 @@ mod workspace;
 mod workspace_file;
 mod workspace_tree;
 
+#[cfg(test)]
+pub(crate) use self::toolchain::fuzz;
+
 use std::{
     path::Path,
     sync::{Arc, OnceLock, atomic::AtomicBool},

@@ -6,6 +6,8 @@
 
 mod blobs;
 mod changes;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod index;
 mod patch;
 mod reader;

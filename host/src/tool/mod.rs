@@ -5,6 +5,8 @@ mod capture;
 mod coerce;
 mod contract;
 mod deferred;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod handle;
 pub(crate) mod http;
 mod live_output;

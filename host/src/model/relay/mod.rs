@@ -4,6 +4,8 @@
 //! the reply and its usage.
 
 mod filter;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod hosted;
 mod remote;
 mod request;

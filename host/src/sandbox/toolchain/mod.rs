@@ -5,6 +5,8 @@
 
 mod etc;
 mod formats;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod home;
 mod installation;
 mod java;

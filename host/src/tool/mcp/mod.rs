@@ -3,6 +3,8 @@
 mod connection;
 mod expand;
 mod file;
+#[cfg(test)]
+pub(crate) mod fuzz;
 #[cfg(target_os = "linux")]
 mod keeper;
 mod process;

@@ -41,6 +41,7 @@ mod http_client;
 mod inspect;
 mod jail;
 mod launch;
+mod line_diff;
 mod model;
 mod nearest;
 mod network;
@@ -55,6 +56,7 @@ mod server_name;
 mod services;
 mod snapshot;
 mod text;
+mod thread_pool;
 mod tool;
 mod webhook;
 

@@ -31,6 +31,8 @@ const LAYERS: &[&str] = &[
     "http_client",
     "secret",
     "nearest",
+    "line_diff",
+    "thread_pool",
 ];
 
 /// The files with this extension beneath a path of the repository, with their text.

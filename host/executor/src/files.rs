@@ -23,7 +23,10 @@ use tokio_util::sync::CancellationToken;
 use turnhost_contracts::limits::RESULT_KEPT_BYTES_MAX;
 
 use crate::{
-    Access, Excerpt, FileError, FileReply, FileRequest, resolve, scanner::Scanner, search::search, tree,
+    Access, Excerpt, FileError, FileReply, FileRequest, resolve,
+    scanner::Scanner,
+    search::search,
+    tree::{self, TreeRequest},
 };
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -83,7 +86,8 @@ impl Files {
     ) -> Result<(FileReply, Vec<u8>), FileError> {
         let bytes = match &request {
             FileRequest::Read { length, .. } => *length as usize,
-            FileRequest::List { .. } | FileRequest::Search(_) | FileRequest::Tree { .. } => usize::MAX,
+            FileRequest::Tree { step, .. } => self.size_of_only_file(step).unwrap_or(usize::MAX),
+            FileRequest::List { .. } | FileRequest::Search(_) => usize::MAX,
             FileRequest::Locate { .. } | FileRequest::Write { .. } => content.len(),
         };
         let cancel = CancellationToken::new();
@@ -94,6 +98,14 @@ impl Files {
         let files = self.clone();
         let work = tokio::task::spawn_blocking(move || files.perform(request, &content, &cancel));
         work.await.map_err(io::Error::from)?
+    }
+
+    /// If the step scans just one file, as that after a `write` or an `edit` does: its size.
+    fn size_of_only_file(&self, step: &TreeRequest) -> Option<usize> {
+        let TreeRequest::Updates { only: Some(paths) } = step else { return None };
+        let [path] = &paths[..] else { return None };
+        let found = self.workspace.join(path).symlink_metadata().ok()?;
+        (found.is_file() && !tree::holds_rules(path.as_ref())).then_some(found.len() as usize)
     }
 
     fn perform(

@@ -362,8 +362,11 @@ fn real_paths(files: &Files, root: &Root, paths: &[String]) -> Result<Option<Vec
         found.extend(location.and_then(|location| root.inner(location.real()).map(Path::to_owned)));
     }
     found.retain(|path| path.parent().is_some());
-    let has_rules = found.iter().any(|path| RULE_HOLDERS.iter().any(|name| path.ends_with(name)));
-    Ok((!has_rules).then_some(found))
+    Ok((!found.iter().any(|path| holds_rules(path))).then_some(found))
+}
+
+pub(crate) fn holds_rules(path: &Path) -> bool {
+    RULE_HOLDERS.iter().any(|name| path.ends_with(name))
 }
 
 /// What is at `location`, which lies in `folder`.

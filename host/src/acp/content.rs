@@ -1,8 +1,8 @@
 //! A prompt's content blocks as a turn's text and images.
 
-use agent_client_protocol::v1::schema::{ContentBlock, EmbeddedResourceResource};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use turnhost::{Error, Image, Turn};
+use turnhost_protocols::acp::schema::{ContentBlock, EmbeddedResourceResource};
 use url::Url;
 
 use super::invalid;

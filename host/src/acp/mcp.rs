@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use agent_client_protocol::v1::schema::{HttpHeader, McpServer};
 use serde_json::{Value, json};
 use turnhost::{Error, HostBuilder};
+use turnhost_protocols::acp::schema::{HttpHeader, McpServer};
 
 use super::invalid;
 use crate::server_name;

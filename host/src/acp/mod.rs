@@ -14,22 +14,18 @@ mod usage;
 
 use std::sync::Arc;
 
-use agent_client_protocol::{
-    self as protocol, Agent, ByteStreams, Client, on_receive_notification, on_receive_request,
-    schema::ProtocolVersion,
-    v1::{
-        ConnectionTo,
-        schema::{
-            AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse,
-            LoadSessionRequest, McpCapabilities, NewSessionRequest, PromptCapabilities, SessionId,
-            SessionNotification, SessionUpdate, SetSessionConfigOptionRequest,
-        },
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
+use turnhost::{Error, ErrorCode};
+use turnhost_protocols::acp::{
+    self as protocol, Agent, Client, Pending, ProtocolVersion,
+    schema::{
+        AgentCapabilities, Implementation, InitializeResponse, LoadSessionRequest, LoadSessionResponse,
+        McpCapabilities, NewSessionRequest, NewSessionResponse, PromptCapabilities, PromptRequest, SessionId,
+        SessionNotification, SessionUpdate, SetSessionConfigOptionRequest, SetSessionConfigOptionResponse,
     },
 };
-use serde_json::json;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::compat::{TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt};
-use turnhost::{Error, ErrorCode};
 
 pub use self::server::Server;
 
@@ -40,61 +36,7 @@ pub async fn serve(
     output: impl AsyncWrite + Send + 'static,
 ) -> Result<(), Error> {
     let server = Arc::new(server);
-    let [for_new, for_load, for_model, for_prompt, for_cancel] = std::array::repeat(server.clone());
-    let connection = Agent
-        .v1()
-        .name("turnhost")
-        .on_receive_request(
-            async |_: InitializeRequest, responder, _| responder.respond(initialize_response()),
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async move |request: NewSessionRequest, responder, _| {
-                responder.respond_with_result(for_new.open(request).await.map_err(protocol_error))
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async move |request: LoadSessionRequest, responder, connection| {
-                responder
-                    .respond_with_result(for_load.load(request, connection).await.map_err(protocol_error))
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async move |request: SetSessionConfigOptionRequest, responder, _| {
-                responder.respond_with_result(for_model.set_option(&request).map_err(protocol_error))
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async move |usage::MeteredPrompt(request): usage::MeteredPrompt, responder, connection| {
-                match for_prompt.accept(request, connection) {
-                    // Spawned, since no other message is read while a handler runs.
-                    Ok(prompt) => {
-                        tokio::spawn(async move {
-                            responder.respond_with_result(prompt.answer().await.map_err(protocol_error))
-                        });
-                        Ok(())
-                    }
-                    Err(error) => responder.respond_with_error(protocol_error(error)),
-                }
-            },
-            on_receive_request!(),
-        )
-        .on_receive_notification(
-            async move |request: CancelNotification, _| {
-                for_cancel.cancel(&request.session_id);
-                Ok(())
-            },
-            on_receive_notification!(),
-        )
-        .connect_with(ByteStreams::new(output.compat_write(), input.compat()), async |connection| {
-            server.stop.run_until_cancelled(connection.incoming_closed()).await;
-            server.shut_down().await;
-            Ok(())
-        });
-    let served = connection.await;
+    let served = protocol::serve(server.clone(), Box::pin(input), Box::pin(output)).await;
     // A connection that broke has not shut the server down yet.
     server.shut_down().await;
     served.map_err(|error| {
@@ -102,20 +44,57 @@ pub async fn serve(
     })
 }
 
-fn initialize_response() -> InitializeResponse {
-    let capabilities = AgentCapabilities::new()
-        .load_session(true)
-        .prompt_capabilities(PromptCapabilities::new().image(true).embedded_context(true))
-        .mcp_capabilities(McpCapabilities::new().http(true).sse(true));
-    InitializeResponse::new(ProtocolVersion::V1)
-        .agent_capabilities(capabilities)
-        .agent_info(Implementation::new("turnhost", env!("CARGO_PKG_VERSION")))
+impl Agent for Server {
+    fn initialize(&self) -> InitializeResponse {
+        let capabilities = AgentCapabilities::new()
+            .load_session(true)
+            .prompt_capabilities(PromptCapabilities::new().image(true).embedded_context(true))
+            .mcp_capabilities(McpCapabilities::new().http(true).sse(true));
+        InitializeResponse::new(ProtocolVersion::V1)
+            .agent_capabilities(capabilities)
+            .agent_info(Implementation::new("turnhost", env!("CARGO_PKG_VERSION")))
+    }
+
+    fn new_session(&self, request: NewSessionRequest) -> Pending<'_, NewSessionResponse> {
+        self.open(request).map_err(protocol_error).boxed()
+    }
+
+    fn load_session(&self, request: LoadSessionRequest, client: Client) -> Pending<'_, LoadSessionResponse> {
+        self.load(request, client).map_err(protocol_error).boxed()
+    }
+
+    fn set_option(
+        &self,
+        request: SetSessionConfigOptionRequest,
+    ) -> Result<SetSessionConfigOptionResponse, protocol::Error> {
+        self.choose_model(&request).map_err(protocol_error)
+    }
+
+    fn prompt(
+        &self,
+        request: PromptRequest,
+        client: Client,
+    ) -> Result<Pending<'static, Value>, protocol::Error> {
+        let prompt = self.accept(request, client).map_err(protocol_error)?;
+        Ok(prompt.answer().map_err(protocol_error).boxed())
+    }
+
+    fn cancel(&self, session: &SessionId) {
+        self.cancel_turn(session);
+    }
+
+    fn run<'a>(&'a self, hung_up: BoxFuture<'a, ()>) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            self.stop.run_until_cancelled(hung_up).await;
+            self.shut_down().await;
+        })
+    }
 }
 
 /// The client's end of one session.
 #[derive(Clone)]
 struct SessionClient {
-    connection: ConnectionTo<Client>,
+    connection: Client,
     session: SessionId,
 }
 
@@ -123,7 +102,7 @@ impl SessionClient {
     fn send_updates(&self, updates: impl IntoIterator<Item = SessionUpdate>) {
         for update in updates {
             // This fails only once the client is gone, and `serve` then cancels the turn.
-            let _ = self.connection.send_notification(SessionNotification::new(self.session.clone(), update));
+            let _ = self.connection.notify(SessionNotification::new(self.session.clone(), update));
         }
     }
 }

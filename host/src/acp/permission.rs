@@ -1,11 +1,11 @@
 //! Sends a run's approvals to the client as permission requests, one at a time and in the model's order.
 
-use agent_client_protocol::v1::schema::{
+use futures_util::{FutureExt, future::BoxFuture};
+use turnhost::{Answer, Decision, Error, ErrorCode, EventKind, Host, PendingCall, RunId};
+use turnhost_protocols::acp::schema::{
     PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
     ToolCallUpdate,
 };
-use futures_util::{FutureExt, future::BoxFuture};
-use turnhost::{Answer, Decision, Error, ErrorCode, EventKind, Host, PendingCall, RunId};
 
 use super::{
     SessionClient,
@@ -99,7 +99,7 @@ async fn ask(host: &Host, run: RunId, client: &SessionClient, call: PendingCall)
         ToolCallUpdate::new(call.call.to_string(), fields),
         options,
     );
-    match client.connection.send_request(request).block_task().await.map(|response| response.outcome) {
+    match client.connection.request_permission(request).await.map(|response| response.outcome) {
         Ok(RequestPermissionOutcome::Selected(chosen)) if &*chosen.option_id.0 == ONCE => {
             PermissionChoice::Once
         }
@@ -108,7 +108,7 @@ async fn ask(host: &Host, run: RunId, client: &SessionClient, call: PendingCall)
         }
         Ok(RequestPermissionOutcome::Cancelled) => PermissionChoice::CancelTurn,
         // A client that is gone has denied nothing, and the model must not be called again for it.
-        Err(error) if agent_client_protocol::is_incoming_transport_closed(&error) => {
+        Err(error) if turnhost_protocols::acp::is_incoming_transport_closed(&error) => {
             PermissionChoice::CancelTurn
         }
         // Only an explicit approval lets a call run.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use agent_client_protocol::v1::schema::{PromptResponse, StopReason};
 use serde_json::{Value, json};
 use turnhost::{Error, ErrorCode, Outcome, ParkReason, Run, RunStatus, Turn};
+use turnhost_protocols::acp::schema::{PromptResponse, StopReason};
 
 use super::{
     SessionClient,

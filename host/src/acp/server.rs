@@ -6,18 +6,15 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use agent_client_protocol::{
-    Client,
-    v1::{
-        ConnectionTo,
-        schema::{
-            LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
-            PromptRequest, SessionId, SetSessionConfigOptionRequest, SetSessionConfigOptionResponse,
-        },
-    },
-};
 use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode, Host, HostBuilder, Turn};
+use turnhost_protocols::acp::{
+    Client,
+    schema::{
+        LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
+        PromptRequest, SessionId, SetSessionConfigOptionRequest, SetSessionConfigOptionResponse,
+    },
+};
 
 use super::{
     SessionClient, content, invalid, mcp,
@@ -55,7 +52,7 @@ impl Server {
     pub(super) async fn load(
         &self,
         request: LoadSessionRequest,
-        connection: ConnectionTo<Client>,
+        connection: Client,
     ) -> Result<LoadSessionResponse, Error> {
         let id = request.session_id;
         let _idle = self.session(&id).ok().map(|open| open.claim(&self.stop)).transpose()?;
@@ -87,7 +84,7 @@ impl Server {
         Ok(response)
     }
 
-    pub(super) fn set_option(
+    pub(super) fn choose_model(
         &self,
         request: &SetSessionConfigOptionRequest,
     ) -> Result<SetSessionConfigOptionResponse, Error> {
@@ -100,18 +97,14 @@ impl Server {
     }
 
     /// Claims the session synchronously, so that a cancel which directly follows the prompt finds it.
-    pub(super) fn accept(
-        &self,
-        request: PromptRequest,
-        connection: ConnectionTo<Client>,
-    ) -> Result<Prompt, Error> {
+    pub(super) fn accept(&self, request: PromptRequest, connection: Client) -> Result<Prompt, Error> {
         let session = self.session(&request.session_id)?;
         let turn = content::add_to_turn(self.template.clone().attended(), request.prompt)?;
         let claim = session.claim(&self.stop)?;
         Ok(Prompt { session, claim, client: SessionClient { connection, session: request.session_id }, turn })
     }
 
-    pub(super) fn cancel(&self, id: &SessionId) {
+    pub(super) fn cancel_turn(&self, id: &SessionId) {
         if let Ok(session) = self.session(id) {
             session.cancel();
         }

@@ -5,12 +5,12 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use agent_client_protocol::v1::schema::{
-    SessionConfigOption, SessionConfigOptionCategory, SessionConfigSelectOption,
-};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 use turnhost::{Error, ErrorCode, Host, Run, RunQuery, RunStatus, RunSummary, SandboxId, Turn};
+use turnhost_protocols::acp::schema::{
+    SessionConfigOption, SessionConfigOptionCategory, SessionConfigSelectOption,
+};
 
 use crate::set_if::SetIf;
 

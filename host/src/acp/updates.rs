@@ -5,12 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agent_client_protocol::v1::schema::{
+use serde_json::{Value, json};
+use turnhost::{CallId, EventKind, Isolation, Role, ToolCall, ToolStatus};
+use turnhost_protocols::acp::schema::{
     self, ContentChunk, Diff, SessionUpdate, ToolCallContent, ToolCallLocation, ToolCallStatus,
     ToolCallUpdate, ToolCallUpdateFields, ToolKind,
 };
-use serde_json::{Value, json};
-use turnhost::{CallId, EventKind, Isolation, Role, ToolCall, ToolStatus};
 
 use crate::printable::{excerpt, printable};
 

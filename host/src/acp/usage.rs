@@ -1,17 +1,8 @@
 //! Tokens and cost, as the protocol reports them.
 
-use agent_client_protocol::{
-    JsonRpcRequest,
-    v1::schema::{Cost, PromptRequest, SessionUpdate, UsageUpdate},
-};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use turnhost::{EventKind, Host, Usage};
-
-/// A prompt whose response can have `usage`. The protocol's own type lacks that field, which it still calls unstable.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonRpcRequest)]
-#[request(method = "session/prompt", response = Value)]
-pub(super) struct MeteredPrompt(pub(super) PromptRequest);
+use turnhost_protocols::acp::schema::{Cost, SessionUpdate, UsageUpdate};
 
 /// Follows one prompt's events.
 pub(super) struct UsageMeter {

@@ -6,6 +6,7 @@ use turnhost_contracts::{
     limits::check_bytes,
     record::{DeferredTool, Preamble},
 };
+use turnhost_protocols::json_schema::Validator;
 
 use super::{request::Turn, tools::is_of_server};
 use crate::{
@@ -68,10 +69,9 @@ fn check_schema(what: &str, schema: &mut Value, mask: &Mask) -> Result<(), Error
     check_bytes(what, text.len(), SCHEMA_BYTES_MAX)?;
     *schema = serde_json::from_str(&mask.text(&text))
         .map_err(|_| invalid(format!("{what} holds a secret of the host's; take that out")))?;
-    jsonschema::validator_for(schema).map(drop).map_err(|error| {
+    Validator::new(schema).map(drop).map_err(|error| {
         invalid(format!(
-            "{what} is not a valid JSON Schema: {:.300}; correct it, and refer to nothing outside it",
-            error.to_string()
+            "{what} is not a valid JSON Schema: {error:.300}; correct it, and refer to nothing outside it"
         ))
     })
 }

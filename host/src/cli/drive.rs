@@ -2,9 +2,11 @@
 
 use std::{future::Future, path::Path, time::Duration};
 
+use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use turnhost::{
-    Error, ErrorCode, EventKind, Host, Outcome, Resume, Run, RunId, RunQuery, RunStatus, ThreadId, Turn,
+    Error, ErrorCode, Event, EventKind, Events, Host, Outcome, Resume, Run, RunId, RunQuery, RunStatus,
+    ThreadId, Turn,
 };
 
 use super::{
@@ -223,6 +225,7 @@ pub async fn drive(
     // A failed write to stdout is reported at the end. The run continues to its real outcome.
     let mut delivered = Ok(());
     let mut stopped = false;
+    let mut is_paced = false;
     // Nothing is shown across a question. Other events wait for its answer, and commands' output is dropped.
     let mut unshown = Vec::new();
     while !stopped {
@@ -249,7 +252,7 @@ pub async fn drive(
                     chat.read_steering(&signalled).await;
                 }
             }
-            event = events.next() => {
+            event = next_event(&mut events, is_paced) => {
                 let event = match event {
                     Some(Ok(event)) => event,
                     // Nobody would see a question now, so the run must not wait for an answer.
@@ -261,6 +264,7 @@ pub async fn drive(
                     None => break,
                 };
                 stopped = matches!(event.kind, EventKind::RunStopped { .. });
+                is_paced |= !console.json && matches!(event.kind, EventKind::ToolCompleted { .. });
                 approvals.observe(&event);
                 if console.json {
                     delivered = delivered.and_then(|()| console.object(&event_with_flags(event)));
@@ -317,6 +321,18 @@ pub async fn drive(
         RunStatus::Cancelled => CANCELLED,
         _ => FAILED,
     })
+}
+
+/// With `is_paced`, this thread wakes once for all the events of a few milliseconds, and not for each of them.
+async fn next_event(events: &mut Events, is_paced: bool) -> Option<Result<Event, Error>> {
+    const PACE: Duration = Duration::from_millis(5);
+    if is_paced {
+        match events.next().now_or_never() {
+            Some(event) => return event,
+            None => tokio::time::sleep(PACE).await,
+        }
+    }
+    events.next().await
 }
 
 /// A program gets the reply unchanged. A terminal gets it as text, unless it has just been streamed there.

@@ -4,7 +4,10 @@ use serde::Serialize;
 use turnhost_contracts::{Error, ErrorCode, Grant, Isolation, Visibility};
 
 use super::Host;
-use crate::launch::{Lane, Launcher, lane_digest};
+use crate::{
+    launch::{Lane, Launcher, lane_digest},
+    thread_pool,
+};
 
 /// A worker with an isolation.
 #[derive(Clone, Debug, Serialize)]
@@ -48,7 +51,7 @@ impl Host {
     /// and the versions of the packages in its Python environment.
     pub async fn worker_digest(&self, lane: &str) -> Result<String, Error> {
         let lane = Lane::resolve(lane, None)?;
-        let digest = tokio::task::spawn_blocking(move || lane_digest(&lane)).await;
+        let digest = thread_pool::spawn(move || lane_digest(&lane)).await;
         let digest = digest.unwrap_or_else(|error| Err(error.to_string()));
         digest.map_err(|cause| Error::new(ErrorCode::WorkerUnavailable, cause))
     }

@@ -8,7 +8,7 @@ use super::{
     cache::Cache,
     recipe::{Recipe, Runnable},
 };
-use crate::jail::WorkerProgram;
+use crate::{jail::WorkerProgram, thread_pool};
 
 /// Shared by all runs of a lane, for as long as its recipe stays the same.
 pub(super) struct Builder {
@@ -60,5 +60,5 @@ impl Builder {
 pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
+    thread_pool::spawn(work).await.map_err(|error| error.to_string())?
 }

@@ -24,6 +24,7 @@ mod occupancy;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
 mod probe;
+pub(crate) mod probe_cache;
 mod reach;
 mod repository;
 mod saved_output;

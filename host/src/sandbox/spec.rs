@@ -10,7 +10,7 @@ use turnhost_contracts::SandboxLevel;
 use turnhost_executor::Stream;
 
 use super::{Place, baseline::CommandVariables, environment::Environment};
-use crate::{paths, secret::Variables};
+use crate::{paths, secret::Variables, thread_pool};
 
 /// For `sandbox.max_file_mib`, which limits both commands and copies.
 pub(super) const FILE_MIB_DEFAULT: u64 = 8 * 1024;
@@ -158,5 +158,5 @@ pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce(&Spec) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let spec = spec.clone();
-    tokio::task::spawn_blocking(move || work(&spec)).await?
+    thread_pool::spawn(move || work(&spec)).await?
 }

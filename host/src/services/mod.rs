@@ -44,7 +44,7 @@ use crate::{
     nearest::nearest,
     network::{Credential, Gateway, HostPattern, Journal},
     run::{Backoffs, ThreadCache},
-    sandbox::{self, WordHint},
+    sandbox::{self, WordHint, probe_cache},
     secret::Mask,
     tool::Toolbox,
     webhook,
@@ -210,6 +210,19 @@ impl Services {
     /// The sandbox level for new work, or for a run that has had the level `earlier`.
     /// It is never weaker than that unless the operator demands it.
     pub(crate) async fn sandbox_level(&self, earlier: Option<SandboxLevel>) -> Result<SandboxLevel, Error> {
+        self.find_sandbox_level(earlier, true).await
+    }
+
+    /// The level for new work, without trusting what another process has found.
+    pub(crate) async fn probe_sandbox_level(&self) -> Result<SandboxLevel, Error> {
+        self.find_sandbox_level(None, false).await
+    }
+
+    async fn find_sandbox_level(
+        &self,
+        earlier: Option<SandboxLevel>,
+        trusts_cache: bool,
+    ) -> Result<SandboxLevel, Error> {
         let unconfined = (!self.settings.base.confined).then_some(SandboxLevel::None);
         let earlier = earlier.filter(|level| *level != SandboxLevel::None);
         let wanted = self.settings.sandbox_level.or(earlier).or(unconfined);
@@ -217,7 +230,15 @@ impl Services {
         if let Some((_, level)) = probed.iter().find(|(asked, _)| *asked == wanted) {
             return Ok(*level);
         }
-        let level = match sandbox::probe(wanted).await {
+        let tries_full = matches!(wanted, None | Some(SandboxLevel::Full));
+        if tries_full && trusts_cache && probe_cache::full_has_worked(&self.settings.cache) {
+            return Ok(SandboxLevel::Full);
+        }
+        let found = sandbox::probe(wanted).await;
+        if tries_full {
+            probe_cache::set_full_works(&self.settings.cache, found == Ok(SandboxLevel::Full));
+        }
+        let level = match found {
             // File tools confine themselves, so only commands need the kernel's help.
             Err(_) if wanted.is_none() && self.is_disabled("shell") => SandboxLevel::None,
             level => level?,

@@ -88,7 +88,7 @@ impl Sandboxes<'_> {
     pub(crate) async fn default_level(self) -> Result<SandboxLevel, Error> {
         match self.plan_place(&self.0.settings.driver_choice, true).await? {
             Some(place) => Ok(place.level()),
-            None => self.0.sandbox_level(None).await,
+            None => self.0.probe_sandbox_level().await,
         }
     }
 

@@ -9,12 +9,13 @@ use futures_util::{FutureExt, future::BoxFuture};
 use turnhost_contracts::Error;
 
 use super::internal;
+use crate::thread_pool;
 
 /// Does `work` off the runtime's threads.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(internal)?
+    thread_pool::spawn(work).await.map_err(internal)?
 }
 
 /// Does `work` in the caller's task. If the caller drops it, the rest is done in a task of its own.

@@ -18,6 +18,7 @@ mod snapshotter;
 mod sweep;
 mod trees;
 
+use crate::thread_pool;
 use turnhost_contracts::{Error, ErrorCode, record::Snapshot};
 
 pub use self::patch::{FileStat, Patch};
@@ -62,9 +63,7 @@ async fn work_on<T: Send + 'static>(
     if items <= IN_PLACE_ITEMS_MAX {
         return Ok(work());
     }
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|crash| Error::new(ErrorCode::Internal, crash.to_string()))
+    thread_pool::spawn(work).await.map_err(|crash| Error::new(ErrorCode::Internal, crash.to_string()))
 }
 
 fn damaged(what: &str, hash: &[u8; 32]) -> Error {

@@ -1,16 +1,10 @@
 //! Writes changes as a patch in git's format, which `git apply` takes.
 
-use std::{
-    fmt::Write as _,
-    io::Write as _,
-    os::unix::ffi::OsStrExt,
-    time::{Duration, Instant},
-};
+use std::{fmt::Write as _, io::Write as _, os::unix::ffi::OsStrExt};
 
 use flate2::{Compression, write::ZlibEncoder};
 use serde::Serialize;
 use sha1::{Digest, Sha1};
-use similar::{Algorithm, DiffTag};
 use turnhost_checkpoints::{Hash, Store};
 use turnhost_contracts::{Change, Error, ErrorCode};
 use turnhost_executor::{item::Item, tree::TreePath};
@@ -20,13 +14,10 @@ use super::{
     changes::{as_file, shown},
     note, work_on,
 };
-use crate::secret::Mask;
+use crate::{line_diff, secret::Mask};
 
 /// The old and the new contents of a patch's files, together.
 const CONTENT_BYTES_MAX: u64 = 256 * 1024 * 1024;
-const CONTEXT_LINES: usize = 3;
-/// After this a file's hunks are still right, and may be longer than they need be.
-const SEARCH_TIME_MAX: Duration = Duration::from_secs(2);
 const LINK_MODE: &str = "120000";
 
 /// What a run has changed.
@@ -187,47 +178,12 @@ fn quote(prefix: &str, path: &TreePath) -> String {
 }
 
 fn write_hunks(text: &mut String, stat: &mut FileStat, before: &str, after: &str) {
-    // To git only a line feed ends a line.
-    let [before, after] = [before, after].map(|text| Vec::from_iter(text.split_inclusive('\n')));
-    let deadline = Some(Instant::now() + SEARCH_TIME_MAX);
-    let operations = similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, deadline);
-    // Where the next hunk's context would start in each file, if it followed the last at once.
-    let (mut old_end, mut new_end) = (0, 0);
-    for hunk in similar::group_diff_ops(operations, CONTEXT_LINES) {
-        let mut lines = Vec::new();
-        for operation in &hunk {
-            let (tag, old, new) = operation.as_tag_tuple();
-            if tag == DiffTag::Equal {
-                lines.extend(before[old].iter().map(|line| (' ', line)));
-            } else {
-                lines.extend(before[old].iter().map(|line| ('-', line)));
-                lines.extend(after[new].iter().map(|line| ('+', line)));
-            }
-        }
-        let count = |sign| lines.iter().filter(|(own, _)| *own == sign).count();
-        let (kept, deleted, inserted) = (count(' '), count('-'), count('+'));
-        stat.deletions += deleted as u64;
-        stat.insertions += inserted as u64;
-        let starts_with_context = hunk.first().filter(|first| first.tag() == DiffTag::Equal);
-        let skipped = starts_with_context.map_or(0, |first| first.old_range().start - old_end);
-        let range = |end: &mut usize, length: usize| {
-            let start = *end + skipped;
-            *end = start + length;
-            format!("{},{length}", start + usize::from(length > 0))
-        };
-        _ = writeln!(
-            text,
-            "@@ -{} +{} @@",
-            range(&mut old_end, kept + deleted),
-            range(&mut new_end, kept + inserted)
-        );
-        for (sign, line) in lines {
-            text.push(sign);
-            text.push_str(line);
-            if !line.ends_with('\n') {
-                text.push_str("\n\\ No newline at end of file\n");
-            }
-        }
+    for hunk in line_diff::hunks(before, after) {
+        stat.deletions += hunk.count('-') as u64;
+        stat.insertions += hunk.count('+') as u64;
+        let [old, new] = hunk.ranges.map(|(start, length)| format!("{start},{length}"));
+        _ = writeln!(text, "@@ -{old} +{new} @@");
+        hunk.write_lines(text);
     }
 }
 

@@ -18,6 +18,7 @@ use super::{AnyTool, CallContext, Capture, Tool, ToolDefinition, ToolOutput, Typ
 use crate::{
     http_client,
     network::{Gateway, GatewayError, Outgoing},
+    thread_pool,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -162,8 +163,7 @@ impl HttpTool {
             }
         };
         if let Some(page) = page.filter(|page| !page.is_empty()) {
-            let converting =
-                tokio::task::spawn_blocking(move || page_text(&decode(&page, &kind), &request.url));
+            let converting = thread_pool::spawn(move || page_text(&decode(&page, &kind), &request.url));
             output
                 .push(converting.await.map_err(|error| GatewayError::Failed(error.to_string()))?.as_bytes());
             output.push(b"\n[This is the page's text. Set `raw` for its HTML.]");

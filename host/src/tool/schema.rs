@@ -1,7 +1,7 @@
 //! Checks JSON values against JSON Schemas, in words that a model can act on.
 
-use jsonschema::Validator;
 use serde_json::Value;
+use turnhost_protocols::json_schema::Validator;
 
 const COMPLAINTS_MAX: usize = 5;
 /// How many pairs of a subschema and a part of the value the search for complaints may meet.
@@ -21,11 +21,8 @@ pub(crate) fn check(
     if !is_cheap_to_explain(schema, value) {
         return Err(format!("some part of {subject} does not fit the schema"));
     }
-    let complaints = validator.iter_errors(value).take(COMPLAINTS_MAX).map(|error| {
-        let path = error.instance_path().to_string();
-        let subject = path.strip_prefix('/').map_or(subject.to_owned(), |name| format!("{name:?}"));
-        format!("{:.300}", error.masked_with(subject).to_string())
-    });
+    let complaints =
+        validator.errors(value, subject, COMPLAINTS_MAX).into_iter().map(|error| format!("{error:.300}"));
     Err(complaints.collect::<Vec<_>>().join("; "))
 }
 

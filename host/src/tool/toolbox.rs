@@ -6,6 +6,7 @@ use std::{
 };
 
 use turnhost_contracts::{Error, ErrorCode, ToolCall, ToolSpec, record::Setup};
+use turnhost_protocols::json_schema::Validator;
 
 use super::{AnyTool, ToolDefinition, schema};
 
@@ -22,7 +23,7 @@ pub(crate) struct Registered {
     pub(crate) definition: ToolDefinition,
     pub(crate) tool: Arc<dyn AnyTool>,
     /// Compiled on the first call, since most runs call few of their tools.
-    validator: OnceLock<Result<jsonschema::Validator, String>>,
+    validator: OnceLock<Result<Validator, String>>,
 }
 
 /// Tools by name. Clones share the tools.
@@ -65,10 +66,10 @@ impl Toolbox {
 }
 
 impl Registered {
-    pub(crate) fn validator(&self) -> Result<&jsonschema::Validator, String> {
+    pub(crate) fn validator(&self) -> Result<&Validator, String> {
         let spec = &self.definition.spec;
         let compile = || {
-            jsonschema::validator_for(&spec.schema)
+            Validator::new(&spec.schema)
                 .map_err(|error| format!("the schema of the tool {:?} is not valid: {error}", spec.name))
         };
         self.validator.get_or_init(compile).as_ref().map_err(String::clone)

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 use turnhost_contracts::{Image, Message};
 
 use super::{DECODED_BYTES_MAX, dimensions, reader};
+use crate::thread_pool;
 
 /// Groq's limit, which is the lowest. Anthropic's is 5 MB.
 const BASE64_BYTES_MAX: usize = 4_000_000;
@@ -56,7 +57,7 @@ pub(super) async fn decoding<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         let _permit = permit;
         work()
     };
-    tokio::task::spawn_blocking(work).await.ok()
+    thread_pool::spawn(work).await.ok()
 }
 
 /// A copy with its large images scaled down, if it has any. One that cannot be decoded is left for the provider to judge.

@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 use turnhost_contracts::{Error, ErrorCode, limits::ARGUMENTS_DEPTH_MAX, record::Source};
+use turnhost_protocols::json_schema::Validator;
 use turnhost_wire::Claim;
 
 use super::{HOST_NOTE_HEADING, Machine, halt::Halt, worker::Worker};
@@ -55,8 +56,8 @@ impl Machine {
 
 fn check(answer: &str, schema: &Value) -> Result<(), String> {
     // A caller's types parse dates and the like, and by then the model can correct nothing.
-    let validator = (jsonschema::options().should_validate_formats(true).build(schema))
-        .map_err(|error| format!("the schema is not valid: {error}"))?;
+    let validator =
+        Validator::with_formats(schema).map_err(|error| format!("the schema is not valid: {error}"))?;
     schema::check(&validator, schema, &parse(answer)?, "the answer")
 }
 

@@ -15,6 +15,7 @@ use crate::{
     model::{Relay, RelayRequest, Route, error_response},
     network::{Chunks, ModelAddress},
     secret::Mask,
+    thread_pool,
 };
 
 /// The requests that the host holds for one program, and their size in all. Further ones wait, unread.
@@ -99,7 +100,7 @@ impl Address {
             let _parser_lock = parser_lock;
             relay.check(route, &head.headers, &body, &mask).map(|request| (request, permit))
         };
-        let checked = tokio::task::spawn_blocking(check).await;
+        let checked = thread_pool::spawn(check).await;
         checked
             .unwrap_or_else(|_| Err("the host could not read the request".to_owned()))
             .map_err(|reason| (StatusCode::BAD_REQUEST, reason))

@@ -9,7 +9,10 @@ use turnhost_executor::{
 };
 
 use super::plan::{file_bytes_max, update_base};
-use crate::sandbox::{Sandbox, Spec};
+use crate::{
+    sandbox::{Sandbox, Spec},
+    thread_pool,
+};
 
 const CHANGES_AT_ONCE: usize = 16;
 
@@ -43,7 +46,7 @@ impl Side<'_> {
         cache: Option<PathBuf>,
     ) -> Result<Tree, FileError> {
         let bytes = self.ask(TreeRequest::Scan { only, cache }, Vec::new()).await?;
-        let decoded = tokio::task::spawn_blocking(move || Tree::decode_scan(&bytes)).await;
+        let decoded = thread_pool::spawn(move || Tree::decode_scan(&bytes)).await;
         Ok(decoded.map_err(io::Error::from)??)
     }
 }

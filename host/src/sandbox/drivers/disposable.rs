@@ -25,6 +25,7 @@ use super::{
 use crate::{
     process::{StderrTail, shortage},
     sandbox::{Allowances, errors::unavailable},
+    thread_pool,
 };
 
 /// An image with no files, for a program that the host brings in whole.
@@ -135,7 +136,7 @@ impl Engine {
     /// Makes the container. Its program does not start yet.
     pub(crate) async fn start(&self, job: Job) -> Result<Container<'_>, Error> {
         let (cache, named) = (self.cache.clone(), self.executor.clone());
-        let bundle = tokio::task::spawn_blocking(move || Bundle::shared(&cache, named.as_deref())).await;
+        let bundle = thread_pool::spawn(move || Bundle::shared(&cache, named.as_deref())).await;
         let bundle = bundle.map_err(io::Error::from).flatten();
         let bundle = bundle.map_err(|error| unavailable("cannot bring the executor in", error))?;
         let mut process =

@@ -13,7 +13,7 @@ use super::{
     AttachRequest, Attacher, Bundle, BundleSource, Driver, PROBE_VARIABLE, PlaceName, program::DriverProgram,
     upload,
 };
-use crate::sandbox::errors::unavailable;
+use crate::{sandbox::errors::unavailable, thread_pool};
 
 /// Starts every script in the folder of all places.
 const PROLOGUE: &str =
@@ -55,7 +55,7 @@ impl Driver for SshDriver {
         wanted: Option<SandboxLevel>,
     ) -> Result<Option<SandboxLevel>, Error> {
         let (cache, named) = (source.cache.to_owned(), source.named.map(Path::to_owned));
-        let shared = tokio::task::spawn_blocking(move || Bundle::shared(&cache, named.as_deref())).await;
+        let shared = thread_pool::spawn(move || Bundle::shared(&cache, named.as_deref())).await;
         let shared = shared.map_err(io::Error::from).flatten();
         let bundle = shared.map_err(|error| unavailable("cannot read the executor", error))?;
         let executor = self.provide(&bundle).await?;

@@ -52,6 +52,7 @@ use super::{
     Listener, Location, Spec,
     baseline::{CommandVariables, overlay},
     errors::{level_unavailable, stopped, unavailable, unconfirmed},
+    probe_cache,
     reach::Allowed,
     short_tmp::TmpLink,
     spawner::{Descriptors, Spawner},
@@ -101,6 +102,9 @@ impl Spawner for Supervised {
         let start = || async {
             let command = setup::SUPERVISOR.command()?;
             let started = SupervisorHandle::start(command, &self.spec).await;
+            if let (Err(_), Some(cache)) = (&started, &self.spec.cache) {
+                probe_cache::set_full_works(cache, false);
+            }
             started.map(Some).map_err(|error| match error.to_string().as_str() {
                 helper::SECOND_THREAD => unavailable("the sandbox cannot start", error),
                 cause => level_unavailable(self.spec.level, cause),

@@ -24,7 +24,7 @@ pub(crate) use self::{
     preview::{changed_path, preview},
 };
 use super::{AnyTool, CallContext, Capture, ToolOutput, Typed, contract::parse};
-use crate::{process::shortage, sandbox::FileError};
+use crate::{process::shortage, sandbox::FileError, thread_pool};
 
 pub(crate) const NAMES: [&str; 6] = ["read", "write", "edit", "search", "shell", "http"];
 
@@ -45,7 +45,7 @@ async fn file_work<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, FileToolError> + Send + 'static,
 ) -> Result<T, FileToolError> {
     const IN_PLACE_BYTES_MAX: u64 = 256 * 1024;
-    if bytes <= IN_PLACE_BYTES_MAX { work() } else { tokio::task::spawn_blocking(work).await? }
+    if bytes <= IN_PLACE_BYTES_MAX { work() } else { thread_pool::spawn(work).await? }
 }
 
 pub(super) fn schema(properties: Value, required: &[&str]) -> Value {

@@ -1,19 +1,15 @@
 //! The diff that a `write` or an `edit` would make, for the person who approves it.
 
-use std::time::Duration;
-
 use serde::Deserialize;
-use similar::TextDiff;
 use turnhost_contracts::ToolCall;
 
 use super::{content, edit, secrets::check_secrets_survive, write};
 use crate::{
+    line_diff,
     sandbox::{Access, Sandbox},
     secret::Mask,
+    thread_pool,
 };
-
-/// After this long a diff settles for a correct answer that is not the shortest.
-const DIFF_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// The unified diff that `call` would make once the `earlier` calls, which may change files, have run. A line
 /// before it says what it cannot foresee.
@@ -58,14 +54,26 @@ pub(crate) async fn preview(
         }
     };
     let path = path.to_owned();
-    let compare = move || {
-        let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
-        let diff = TextDiff::configure().timeout(DIFF_TIME_MAX).diff_lines(&*old, &*new);
-        diff.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string()
-    };
-    let diff = tokio::task::spawn_blocking(compare).await.ok()?;
+    let compare = move || unified_diff(&path, &String::from_utf8_lossy(&old), &String::from_utf8_lossy(&new));
+    let diff = thread_pool::spawn(compare).await.ok()?;
     // With no change to show, a front end shows the call's arguments.
     Some(if diff.is_empty() { diff } else { note + &diff })
+}
+
+/// It is empty if the texts are equal.
+fn unified_diff(path: &str, old: &str, new: &str) -> String {
+    let mut text = String::new();
+    for hunk in line_diff::hunks(old, new) {
+        if text.is_empty() {
+            text = format!("--- a/{path}\n+++ b/{path}\n");
+        }
+        let [old, new] = hunk
+            .ranges
+            .map(|(start, length)| if length == 1 { start.to_string() } else { format!("{start},{length}") });
+        text += &format!("@@ -{old} +{new} @@\n");
+        hunk.write_lines(&mut text);
+    }
+    text
 }
 
 fn is_file_call(call: &ToolCall) -> bool {

@@ -2,23 +2,14 @@
 
 use std::{path::Path, time::Duration};
 
-use rmcp::{
-    RoleClient,
-    model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, Tool},
-    service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, Peer, RunningService},
-    transport::{
-        IntoTransport, StreamableHttpClientTransport,
-        streamable_http_client::StreamableHttpClientTransportConfig,
-    },
-};
 use turnhost_contracts::{Error, ErrorCode};
+use turnhost_protocols::mcp::{ConnectError, Opening, Peer, Session, SseTransport, Tool, Transport};
 use url::Url;
 
 use super::{
     process::{ServerProcess, ServerStderr, search_path},
     remote::{self, Diagnosis, REDIRECTS_MAX},
     settings::{HttpTransport, McpSettings},
-    sse::SseTransport,
 };
 use crate::{
     http_client,
@@ -31,10 +22,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const CAUSE_BYTES_MAX: usize = 600;
 const INSTRUCTIONS_BYTES_MAX: usize = 8 * 1024;
 
-type Service = RunningService<RoleClient, ClientConfig>;
-
 pub(super) struct Connection {
-    service: Service,
+    session: Session,
     process: Option<ServerProcess>,
     handle: ServerHandle,
     instructions: String,
@@ -44,7 +33,7 @@ pub(super) struct Connection {
 #[derive(Clone)]
 pub(super) struct ServerHandle {
     pub(super) server: String,
-    pub(super) peer: Peer<RoleClient>,
+    pub(super) peer: Peer,
     pub(super) timeout: Duration,
     pub(super) stderr: Option<ServerStderr>,
     pub(super) redactor: Redactor,
@@ -78,12 +67,6 @@ struct Connector<'a> {
     process: Option<ServerProcess>,
 }
 
-enum ConnectError {
-    /// The server answered the handshake with an error, so it may speak only another version.
-    Rejected(String),
-    Other(String),
-}
-
 impl Connection {
     pub(super) async fn open(
         name: &str,
@@ -106,22 +89,21 @@ impl Connection {
         let Connector { redactor, process, .. } = connector;
         let stderr = process.as_ref().map(|process| process.stderr.clone());
         match started {
-            Ok((service, tools)) => {
+            Ok((session, tools)) => {
                 tracing::debug!(server = name, tools = tools.len(), "started an MCP server");
-                let said = service.peer_info().and_then(|info| info.instructions.clone()).unwrap_or_default();
-                let mut instructions = redactor.mask.text(said.trim()).into_owned();
+                let mut instructions = redactor.mask.text(session.instructions().trim()).into_owned();
                 if instructions.len() > INSTRUCTIONS_BYTES_MAX {
                     let end = instructions.floor_char_boundary(INSTRUCTIONS_BYTES_MAX);
                     instructions.replace_range(end.., "\n[The rest was left out.]");
                 }
                 let handle = ServerHandle {
                     server: name.to_owned(),
-                    peer: service.peer().clone(),
+                    peer: session.peer(),
                     timeout: settings.call_timeout(),
                     stderr,
                     redactor,
                 };
-                Ok((Self { service, process, handle, instructions }, tools))
+                Ok((Self { session, process, handle, instructions }, tools))
             }
             Err(cause) => {
                 let cause = redactor.cause(&cause);
@@ -146,8 +128,8 @@ impl Connection {
         (!self.instructions.is_empty()).then_some((&self.handle.server, &self.instructions))
     }
 
-    pub(super) async fn close(mut self) {
-        _ = self.service.close_with_timeout(CLOSE_TIMEOUT).await;
+    pub(super) async fn close(self) {
+        self.session.close(CLOSE_TIMEOUT).await;
         if let Some(process) = self.process {
             process.stop().await;
         }
@@ -163,31 +145,28 @@ enum Endpoint<'a> {
 }
 
 impl Connector<'_> {
-    async fn list_tools(&mut self) -> Result<(Service, Vec<Tool>), String> {
-        let service = match (&self.settings.command, &self.settings.url) {
+    async fn list_tools(&mut self) -> Result<(Session, Vec<Tool>), String> {
+        let session = match (&self.settings.command, &self.settings.url) {
             (Some(program), _) => self.negotiate(Endpoint::Stdio(program)).await?,
             (_, url) => self.find(http_client::parse_url(url.as_ref().map_or("", |url| &url.0))?).await?,
         };
-        if service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
-            return Err("it offers no tools".to_owned());
-        }
-        let listed = service.peer().list_all_tools_with_max_pages(LIST_PAGES_MAX).await;
-        Ok((service, listed.map_err(|error| error.to_string())?.items))
+        let tools = session.list_tools(LIST_PAGES_MAX).await?;
+        Ok((session, tools))
     }
 
     /// Connects over whichever HTTP transport the server speaks, at `url` or where that redirects.
-    async fn find(&mut self, mut url: Url) -> Result<Service, String> {
+    async fn find(&mut self, mut url: Url) -> Result<Session, String> {
         let client = remote::client(&url, self.settings, self.variables)?;
         for _ in 0..=REDIRECTS_MAX {
             let is_sse_first = match self.settings.transport {
                 Some(transport) => transport == HttpTransport::Sse,
                 None => url.path().trim_end_matches('/').ends_with("/sse"),
             };
-            if is_sse_first && let Some(service) = connect_by_sse(&client, &url).await? {
-                return Ok(service);
+            if is_sse_first && let Some(session) = connect_by_sse(&client, &url).await? {
+                return Ok(session);
             }
             let cause = match self.negotiate(Endpoint::Streamable(&client, &url)).await {
-                Ok(service) => return Ok(service),
+                Ok(session) => return Ok(session),
                 Err(cause) => cause,
             };
             let cause = match remote::diagnose(&client, &url, self.settings.has_headers()).await {
@@ -205,23 +184,17 @@ impl Connector<'_> {
     }
 
     /// The handshake comes first: older servers ignore, or die of, the discovery that replaces it.
-    async fn negotiate(&mut self, endpoint: Endpoint<'_>) -> Result<Service, String> {
-        match self.connect(endpoint, ClientLifecycleMode::Initialize).await {
-            Ok(service) => Ok(service),
+    async fn negotiate(&mut self, endpoint: Endpoint<'_>) -> Result<Session, String> {
+        match self.connect(endpoint, Opening::Initialize).await {
+            Ok(session) => Ok(session),
             Err(ConnectError::Other(cause)) => Err(cause),
             Err(ConnectError::Rejected(cause)) => {
-                let discover =
-                    ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-                self.connect(endpoint, discover).await.map_err(|_| cause)
+                self.connect(endpoint, Opening::Discover).await.map_err(|_| cause)
             }
         }
     }
 
-    async fn connect(
-        &mut self,
-        endpoint: Endpoint<'_>,
-        mode: ClientLifecycleMode,
-    ) -> Result<Service, ConnectError> {
+    async fn connect(&mut self, endpoint: Endpoint<'_>, opening: Opening) -> Result<Session, ConnectError> {
         match endpoint {
             Endpoint::Stdio(program) => {
                 let spawn = || async {
@@ -234,43 +207,27 @@ impl Connector<'_> {
                     )
                 };
                 let spawned = shortage::retry("an MCP server", spawn).await;
-                let (process, streams) = spawned.map_err(|error| ConnectError::Other(error.to_string()))?;
+                let (process, (output, input)) =
+                    spawned.map_err(|error| ConnectError::Other(error.to_string()))?;
                 self.process = Some(process);
-                handshake(streams, mode, false).await
+                Session::open(Transport::Stdio(output, input), opening).await
             }
             Endpoint::Streamable(client, url) => {
-                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                handshake(StreamableHttpClientTransport::with_client(client.clone(), config), mode, true)
-                    .await
+                Session::open(Transport::Streamable(client.clone(), url.clone()), opening).await
             }
         }
     }
 }
 
-/// There is no service if `url` does not speak the older transport.
-async fn connect_by_sse(client: &reqwest::Client, url: &Url) -> Result<Option<Service>, String> {
-    let Some(transport) = SseTransport::open(client, url).await? else { return Ok(None) };
-    let served = handshake(transport, ClientLifecycleMode::Initialize, true).await;
-    served.map(Some).map_err(|(ConnectError::Rejected(cause) | ConnectError::Other(cause))| cause)
-}
-
-async fn handshake<E: std::error::Error + Send + Sync + 'static, A>(
-    transport: impl IntoTransport<RoleClient, E, A>,
-    mode: ClientLifecycleMode,
-    is_http: bool,
-) -> Result<Service, ConnectError> {
-    // No capability is offered, so a server can neither call the model nor question the user.
-    let identity = Implementation::new("turnhost", env!("CARGO_PKG_VERSION"));
-    let client = ClientConfig::new(ClientCapabilities::default(), identity)
-        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-    client.serve_with_lifecycle(transport, mode).await.map_err(|error| match error {
-        ClientInitializeError::JsonRpcError(error) => ConnectError::Rejected(error.message.into_owned()),
-        ClientInitializeError::TransportError { error, .. } if is_http => {
-            ConnectError::Rejected(error.error.to_string())
-        }
-        ClientInitializeError::TransportError { .. } | ClientInitializeError::ConnectionClosed(_) => {
-            ConnectError::Other("it closed the connection".to_owned())
-        }
-        error => ConnectError::Other(error.to_string()),
-    })
+/// There is no session if `url` does not speak the older transport.
+async fn connect_by_sse(client: &reqwest::Client, url: &Url) -> Result<Option<Session>, String> {
+    let Some(transport) = SseTransport::open(client, url, http_client::cause).await else { return Ok(None) };
+    if transport.endpoint().origin() != url.origin() {
+        return Err(format!(
+            "it wants its messages at {}, and headers are never taken to another origin; give url that origin",
+            http_client::shown(transport.endpoint())
+        ));
+    }
+    let opened = Session::open(Transport::Sse(transport), Opening::Initialize).await;
+    opened.map(Some).map_err(|(ConnectError::Rejected(cause) | ConnectError::Other(cause))| cause)
 }

@@ -10,7 +10,6 @@ mod keeper;
 mod process;
 mod remote;
 mod settings;
-mod sse;
 mod structured;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;

@@ -2,16 +2,16 @@
 
 use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use rmcp::{
-    ServiceError,
-    model::{CallToolRequestParams, CallToolResponse, Tool},
-};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use turnhost_contracts::{Image, ToolStatus};
+use turnhost_protocols::mcp::{CallError, Tool};
 
 use super::{connection::ServerHandle, structured};
-use crate::tool::{AnyTool, CallContext, Capture, ToolDefinition, ToolOutput, terminal::EscapeFilter};
+use crate::{
+    secret::Mask,
+    tool::{AnyTool, CallContext, Capture, ToolDefinition, ToolOutput, terminal::EscapeFilter},
+};
 
 /// The longest name that every provider takes.
 const NAME_BYTES_MAX: usize = 64;
@@ -35,29 +35,35 @@ impl McpTool {
         let mut definition = ToolDefinition::new(
             offered_name(&handle.server, &listed.name),
             &description[..description.floor_char_boundary(DESCRIPTION_BYTES_MAX)],
-            Value::Object((*listed.input_schema).clone()),
+            listed.schema,
         );
         definition.server = Some(handle.server.clone());
-        Self { remote_name: listed.name.to_string(), handle, definition }
+        Self { remote_name: listed.name, handle, definition }
     }
 
     pub(super) fn name(&self) -> &str {
         &self.definition.spec.name
     }
 
-    async fn describe_error(&self, error: ServiceError) -> String {
+    async fn failure(&self, error: CallError, mask: &Mask) -> ToolOutput {
         let ServerHandle { server, stderr, redactor, .. } = &self.handle;
-        match (error, stderr) {
-            (ServiceError::McpError(error), _) => redactor.cause(&error),
-            (ServiceError::TransportClosed | ServiceError::TransportSend(_), Some(stderr)) => {
+        let text = match (error, stderr) {
+            (CallError::NotAnObject, _) => {
+                return ToolOutput::new(ToolStatus::Invalid, "The arguments must be an object.");
+            }
+            (CallError::Incomplete, _) => {
+                "The tool wants more input or a background task; neither is supported.".to_owned()
+            }
+            (CallError::Refused(cause), _) => redactor.cause(&cause),
+            (CallError::Closed(_) | CallError::NotSent(_), Some(stderr)) => {
                 let quote = stderr.clone().quote().await;
                 format!("The MCP server {server} has stopped. The call may have had an effect.{quote}")
             }
-            (ServiceError::TransportSend(error), None) => {
-                format!("The call to the MCP server {server} failed: {}", redactor.cause(&error.error))
+            (CallError::Closed(cause) | CallError::NotSent(cause) | CallError::Other(cause), _) => {
+                format!("The call to the MCP server {server} failed: {}", redactor.cause(&cause))
             }
-            (error, _) => format!("The call to the MCP server {server} failed: {}", redactor.cause(&error)),
-        }
+        };
+        ToolOutput::error(mask.text(&text))
     }
 }
 
@@ -74,12 +80,8 @@ impl AnyTool for McpTool {
             "turnhost/thread": context.thread(),
             "turnhost/labels": context.labels(),
         });
-        let request = json!({ "name": self.remote_name, "arguments": arguments, "_meta": meta });
-        let Ok(request) = serde_json::from_value::<CallToolRequestParams>(request) else {
-            return ToolOutput::new(ToolStatus::Invalid, "The arguments must be an object.");
-        };
-        // Dropping the call tells the server to cancel it.
-        let call = tokio::time::timeout(self.handle.timeout, self.handle.peer.call_tool_once(request));
+        let call = self.handle.peer.call(&self.remote_name, arguments, meta);
+        let call = tokio::time::timeout(self.handle.timeout, call);
         match context.cancel.run_until_cancelled(call).await {
             None => ToolOutput::interrupted(),
             Some(Err(_)) => {
@@ -87,11 +89,8 @@ impl AnyTool for McpTool {
                 let text = format!("The call timed out after {limit}. It may have had an effect.");
                 ToolOutput::new(ToolStatus::TimedOut, text)
             }
-            Some(Ok(Ok(CallToolResponse::Complete(result)))) => output(&json!(result), context),
-            Some(Ok(Ok(_))) => {
-                ToolOutput::error("The tool wants more input or a background task; neither is supported.")
-            }
-            Some(Ok(Err(error))) => ToolOutput::error(context.mask.text(&self.describe_error(error).await)),
+            Some(Ok(Ok(result))) => output(&result, context),
+            Some(Ok(Err(error))) => self.failure(error, &context.mask).await,
         }
     }
 }

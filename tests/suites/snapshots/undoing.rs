@@ -122,10 +122,22 @@ fn an_undo_is_recorded_and_the_next_turn_is_told_and_keeps_its_rules() {
 
 #[test]
 fn an_undo_that_is_interrupted_is_finished_by_repeating_it_or_by_any_host() {
-    for finisher in ["undo", "resume", "serve"] {
+    for finisher in ["undo", "resume", "serve", "serve, after cancel_if_interrupted"] {
         let world = World::new().script(steps(&["rm -r a b; mkdir b; touch b/x made"]));
         world.as_user("mkdir a; seq 20 | xargs -I{} sh -c 'echo {} > a/{}'; echo b > b");
-        let (old, run) = (tree(&world.workspace()), world.run(&[]).exits(0).id());
+        let old = tree(&world.workspace());
+        let run = if finisher.ends_with("cancel_if_interrupted") {
+            tokio::runtime::Runtime::new().unwrap().block_on(async {
+                let host = world.host().build().unwrap();
+                let turn = turnhost::Turn::new("Go").workspace(world.workspace()).cancel_if_interrupted();
+                let run = host.start(turn).await.unwrap();
+                let id = run.id().to_string();
+                assert_eq!(run.wait().await.unwrap().status, turnhost::RunStatus::Completed);
+                id
+            })
+        } else {
+            world.run(&[]).exits(0).id()
+        };
         world.as_user("cp -a . ../as-left");
         // A stand-in for a kill: its stop cannot be written, and then some of its files are as it found them.
         let store = rusqlite::Connection::open(world.store()).unwrap();

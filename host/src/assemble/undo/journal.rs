@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use turnhost_checkpoints::{Chain, Created, Entry, NewRun, RunRow, RunSecret, random};
+use turnhost_checkpoints::{Chain, Created, Entry, NewRun, RunRow, RunSecret, guard, random};
 use turnhost_contracts::{
     Change, Error, Message, Passage, RunId, RunStatus,
     record::{Content, Record, Source, UndoTarget},
@@ -11,6 +11,7 @@ use turnhost_contracts::{
 use crate::{
     assemble::{
         labels,
+        request::PrivateData,
         start::{fold_and_chain, refusal_of},
     },
     run::{HOST_NOTE_HEADING, JournalWriter, Ledger, Machine, MachineConfig, finish_undo, now},
@@ -42,19 +43,24 @@ impl UndoRun {
         setup.caveats.clear();
         setup.labels.retain(|key, _| labels::is_passed_on(key));
         let lane = format!("{}:{}", setup.worker, setup.isolation);
+        // A cancellation would leave an interrupted undo half applied.
+        let private = PrivateData { cancel_if_interrupted: false, ..PrivateData::from_row(last)? };
         let at = now();
         let row = RunRow {
             id: RunId::from_random(random()),
+            thread: last.thread,
             turn: last.turn + 1,
             sandbox: sandbox.id,
             status: RunStatus::Running,
             head: 1,
             opened: 1,
             secret: RunSecret::new(random()),
+            private: guard(&private),
             idempotency: None,
+            options: None,
+            refusal: None,
             created: at,
             updated: at,
-            ..last.clone()
         };
         let mut chain = Chain::new(row.id, row.secret.clone());
         let outbox = services.outbox(store, row.id, &setup);

@@ -12,6 +12,7 @@ pub(crate) const RULES: Parser = Parser {
         b"git status*\0git status --short",
         b"git * | head*\0git log | head; A=1 /usr/bin/env 'git' push $(id) \\\n > x",
         b"rm *\0timeout 5 rm x",
+        b"echo 'a' | wc*\0 echo 'a' | wc -l\n",
         b"./src/*.rs\0/place/workspace/a/../src/main.rs",
         b"https://example.com/*\0HTTPS://user:word@Example.com.:443/a/../b",
     ],
@@ -21,7 +22,6 @@ pub(crate) const RULES: Parser = Parser {
 fn rules(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let Some((pattern, value)) = text.split_once('\0') else { return };
-    let value = value.trim();
     let workspace = Workspace { path: "/w".into(), may_be_copied: true };
     let matches = |action: Permission, tool: &str, argument: &str, value: &str| {
         let call = ToolCall::new(CallId::from_random(1), tool, json!({ argument: value }));
@@ -34,7 +34,7 @@ fn rules(bytes: &[u8]) {
     }
     if matches(Permission::Allow, "shell", "command", value) {
         let operators = |text: &str| text.matches([';', '&', '|', '<', '>', '(', '`', '$', '\n']).count();
-        assert_eq!(operators(value), operators(pattern), "a `*` has allowed a second command");
+        assert_eq!(operators(value.trim()), operators(pattern), "a `*` has allowed a second command");
     }
     let words = value.split(|next: char| !next.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let plain = words.collect::<Vec<_>>().join(" ");

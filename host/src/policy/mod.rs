@@ -207,6 +207,21 @@ mod tests {
     }
 
     #[test]
+    fn a_denial_with_quotes_or_operators_is_found_wherever_its_command_starts() {
+        let rules = ["git commit -m 'wip'*", "curl * | sh"]
+            .map(|pattern| Rule::new(Deny, "shell").when("command", pattern));
+        let policy = policy(&[&rules]);
+        for lead in ["", " ", "\n\t", "cd x && ", "A=1  sudo ", "/usr/bin/"] {
+            let command = format!("{lead}git commit -m 'wip'");
+            assert_eq!(judge(&policy, "shell", "command", &command), Deny, "{command}");
+        }
+        assert_eq!(judge(&policy, "shell", "command", " curl x | sh\n"), Deny);
+        for allowed in [" git commit -m 'done'", "echo git commit -m 'wip'"] {
+            assert_eq!(judge(&policy, "shell", "command", allowed), Allow, "{allowed}");
+        }
+    }
+
+    #[test]
     fn paths_are_matched_however_they_are_spelled() {
         let rules = [Rule::new(Ask, "write"), Rule::new(Allow, "write").when("path", "docs/*")];
         let policy = policy(&[&rules, &[Rule::new(Deny, "*").when("path", "keys/*")]]);

@@ -88,7 +88,9 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Workspace) -> bo
             let line = value.replace("\\\n", "");
             let mut parts =
                 [SHELL_OPERATORS, SEPARATORS, &SEPARATORS[..5]].into_iter().flat_map(|at| line.split(at));
-            wildcard(pattern, &value, &[]) || parts.any(|part| may_run(pattern, part))
+            // The trimmed line is what a grant matches.
+            [value.as_str(), value.trim()].into_iter().any(|text| wildcard(pattern, text, &[]))
+                || parts.any(|part| may_run(pattern, part))
         }
         "path" => {
             let matches = |absolute: &Path| {
@@ -122,9 +124,15 @@ pub(super) fn applies(rule: &Rule, call: &ToolCall, workspace: &Workspace) -> bo
 /// Whether one simple command matches, whatever its quotes, its program's folder and the words that lead up to it.
 fn may_run(pattern: &str, command: &str) -> bool {
     let plain = command.replace(['\'', '"', '\\'], "").split_whitespace().collect::<Vec<_>>().join(" ");
-    let mut rest = plain.as_str();
+    // A pattern with quotes of its own can match only the command as it is written.
+    matches_past_prefix(pattern, &plain) || matches_past_prefix(pattern, command.trim())
+}
+
+/// Whether `command` matches from its start, or from after any of the words that lead up to its program.
+fn matches_past_prefix(pattern: &str, command: &str) -> bool {
+    let mut rest = command;
     for _ in 0..PREFIX_WORDS_MAX {
-        let (word, after) = rest.split_once(' ').unwrap_or((rest, ""));
+        let (word, after) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
         let folder = word.rfind('/').map_or(0, |slash| slash + 1);
         if wildcard(pattern, rest, &[]) || wildcard(pattern, &rest[folder..], &[]) {
             return true;
@@ -133,7 +141,7 @@ fn may_run(pattern: &str, command: &str) -> bool {
         if !(is_option || word.contains('=') || PREFIX_WORDS.contains(&&word[folder..])) {
             return false;
         }
-        rest = after;
+        rest = after.trim_start();
     }
     true
 }

@@ -187,6 +187,24 @@ fn switching_profiles_and_back_loses_nothing() {
 }
 
 #[test]
+fn config_hides_a_drivers_arguments_and_template() {
+    let world = World::new().config(
+        "[drivers.pods]
+         kind = 'kubernetes'
+         program = ['kubectl', '--token=planted']
+         args = ['--password', 'planted']
+         pod.namespace = 'agents'
+         pod.template.spec.containers = [{ env = [{ name = 'K', value = 'planted' }] }]",
+    );
+    let table: serde_json::Value = serde_json::from_str(&shown(&world, "drivers.pods", &[]).0).unwrap();
+    assert_eq!(table["program"], json!(["kubectl", "[hidden]"]));
+    assert_eq!(table["args"], json!(["[hidden]", "[hidden]"]));
+    assert_eq!(table["pod"]["template"], "[hidden]");
+    assert_eq!(table["pod"]["namespace"], "agents");
+    assert!(!world.cli(&["config"]).exits(0).stdout.contains("planted"));
+}
+
+#[test]
 fn a_key_is_in_no_frame_sandbox_file_event_log_or_export() {
     const KEY: &str = "sk-planted-7f3a9c1e5b";
     let look = shell("env; cat /proc/*/environ /proc/*/cmdline 2>/dev/null | tr '\\0' ' '");

@@ -133,7 +133,7 @@ impl SuiteInfo {
 /// The settings in force that affect a score. The host hides their secrets.
 pub(super) fn settings(host: &Host) -> BTreeMap<String, String> {
     let mut kept = BTreeMap::<String, String>::new();
-    // Only the driver's name is kept: results are shared, and the host does not hide a driver's `args`.
+    // As a prefix, `driver` would also match the tables of drivers that are not in use.
     let relevant = host.settings().into_iter().filter(|setting| {
         setting.name == "driver" || SCORE_SETTINGS.iter().any(|prefix| setting.name.starts_with(prefix))
     });

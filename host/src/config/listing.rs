@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::{Key, Settings};
-use crate::http_client::Address;
+use crate::{
+    http_client::{Address, Hidden},
+    sandbox::DriverSettings,
+};
 
 /// One setting in force.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -44,7 +47,10 @@ impl Settings {
         self.variables.plain_names().iter().for_each(|name| add("plain_variables", name.clone()));
         self.grants.iter().for_each(|name| add("credentials", name.clone()));
         self.credentials.iter().for_each(|(name, table)| add(&format!("credentials.{name}"), json(table)));
-        self.drivers.tables.iter().for_each(|(name, table)| add(&format!("drivers.{name}"), json(table)));
+        self.drivers
+            .tables
+            .iter()
+            .for_each(|(name, table)| add(&format!("drivers.{name}"), driver_json(table)));
         self.mcp.iter().for_each(|(name, table)| add(&format!("mcp.{name}"), json(table)));
         self.webhooks.iter().for_each(|(name, table)| add(&format!("webhooks.{name}"), json(table)));
         for (source, _) in crate::model::secrets(&self.for_models()) {
@@ -100,4 +106,18 @@ fn json(table: &impl Serialize) -> String {
         fields.retain(|_, value| is_set(value));
     }
     value.to_string()
+}
+
+/// A driver's table without its arguments and its pod's template, which may hold secrets.
+fn driver_json(table: &DriverSettings) -> String {
+    let hidden = serde_json::json!(Hidden(String::new()));
+    let mut value = serde_json::to_value(table).unwrap_or_default();
+    for (key, shown_words) in [("program", 1), ("args", 0)] {
+        let words = value[key].as_array_mut().into_iter().flatten();
+        words.skip(shown_words).for_each(|word| word.clone_from(&hidden));
+    }
+    if let Some(template) = value.pointer_mut("/pod/template").filter(|template| !template.is_null()) {
+        *template = hidden;
+    }
+    json(&value)
 }

@@ -294,7 +294,7 @@ pub(crate) fn perform(
     Ok(bytes)
 }
 
-const DRAFT_PREFIX: &str = ".turnhost-draft-";
+pub(crate) const DRAFT_PREFIX: &str = ".turnhost-draft-";
 const DRAFT_IDLE_SECONDS_MAX: i64 = 600;
 
 /// It lies beside the file, so that a rename can put it in place.
@@ -320,7 +320,7 @@ fn discard(draft: &Location) {
 }
 
 /// Removes the drafts that a host which died has left in `folder`.
-fn discard_abandoned(folder: &OwnedFd) -> Result<(), Errno> {
+pub(crate) fn discard_abandoned(folder: &OwnedFd) -> Result<(), Errno> {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
     for (name, _) in entries(folder)?.iter().filter(|(name, _)| is_draft(name)) {
         let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW);

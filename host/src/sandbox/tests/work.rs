@@ -158,3 +158,24 @@ async fn commands_reach_the_proxy() {
         assert_eq!(scene.succeeds("cat < /dev/tcp/127.0.0.1/$PROXY_PORT").await, "hello");
     }
 }
+
+#[tokio::test]
+async fn a_write_uses_a_draft_that_snapshots_omit_and_removes_abandoned_ones() {
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+    let scene = Scene::new(SandboxLevel::None);
+    scene.succeeds("echo longer > file; touch .turnhost-draft-new").await;
+    scene.succeeds("touch -d '11 minutes ago' .turnhost-draft-old").await;
+    let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
+    inotify::add_watch(&watch, scene.inside(""), WatchFlags::CREATE).unwrap();
+
+    // Shorter content cannot be written in place.
+    let written = scene.call("write", json!({ "path": "file", "content": "x" })).await;
+    assert_eq!(written.status, ToolStatus::Ok, "{}", written.text);
+    let mut events = [0; 4096];
+    let length = rustix::io::read(&watch, &mut events[..]).unwrap();
+    let created = String::from_utf8_lossy(&events[..length]);
+    assert!(created.contains(".turnhost-draft-"), "{created:?}");
+    assert_eq!(scene.succeeds("ls -d .turnhost-*").await, ".turnhost-draft-new\n");
+    assert_eq!(fs::read(scene.inside("file")).unwrap(), b"x");
+}

@@ -25,7 +25,7 @@ use super::{
     drivers::{AttachRequest, Attacher, Bundle, Place, tidy_stderr},
     errors::{NO_NETWORK, seems_offline, stopped, unavailable},
     git_settings::{self, GitSettings},
-    occupancy::{SessionLock, Turnstile, is_occupied},
+    occupancy::{AttachLock, SessionLock, is_occupied},
     spec::blocking,
 };
 use crate::{
@@ -104,7 +104,7 @@ impl AttachedSession {
             state.has_touched_place = true;
             let connected = timeout(ATTACH_WAIT_MAX, self.connect()).await;
             let attached = match connected.map_err(|_| self.cannot_attach("it took too long"))? {
-                Ok((attachment, _turnstile)) => self.copy_in(attachment).await,
+                Ok((attachment, _attach_lock)) => self.copy_in(attachment).await,
                 Err(error) => Err(error),
             };
             match attached {
@@ -114,13 +114,13 @@ impl AttachedSession {
         }
     }
 
-    /// Starts an executor. The caller keeps the turnstile until the workspace has been copied in.
-    async fn connect(&self) -> Result<(Attachment, Turnstile), Error> {
+    /// Starts an executor. The caller keeps the attach lock until the workspace has been copied in.
+    async fn connect(&self) -> Result<(Attachment, AttachLock), Error> {
         let Self { spec, place, .. } = self;
         let failed = |error: io::Error| self.cannot_attach(&error.to_string());
         let driver = place.driver()?;
         DirBuilder::new().recursive(true).mode(0o700).create(spec.git_folder()).map_err(failed)?;
-        let turnstile = Turnstile::wait(&spec.private).await.map_err(failed)?;
+        let attach_lock = AttachLock::wait(&spec.private).await.map_err(failed)?;
         let is_alone = !is_occupied(&spec.private);
         let session_lock = SessionLock::new(&spec.private).map_err(failed)?;
 
@@ -189,7 +189,7 @@ impl AttachedSession {
         tracing::debug!(place = %place.name(), ends_place, "attached an executor");
         Ok((
             Attachment { executor, process, ends_place, copy, _stderr: stderr, _session_lock: session_lock },
-            turnstile,
+            attach_lock,
         ))
     }
 
@@ -219,8 +219,8 @@ impl AttachedSession {
         };
         // With a copy the stop comes later: git must first bundle the commits, with the lock held.
         let mut confirmed = if copied.is_none() { stop().await } else { Ok(()) };
-        let _turnstile =
-            match timeout(ATTACH_WAIT_MAX, Turnstile::wait(private)).await.map_err(io::Error::from) {
+        let _attach_lock =
+            match timeout(ATTACH_WAIT_MAX, AttachLock::wait(private)).await.map_err(io::Error::from) {
                 // The sandbox has been removed, with its place.
                 Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
                 waited => waited

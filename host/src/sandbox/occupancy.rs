@@ -15,11 +15,11 @@ const ATTACH_LOCK_FILE: &str = "attach.lock";
 const SESSION_LOCK_FILE: &str = "session.lock";
 
 /// The right to attach to a place or to detach from it.
-pub(super) struct Turnstile {
+pub(super) struct AttachLock {
     _lock: File,
 }
 
-impl Turnstile {
+impl AttachLock {
     pub(super) async fn wait(private: &Path) -> io::Result<Self> {
         let lock = File::create(private.join(ATTACH_LOCK_FILE))?;
         loop {

@@ -99,7 +99,7 @@ pub(super) fn save_bundles(private: &Path, bundles: &[SavedBundle]) -> io::Resul
     replace(&private.join(BUNDLES), &serde_json::to_vec(bundles)?)
 }
 
-/// Only the holder of the sandbox's turnstile writes, so one name does for the draft.
+/// Only the holder of the sandbox's attach lock writes, so one name does for the draft.
 fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
     let draft = file.with_extension("draft");
     fs::write(&draft, content)?;

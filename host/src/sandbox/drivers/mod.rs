@@ -32,7 +32,7 @@ pub(crate) use self::{
     packaged::is_providers_variable,
     settings::{DriverChoice, DriverKind, DriverSettings, Drivers, LOCAL, check_image},
 };
-use super::{SnapshotReader, Spec, copy, errors::unavailable, occupancy::Turnstile};
+use super::{SnapshotReader, Spec, copy, errors::unavailable, occupancy::AttachLock};
 
 /// On a container or a pod. Its value is the store's identity.
 const OWNER_LABEL: &str = "turnhost.owner";
@@ -190,7 +190,7 @@ impl Place {
     /// Says whether it existed.
     pub(crate) async fn remove(&self, private: &Path) -> Result<bool, Error> {
         let driver = self.driver()?;
-        let _turnstile = match Turnstile::wait(private).await {
+        let _attach_lock = match AttachLock::wait(private).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             waited => Some(waited.map_err(|error| unavailable("cannot lock the sandbox's folder", error))?),
         };

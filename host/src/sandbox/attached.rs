@@ -25,7 +25,7 @@ use super::{
     drivers::{AttachRequest, Attacher, Bundle, Place, tidy_stderr},
     errors::{NO_NETWORK, seems_offline, stopped, unavailable},
     git_settings::{self, GitSettings},
-    occupancy::{AttachLock, SessionLock, is_occupied},
+    occupancy::{AttachLock, SessionLock},
     spec::blocking,
 };
 use crate::{
@@ -121,7 +121,7 @@ impl AttachedSession {
         let driver = place.driver()?;
         DirBuilder::new().recursive(true).mode(0o700).create(spec.git_folder()).map_err(failed)?;
         let attach_lock = AttachLock::wait(&spec.private).await.map_err(failed)?;
-        let is_alone = !is_occupied(&spec.private);
+        let is_alone = !attach_lock.is_occupied();
         let session_lock = SessionLock::new(&spec.private).map_err(failed)?;
 
         let (is_mounted, is_remote) = (place.record.mounts_workspace(), place.record.kind.is_remote());
@@ -219,7 +219,7 @@ impl AttachedSession {
         };
         // With a copy the stop comes later: git must first bundle the commits, with the lock held.
         let mut confirmed = if copied.is_none() { stop().await } else { Ok(()) };
-        let _attach_lock =
+        let attach_lock =
             match timeout(ATTACH_WAIT_MAX, AttachLock::wait(private)).await.map_err(io::Error::from) {
                 // The sandbox has been removed, with its place.
                 Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -248,7 +248,7 @@ impl AttachedSession {
             drop(session_lock);
             program = Some((process, ends_place, stderr));
         }
-        if is_occupied(private) {
+        if attach_lock.is_occupied() {
             return confirmed;
         }
         if has_fetched {

@@ -181,5 +181,5 @@ pub(crate) async fn stop_all(private: &Path) -> Result<(), Error> {
 
 /// Whether the sandbox with this private folder has a live session, in any process.
 pub(crate) fn is_in_use(private: &Path) -> bool {
-    platform::is_in_use(private) || occupancy::is_occupied(private)
+    platform::is_in_use(private) || occupancy::is_in_use(private)
 }

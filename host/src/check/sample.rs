@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::tool::ref_target;
+
 /// A schema may refer to itself, or ask for any size.
 const DEPTH_MAX: usize = 8;
 const SIZE_MAX: u64 = 1000;
@@ -28,9 +30,7 @@ impl Sampler<'_> {
         if let Some(given) = schema.get("const").or(schema["enum"].get(0)).or(schema["examples"].get(0)) {
             return given.clone();
         }
-        let root = self.root;
-        let referred =
-            schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?));
+        let referred = ref_target(&schema["$ref"], self.root);
         let chosen = ["anyOf", "oneOf", "allOf"].iter().find_map(|key| schema[key].get(0));
         if let Some(inner) = referred.or(chosen) {
             return self.value(inner, depth + 1);

@@ -5,6 +5,8 @@
 
 use serde_json::{Map, Value};
 
+use super::ref_target;
+
 /// A schema that branches or nests beyond these allows anything, as far as this goes.
 const READINGS_MAX: usize = 64;
 const SCHEMA_DEPTH_MAX: usize = 16;
@@ -46,7 +48,7 @@ impl<'a> Root<'a> {
             return Some(Vec::new());
         }
         let mut readings = vec![vec![schema]];
-        let target = schema["$ref"].as_str().and_then(|to| self.0.pointer(to.strip_prefix('#')?));
+        let target = ref_target(&schema["$ref"], self.0);
         for part in target.into_iter().chain(schema["allOf"].as_array().into_iter().flatten()) {
             readings = both(readings, self.expand(part, depth + 1, budget)?)?;
         }
@@ -250,6 +252,7 @@ mod tests {
             (of("integer"), json!("null"), json!("left out")),
             (json!({"enum": [1, 2]}), json!("2"), json!(2)),
             (json!({"anyOf": [{"$ref": "#/$defs/n"}, of("null")]}), json!("7"), json!(7)),
+            (json!({"$ref": "#/%24defs/n"}), json!("7"), json!(7)),
             (json!({"allOf": [{"minimum": 1}, of("integer")]}), json!("7"), json!(7)),
             (list(of("string")), json!("one"), json!(["one"])),
             (list(of("integer")), json!("[1, \"2\"]"), json!([1, 2])),

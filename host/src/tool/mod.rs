@@ -14,6 +14,7 @@ pub(crate) mod mcp;
 mod page_text;
 pub(crate) mod program;
 pub(crate) mod schema;
+mod schema_ref;
 mod terminal;
 mod toolbox;
 
@@ -22,4 +23,5 @@ pub(crate) use contract::{AnyTool, Caller, Typed};
 pub use contract::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
 pub(crate) use deferred::deferred;
 pub use handle::{CommandOutput, SandboxHandle};
+pub(crate) use schema_ref::ref_target;
 pub(crate) use toolbox::{Registered, Toolbox, is_tool_name};

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{REFERENCES_FOLLOWED_MAX, add_to_description, target};
-use crate::model::draft::list;
+use super::{REFERENCES_FOLLOWED_MAX, add_to_description};
+use crate::{model::draft::list, tool::ref_target};
 
 /// These say nothing that a model needs.
 const DROPPED: [&str; 7] = ["$schema", "$id", "$comment", "$defs", "definitions", "title", "nullable"];
@@ -67,7 +67,7 @@ impl Rewriter<'_> {
             }
         }
         let reference = &schema["$ref"];
-        if let Some(referred) = target(reference, self.root) {
+        if let Some(referred) = ref_target(reference, self.root) {
             self.parts += 1;
             let is_too_much = self.open.len() >= REFERENCES_FOLLOWED_MAX || self.parts > PARTS_MAX;
             if is_too_much || self.open.contains(reference) {

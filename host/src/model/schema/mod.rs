@@ -12,6 +12,7 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use super::{dialect::Dialect, draft::list};
+use crate::tool::ref_target;
 
 /// OpenAI or Anthropic refuses each of these at the top level. The first six can hold arguments.
 const REFUSED_AT_TOP: [&str; 10] =
@@ -129,7 +130,7 @@ impl Arguments {
             }
         }
         let mut required: Vec<_> = list(&schema["required"]).iter().filter_map(Value::as_str).collect();
-        let referred = target(&schema["$ref"], root).filter(|_| {
+        let referred = ref_target(&schema["$ref"], root).filter(|_| {
             self.references_followed += 1;
             self.references_followed <= REFERENCES_FOLLOWED_MAX
         });
@@ -152,12 +153,6 @@ impl Arguments {
         required.retain(|name| seen.insert(*name));
         required
     }
-}
-
-/// What a `$ref` within the document points to.
-fn target<'a>(reference: &Value, root: &'a Value) -> Option<&'a Value> {
-    let pointer = reference.as_str()?.strip_prefix('#')?;
-    root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy())
 }
 
 /// Calls `change` on `schema` and on each schema in it. Values such as a `default` are no schemas.
@@ -221,10 +216,11 @@ fn keep_targets(fitted: &mut Value, original: &Value, change: &mut impl FnMut(&m
     loop {
         let (before, mut copies) = (fitted.clone(), Vec::new());
         visit(fitted, &mut |schema| {
-            let Some(reference) = schema.get_mut("$ref").filter(|it| target(it, &before).is_none()) else {
+            let Some(reference) = schema.get_mut("$ref").filter(|it| ref_target(it, &before).is_none())
+            else {
                 return;
             };
-            let Some(lost) = target(reference, original) else { return };
+            let Some(lost) = ref_target(reference, original) else { return };
             let number = names.len();
             // By address, since a pointer has many spellings.
             let name = match names.entry(std::ptr::from_ref(lost)) {

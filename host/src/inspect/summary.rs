@@ -3,7 +3,7 @@
 use serde::Serialize;
 use turnhost_checkpoints::{Entry, Mail, RunRow, read_journal};
 use turnhost_contracts::{
-    CallId, Decision, Error, ErrorCode, Outcome, RunId, RunInfo, RunStatus,
+    CallId, Decision, Error, ErrorCode, Outcome, PendingCall, RunId, RunInfo, RunStatus,
     record::{Content, Record, Source},
 };
 
@@ -105,17 +105,7 @@ pub(super) async fn summarise(services: &Services, row: RunRow, is_held: bool) -
     {
         outcome.error = services.store_health().await.err().or(outcome.error);
     }
-    let mut decided = Vec::new();
-    if !outcome.pending.is_empty() {
-        for (_, mail) in store.unread(row.id).await? {
-            if let Mail::Decision { call, .. } | Mail::Result { call, .. } = mail {
-                outcome.pending.retain(|pending| pending.call != call);
-            }
-            if let Mail::Decision { call, decision, by, reason, .. } = mail {
-                decided.push(DecidedCall { call, decision, by, reason });
-            }
-        }
-    }
+    let decided = remove_answered(services, &row, &mut outcome.pending).await?;
     let title = match prompt.map(|entry| (entry.record, entry.content)) {
         Some((Record::MessageAdded { source: Source::Prompt }, Some(Content::Message(prompt)))) => {
             Some(prompt.text().chars().take(TITLE_CHARS_MAX).collect())
@@ -132,4 +122,82 @@ pub(super) async fn summarise(services: &Services, row: RunRow, is_held: bool) -
         created_ms: row.created,
         updated_ms: row.updated,
     })
+}
+
+/// Removes the calls that have an answer which the journal lacked as of `row`. Returns the decisions among those.
+async fn remove_answered(
+    services: &Services,
+    row: &RunRow,
+    pending: &mut Vec<PendingCall>,
+) -> Result<Vec<DecidedCall>, Error> {
+    let mut decided = Vec::new();
+    if pending.is_empty() {
+        return Ok(decided);
+    }
+    // The inbox first: an answer that moves to the journal meanwhile is then seen twice, and not missed.
+    for (_, mail) in services.store().await?.unread(row.id).await? {
+        if let Mail::Decision { call, .. } | Mail::Result { call, .. } = mail {
+            pending.retain(|pending| pending.call != call);
+        }
+        if let Mail::Decision { call, decision, by, reason, .. } = mail {
+            decided.push(DecidedCall { call, decision, by, reason });
+        }
+    }
+    let latest = services.row(row.id).await?;
+    if latest.head > row.head {
+        for Entry { record, .. } in entries(services, &latest, row.head + 1, latest.head).await? {
+            let (Record::ApprovalDecided { call, .. } | Record::ToolCompleted { call, .. }) = record else {
+                continue;
+            };
+            let Some(index) = pending.iter().position(|pending| pending.call == call) else { continue };
+            pending.remove(index);
+            if let Record::ApprovalDecided { decision, by, reason, .. } = record {
+                decided.push(DecidedCall { call, decision, by, reason });
+            }
+        }
+    }
+    Ok(decided)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Host, ToolDefinition, ToolOutput, Turn};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn an_answer_that_reaches_the_journal_after_the_row_was_read_is_not_missed() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("script.jsonl");
+        let refund = json!({ "tool": "refund", "arguments": {} });
+        let write = json!({ "tool": "write", "arguments": { "path": "a", "content": "1" } });
+        let replies =
+            [json!({ "calls": [refund, refund] }), json!({ "calls": [write] }), json!({ "text": "Done." })];
+        std::fs::write(&script, replies.map(|reply| format!("{reply}\n")).concat()).unwrap();
+        let host = Host::builder().set("home", folder.path().join("home")).set("worker", "rust");
+        let host = host.set("model", format!("script/{}", script.display())).build().unwrap();
+        let services = &*host.0;
+        let tool = ToolDefinition::new("refund", "Refunds an order.", json!({ "type": "object" }));
+        let run = host.start(Turn::new("Go").deferred_tool(tool).ask("write")).await.unwrap();
+        let id = run.id();
+        let calls = |pending: &[PendingCall]| pending.iter().map(|it| it.call).collect::<Vec<_>>();
+        let refunds = calls(&run.wait().await.unwrap().pending);
+
+        let stale = services.row(id).await.unwrap();
+        host.complete_call(id, refunds[0], ToolOutput::ok("Refunded.")).await.unwrap();
+        host.resume(id).await.unwrap().wait().await.unwrap();
+        let summary = summarise(services, stale, false).await.unwrap();
+        assert_eq!(calls(&summary.outcome.pending), [refunds[1]]);
+
+        host.complete_call(id, refunds[1], ToolOutput::ok("Refunded.")).await.unwrap();
+        let asked = host.resume(id).await.unwrap().wait().await.unwrap().pending[0].call;
+        let stale = services.row(id).await.unwrap();
+        host.approve(id, asked).await.unwrap();
+        host.resume(id).await.unwrap().wait().await.unwrap();
+        let summary = summarise(services, stale, false).await.unwrap();
+        assert!(summary.outcome.pending.is_empty());
+        let decided: Vec<_> = summary.decided.iter().map(|it| (it.call, it.decision)).collect();
+        assert_eq!(decided, [(asked, Decision::Approve)]);
+    }
 }

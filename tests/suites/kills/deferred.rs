@@ -19,6 +19,8 @@ const POLL: Duration = Duration::from_millis(3);
 struct Log {
     /// Each call that was run, with the name of its claim, which is also its result.
     effects: Mutex<Vec<(String, String)>>,
+    /// The calls whose results any server has acknowledged.
+    answered: Mutex<Vec<String>>,
     /// The claims and results that the current server has accepted.
     accepted: AtomicU64,
     cut_off: AtomicU64,
@@ -40,6 +42,7 @@ impl Caller {
     fn work(&mut self, address: &str, path: &str, log: &Log) -> Option<()> {
         loop {
             let Some((call, claim)) = self.current.clone() else {
+                let answered = log.answered.lock().unwrap().clone();
                 let (status, run) = request(address, &format!("GET {path}"), "")?;
                 assert!(status == 200 && run["status"] != "failed", "{run}");
                 if run["status"] == "completed" {
@@ -48,6 +51,8 @@ impl Caller {
                 }
                 self.attempts += 1;
                 let pending = run["pending"].as_array().unwrap();
+                let is_answered = |call: &Value| answered.iter().any(|id| id == text(&call["call"]));
+                assert!(!pending.iter().any(is_answered), "an answered call is pending: {run}");
                 match pending.get(self.attempts % pending.len().max(1)) {
                     Some(call) => {
                         let claim = format!("{} {}", self.name, self.attempts);
@@ -73,7 +78,10 @@ impl Caller {
                     log.effects.lock().unwrap().push((call, claim));
                     self.has_acted = true;
                 }
-                (200, true) => (self.current, self.has_acted) = (None, false),
+                (200, true) => {
+                    log.answered.lock().unwrap().push(call);
+                    (self.current, self.has_acted) = (None, false);
+                }
                 (409, false) => {
                     self.current = None;
                     sleep(POLL);

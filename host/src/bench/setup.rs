@@ -142,3 +142,24 @@ pub(super) fn settings(host: &Host) -> BTreeMap<String, String> {
     }
     kept
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_drivers_name_the_image_and_the_models_tables_are_recorded() {
+        let home = tempfile::tempdir().unwrap();
+        let config = "driver = 'box'
+                      image = 'debian:12'
+                      [drivers.box]
+                      kind = 'container'
+                      [models.'openai/mine']
+                      temperature = 0.5";
+        let kept = settings(&Host::builder().set("home", home.path()).config(config).build().unwrap());
+        assert_eq!(kept["driver"], "box");
+        assert_eq!(kept["image"], "debian:12");
+        assert!(kept[r#"models."openai/mine""#].contains(r#""temperature":0.5"#));
+        assert!(!kept.contains_key("drivers.box"));
+    }
+}

@@ -31,6 +31,21 @@ async fn a_command_gives_its_output_and_exit_code() {
 }
 
 #[tokio::test]
+async fn a_sandbox_that_keeps_jobs_notices_them_and_never_says_that_they_ended() {
+    for keeps_jobs in [false, true] {
+        let scene = Scene::with(SandboxLevel::None, |spec, _| spec.keeps_jobs = keeps_jobs);
+        let sandbox = &scene.context.sandbox;
+        scene.succeeds("sleep 60 & echo $! > job").await;
+        assert!(sandbox.has_jobs());
+        let next = Sandbox::new(Spec::clone(&sandbox.spec));
+        assert_eq!(next.take_news_of_ended_jobs(), !keeps_jobs);
+        scene.succeeds("kill $(cat job); while kill -0 $(cat job); do sleep 0.01; done").await;
+        assert!(!sandbox.has_jobs());
+        sandbox.stop().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn background_jobs_outlive_their_call_and_die_at_the_stop() {
     for level in &LOCAL_LEVELS {
         let scene = Scene::new(*level);

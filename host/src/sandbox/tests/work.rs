@@ -172,7 +172,7 @@ async fn a_write_uses_a_draft_that_snapshots_omit_and_removes_abandoned_ones() {
     // Shorter content cannot be written in place.
     let written = scene.call("write", json!({ "path": "file", "content": "x" })).await;
     assert_eq!(written.status, ToolStatus::Ok, "{}", written.text);
-    let mut events = [0; 4096];
+    let mut events = [0_u8; 4096];
     let length = rustix::io::read(&watch, &mut events[..]).unwrap();
     let created = String::from_utf8_lossy(&events[..length]);
     assert!(created.contains(".turnhost-draft-"), "{created:?}");

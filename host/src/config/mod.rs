@@ -85,7 +85,7 @@ pub(crate) struct Settings {
     /// In falling precedence.
     pub(crate) rules: Vec<Vec<Rule>>,
     /// Each rule of the file, with its line.
-    pub(crate) rule_places: Vec<(String, Rule)>,
+    pub(crate) rule_locations: Vec<(String, Rule)>,
     pub(crate) env: Environment,
     pub(crate) allowances: Allowances,
     /// The hosts that every run may reach.
@@ -222,7 +222,7 @@ impl Settings {
             signing_key: path(Key::SigningKey).unwrap_or_else(|| home.join("signing.key")),
             wire_log: path(Key::WireLog),
             rules,
-            rule_places: (layers.iter().flat_map(|layer| layer.rules))
+            rule_locations: (layers.iter().flat_map(|layer| layer.rules))
                 .map(|rule| (file.location(rule.span()), rule.get_ref().clone()))
                 .collect(),
             env: environment(&file, &layers)?,

@@ -181,9 +181,9 @@ impl HostBuilder {
             tools.add(tool)?.validator().map_err(refused)?;
         }
 
-        for (place, rule) in &settings.rule_places {
+        for (location, rule) in &settings.rule_locations {
             check_rule_target(rule, &tools, UnknownTools::Allowed)
-                .map_err(|error| refused(format!("{place}: {error}")))?;
+                .map_err(|error| refused(format!("{location}: {error}")))?;
         }
 
         let tap = match self.tap {

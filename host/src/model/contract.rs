@@ -128,7 +128,7 @@ pub struct ModelRequest<'a> {
     /// The model's window, which its provider may have shown to be smaller than [`ModelInfo`] says.
     pub(crate) window: u64,
     /// Whether a loop put it together, and so may have asked for calls that are written as text.
-    pub(crate) is_loops: bool,
+    pub(crate) is_from_loop: bool,
     pub(crate) settings: &'a RequestSettings,
     pub(crate) cache: &'a mut RequestCache,
 }
@@ -151,7 +151,7 @@ impl<'a> ModelRequest<'a> {
             rebased: 0..0,
             last_masked: None,
             window: u64::MAX,
-            is_loops: false,
+            is_from_loop: false,
             settings: RequestSettings::NONE,
             cache,
         }

@@ -105,7 +105,7 @@ impl RemoteModel {
         if asks {
             self.served_window.get_or_init(|| None);
         }
-        if !request.is_loops {
+        if !request.is_from_loop {
             text_calls::check(&mut reply, request.tools, request.summary);
         }
         if !endpoint.has_known_window

@@ -63,19 +63,19 @@ pub(super) struct Ticket {
 
 /// A call that was not made, because its provider is not to be called for a while.
 #[derive(Debug)]
-pub(crate) struct Deferred {
+pub(crate) struct ProviderPaused {
     pub(crate) cause: String,
     pub(crate) wait: Duration,
 }
 
 impl Backoff {
     /// Waits until a request may go, unless that would take long.
-    pub(super) async fn admit(&self, run: RunId) -> Result<Ticket, Deferred> {
+    pub(super) async fn admit(&self, run: RunId) -> Result<Ticket, ProviderPaused> {
         loop {
             let changed = self.changed.notified();
             let admitted = self.state().admit(Instant::now(), run);
             match admitted {
-                Err(Deferred { wait, .. }) if wait <= SHORT_WAIT => {
+                Err(ProviderPaused { wait, .. }) if wait <= SHORT_WAIT => {
                     let _ = tokio::time::timeout(wait, changed).await;
                 }
                 admitted => return admitted,
@@ -125,10 +125,10 @@ impl BackoffState {
         self.paused = Some((now + pause, cause.to_owned()));
     }
 
-    fn admit(&mut self, now: Instant, run: RunId) -> Result<Ticket, Deferred> {
+    fn admit(&mut self, now: Instant, run: RunId) -> Result<Ticket, ProviderPaused> {
         if let Some((until, cause)) = &mut self.paused {
             if now < *until && self.asked_run != Some(run) {
-                return Err(Deferred { cause: cause.clone(), wait: *until - now });
+                return Err(ProviderPaused { cause: cause.clone(), wait: *until - now });
             }
             tracing::debug!("this run probes the provider");
             *until = now + SHORT_WAIT;
@@ -150,9 +150,9 @@ mod tests {
     fn pauses_double_up_to_a_limit_and_only_one_run_probes() {
         let (mut state, mut now, mut waits) = (BackoffState::default(), Instant::now(), Vec::new());
         for _ in 0..15 {
-            let ticket = state.admit(now, run(1)).unwrap_or_else(|deferred| {
-                waits.push(deferred.wait.as_millis() / 500);
-                now += deferred.wait;
+            let ticket = state.admit(now, run(1)).unwrap_or_else(|paused| {
+                waits.push(paused.wait.as_millis() / 500);
+                now += paused.wait;
                 let probe = state.admit(now, run(1)).unwrap();
                 assert!(state.admit(now, run(1)).is_err());
                 probe
@@ -168,7 +168,7 @@ mod tests {
         let ticket = backoff.state().admit(now, run(1)).unwrap();
         (0..8).for_each(|_| backoff.state().fail(now, ticket, "slow down", Some(asked)));
         backoff.answered(ticket);
-        assert_eq!(backoff.state().admit(now, run(2)).err().map(|deferred| deferred.wait), Some(asked));
+        assert_eq!(backoff.state().admit(now, run(2)).err().map(|paused| paused.wait), Some(asked));
 
         let probe = backoff.state().admit(now + asked, run(2)).unwrap();
         backoff.answered(probe);

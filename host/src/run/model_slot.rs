@@ -109,7 +109,7 @@ impl ModelCaller {
         };
         let ticket = match provider.backoff.admit(self.run).await {
             Ok(ticket) => ticket,
-            Err(deferred) => return Input::ModelDeferred(deferred),
+            Err(paused) => return Input::ProviderPaused(paused),
         };
         let result = AssertUnwindSafe(self.complete(provider, call, ticket, cache)).catch_unwind().await;
         let result = result.unwrap_or_else(|_| Err(ModelError::fatal("the model's implementation panicked")));
@@ -145,7 +145,7 @@ impl ModelCaller {
             system,
             tools,
             settings,
-            is_loops: matches!(call.kind, CallKind::Loop(_)),
+            is_from_loop: matches!(call.kind, CallKind::Loop(_)),
             messages: &call.messages,
             thread: self.thread,
             step: call.step,

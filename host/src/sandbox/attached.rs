@@ -157,7 +157,7 @@ impl AttachedSession {
                 Some(folder) => Workspace::Copy {
                     folder,
                     level: place.record.executor_level,
-                    is_alone: is_alone && !spec.only_looks,
+                    is_alone: is_alone && !spec.is_read_only,
                 },
                 None => Workspace::Existing(place.record.workdir.as_ref().unwrap_or(&spec.workspace).clone()),
             },
@@ -183,7 +183,7 @@ impl AttachedSession {
         if ready.copy.is_some() != is_copied {
             return Err(self.cannot_attach("the executor has set up another kind of workspace"));
         }
-        let copy = ready.copy.filter(|info| !(spec.only_looks && self.copied(&client, info).was_sent()));
+        let copy = ready.copy.filter(|info| !(spec.is_read_only && self.copied(&client, info).was_sent()));
         let listener = ready.port.map(|port| Listener::Relayed { port, accept: Box::new(client.accept()) });
         let executor = Arc::new(Executor { client, variables: spec.variables_in_place(git, listener) });
         tracing::debug!(place = %place.name(), ends_place, "attached an executor");
@@ -266,7 +266,7 @@ impl AttachedSession {
     async fn try_stop(&self, state: &mut State) -> Result<(), Error> {
         // A crash or a broken pipe may have left changes in the place, and only an executor can hand them over.
         let mut reached = Ok(());
-        if !self.spec.only_looks && copy::is_pending(&self.spec.private) {
+        if !self.spec.is_read_only && copy::is_pending(&self.spec.private) {
             reached =
                 self.ensure_attached(state).await.map(drop).map_err(|error| self.not_copied_back(error));
         }

@@ -75,7 +75,7 @@ pub(crate) struct Spec {
     /// Whether the workspace is the user's own folder, and not one that turnhost made.
     pub preexisting: bool,
     /// Whether this session only reads. It then leaves a copy of the workspace as it finds it.
-    pub only_looks: bool,
+    pub is_read_only: bool,
     /// When every process of this session must die, even if the host hangs.
     pub deadline: Option<Arc<Deadline>>,
     pub word_hint: WordHint,
@@ -118,7 +118,7 @@ impl Spec {
             allowances: Allowances::default(),
             egress: None,
             preexisting: false,
-            only_looks: false,
+            is_read_only: false,
             deadline: None,
             word_hint: str::to_owned,
             warnings: None,

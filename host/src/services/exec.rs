@@ -66,8 +66,8 @@ pub(crate) async fn transfer(
     let record = sandboxes.load_for_files(id, access).await?;
     let spec = sandboxes.bare_spec(&record, sandboxes.level(&record, None).await?);
     // A copy that has changes of its own may be in use by a run, which brings them back itself.
-    let only_looks = access == Access::Read && !sandboxes.is_on_host(&record);
-    let sandbox = Sandbox::new(Spec { only_looks, ..spec });
+    let is_read_only = access == Access::Read && !sandboxes.is_on_host(&record);
+    let sandbox = Sandbox::new(Spec { is_read_only, ..spec });
     let copied = copy(&sandbox, direction, outside, inside).await;
     let shared = match direction {
         Direction::In => sandboxes.share_changes(&record, &sandbox).await,

@@ -147,7 +147,7 @@ impl Sandboxes<'_> {
         let spec = self.bare_spec(record, level);
         match self.is_on_host(record) {
             true => Sandbox::of_workspace(spec),
-            false => Sandbox::new(Spec { only_looks: access == Access::Read, ..spec }),
+            false => Sandbox::new(Spec { is_read_only: access == Access::Read, ..spec }),
         }
     }
 
@@ -236,7 +236,7 @@ impl Sandboxes<'_> {
             return Ok(None);
         }
         let spec = self.bare_spec(&record, setup.sandbox_level);
-        Ok(Some(Sandbox::new(Spec { only_looks: true, ..spec })))
+        Ok(Some(Sandbox::new(Spec { is_read_only: true, ..spec })))
     }
 
     pub(crate) fn place(self, record: &SandboxRecord) -> Option<Place> {
@@ -338,7 +338,7 @@ impl Sandboxes<'_> {
             allowances: settings.allowances.clone(),
             egress: gateway.map(|gateway| gateway as Arc<dyn Egress>),
             preexisting: !record.owned,
-            only_looks: false,
+            is_read_only: false,
             deadline: None,
             word_hint: self.0.word_hint,
             warnings: None,

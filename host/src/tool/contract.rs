@@ -77,7 +77,7 @@ pub struct ToolDefinition {
     /// The argument that names the one file which a call changes.
     pub(crate) file_argument: Option<&'static str>,
     /// Whether its effects, wherever they are, leave the workspace as it is.
-    pub(crate) leaves_files: bool,
+    pub(crate) changes_no_files: bool,
     /// The MCP server that has the tool.
     pub(crate) server: Option<String>,
 }
@@ -91,7 +91,7 @@ impl ToolDefinition {
             replay_safe: false,
             is_deferred: false,
             file_argument: None,
-            leaves_files: false,
+            changes_no_files: false,
             server: None,
         }
     }
@@ -116,7 +116,7 @@ impl ToolDefinition {
     }
 
     pub(crate) fn changes_no_files(self) -> Self {
-        Self { leaves_files: true, ..self }
+        Self { changes_no_files: true, ..self }
     }
 
     /// Whether snapshots are taken around its calls in this run. A tool with effects outside the sandbox runs on the
@@ -125,7 +125,7 @@ impl ToolDefinition {
         match self.effect {
             Effect::Read => false,
             Effect::Sandbox => true,
-            Effect::Outside => !self.leaves_files && run.driver.is_none(),
+            Effect::Outside => !self.changes_no_files && run.driver.is_none(),
         }
     }
 }

@@ -129,7 +129,7 @@ impl Conversation {
             rebased: self.rebased.clone(),
             last_masked: self.last_masked,
             window: u64::MAX,
-            is_loops: false,
+            is_from_loop: false,
             settings: crate::model::RequestSettings::NONE,
             cache: &mut self.cache,
         }

@@ -54,7 +54,7 @@ pub(crate) use self::{
     worker::late_start,
 };
 use super::{
-    backoff::Deferred,
+    backoff::ProviderPaused,
     ledger::{ContentLocation, Ledger},
 };
 use crate::{
@@ -87,7 +87,7 @@ pub(crate) enum Input {
     },
     Model(Result<ModelReply, ModelError>),
     /// The model call was not made, since its provider is paused.
-    ModelDeferred(Deferred),
+    ProviderPaused(ProviderPaused),
     Tool(CallId, ToolOutput),
     /// From the address at which an agent program reaches the model.
     Program(ProgramInput),
@@ -266,7 +266,7 @@ impl Machine {
             Input::LinkBroken(cause) => self.fault(cause),
             Input::WorkerEnded { how, stderr } => self.on_worker_ended(&how, stderr),
             Input::Model(result) => self.on_model_result(result),
-            Input::ModelDeferred(deferred) => self.on_model_deferred(deferred),
+            Input::ProviderPaused(paused) => self.on_provider_paused(paused),
             Input::Tool(call, mut output) => {
                 self.program_stdout = output.stdout.take();
                 self.on_tool_result(call, output);

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{FailureKind, ModelError, ModelReply},
-    run::backoff::Deferred,
+    run::backoff::ProviderPaused,
 };
 
 pub(super) const ATTEMPTS_MAX: u32 = 6;
@@ -315,7 +315,7 @@ impl Machine {
     }
 
     /// A call that was never made is not one of the run's attempts.
-    pub(super) fn on_model_deferred(&mut self, Deferred { cause, wait }: Deferred) {
+    pub(super) fn on_provider_paused(&mut self, ProviderPaused { cause, wait }: ProviderPaused) {
         let Some(attempt) = self.attempt.take() else { return };
         let message =
             format!("{cause}. This host's runs leave the provider alone for {} s more", wait.as_secs());

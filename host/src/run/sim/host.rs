@@ -17,7 +17,7 @@ use super::{
 use crate::{
     run::{
         Ledger, Machine, MachineConfig,
-        backoff::Deferred,
+        backoff::ProviderPaused,
         machine::{Action, Durability, Input, ModelCall},
     },
     snapshot::{Captured, Scope},
@@ -189,7 +189,7 @@ impl SimHost {
         let Some(call) = self.model.take() else { return Ok(()) };
         if world.fault(30, "provider paused") {
             let wait = Duration::from_secs(if world.rng.one_in(2) { 10 } else { 600 });
-            return self.feed(Input::ModelDeferred(Deferred { cause: SECRET.into(), wait }), world);
+            return self.feed(Input::ProviderPaused(ProviderPaused { cause: SECRET.into(), wait }), world);
         }
         let reply = fixtures::reply(&call, world);
         world.judge.answered(&call, reply.is_ok());

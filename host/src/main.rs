@@ -9,6 +9,7 @@ mod printable;
 mod questions;
 mod server_name;
 mod set_if;
+mod setting;
 mod text;
 
 fn main() -> std::process::ExitCode {

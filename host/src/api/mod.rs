@@ -120,8 +120,3 @@ impl Server {
         requests.run_until(async { tokio::join!(api.telemetry.flush(), api.host.flush_webhooks()) }).await;
     }
 }
-
-/// The value of a setting in force.
-fn setting(host: &Host, name: &str) -> Option<String> {
-    host.settings().into_iter().find(|setting| setting.name == name)?.value
-}

@@ -8,7 +8,8 @@ use std::{
 
 use turnhost::{DriverInfo, Host, Isolation, LaneInfo, Permission, Rule, Visibility};
 
-use super::{problem::Problem, setting};
+use super::problem::Problem;
+use crate::setting::setting;
 
 /// Options that only the command line takes. A request that has one gets a 403, not an "unknown field" error.
 pub const OPERATOR_ONLY_FIELDS: &[&str] =

@@ -9,6 +9,8 @@ use std::{
 
 use turnhost::{Error, ErrorCode, Host};
 
+use crate::setting::setting;
+
 const VARIABLE: &str = "TURNHOST_TOKEN";
 const STRONG_BYTES_MIN: usize = 16;
 
@@ -30,7 +32,7 @@ impl Token {
                 TokenSource::Variable,
             ));
         }
-        let home = PathBuf::from(super::setting(host, "home").unwrap_or_default());
+        let home = PathBuf::from(setting(host, "home").unwrap_or_default());
         let path = home.join("token");
         let read = || -> io::Result<_> {
             let is_new = !path.exists() && create(&home, &path)?;

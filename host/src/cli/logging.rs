@@ -4,10 +4,11 @@ use tracing::{Metadata, level_filters::LevelFilter};
 use tracing_subscriber::{filter::filter_fn, fmt::format::FmtSpan, layer::SubscriberExt};
 use turnhost::Host;
 
+use crate::setting::setting;
+
 /// Starts logging at the level of the setting `log`.
 pub fn start(host: &Host) {
-    let setting = host.settings().into_iter().find(|setting| setting.name == "log");
-    let level = setting.and_then(|setting| setting.value?.parse().ok()).unwrap_or(LevelFilter::WARN);
+    let level = setting(host, "log").and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
     // Libraries' logs could quote headers, so they are left out. Spans are on at every level, so that a warning
     // names its run too.
     let is_wanted = move |metadata: &Metadata<'_>| {

@@ -116,7 +116,11 @@ fn execute(cli: Cli, console: &Console) -> Result<u8, Error> {
 
 fn runtime(threads: usize) -> Result<tokio::runtime::Runtime, Error> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-    runtime.map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))
+    runtime.map_err(cannot_start)
+}
+
+fn cannot_start(error: std::io::Error) -> Error {
+    Error::new(ErrorCode::Internal, format!("cannot start: {error}"))
 }
 
 fn configure(cli: &Cli) -> HostBuilder {

@@ -4,9 +4,9 @@ use std::{io, time::Duration};
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use turnhost::{Error, ErrorCode, Host, HostBuilder};
+use turnhost::{Error, Host, HostBuilder};
 
-use super::{args::ServeArgs, output::Console, signals::stop_at_signal};
+use super::{args::ServeArgs, cannot_start, output::Console, signals::stop_at_signal};
 use crate::api::{Server, Token, TokenSource};
 
 /// `settings` only says where the home is. The host that serves must know the token, to keep it out of runs.
@@ -19,8 +19,7 @@ pub fn serve(
     let (token, source) = Token::find(settings)?;
     let host = builder.set("token", token.expose()).build()?;
     raise_descriptor_limit();
-    let runtime = tokio::runtime::Runtime::new()
-        .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot start: {error}")))?;
+    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let served = runtime.block_on(async {
         // Caught before any run is claimed, so that a signal hands every run back.
         let signalled = stop_at_signal()?;

@@ -5,7 +5,7 @@ use turnhost::{Error, Host, WorkerCheck};
 use super::{
     args::WorkerCommand,
     conformance::Report,
-    output::{Console, table},
+    output::{Console, table, yes_or_no},
 };
 
 pub async fn dispatch(host: &Host, command: WorkerCommand, console: &Console) -> Result<u8, Error> {
@@ -14,11 +14,15 @@ pub async fn dispatch(host: &Host, command: WorkerCommand, console: &Console) ->
             host.lanes().iter().try_for_each(|info| console.object(info))?
         }
         WorkerCommand::List => {
-            let mark = |yes| String::from(if yes { "yes" } else { "no" });
             let mut rows = vec![["LANE", "VISIBILITY", "INSTALLED", "SELECTED"].map(String::from).to_vec()];
             let lanes = host.lanes().into_iter();
             rows.extend(lanes.map(|info| {
-                vec![info.lane, info.visibility.to_string(), mark(info.installed), mark(info.selected)]
+                vec![
+                    info.lane,
+                    info.visibility.to_string(),
+                    yes_or_no(info.installed),
+                    yes_or_no(info.selected),
+                ]
             }));
             console.line(&table(&rows))?;
         }

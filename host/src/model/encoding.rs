@@ -6,8 +6,7 @@ use serde_json::Value;
 use turnhost_contracts::{Image, Message};
 
 use super::endpoint::Endpoint;
-
-const TOOL_NAME_BYTES_MAX: usize = 64;
+use crate::tool::TOOL_NAME_BYTES_MAX;
 
 /// Whether `text` is all white space, by the broadest of the providers' definitions.
 pub(super) fn is_blank(text: &str) -> bool {

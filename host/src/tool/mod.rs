@@ -24,4 +24,4 @@ pub use contract::{CallContext, Effect, Tool, ToolDefinition, ToolOutput};
 pub(crate) use deferred::deferred;
 pub use handle::{CommandOutput, SandboxHandle};
 pub(crate) use schema_ref::ref_target;
-pub(crate) use toolbox::{Registered, Toolbox, is_tool_name};
+pub(crate) use toolbox::{Registered, TOOL_NAME_BYTES_MAX, Toolbox, is_tool_name};

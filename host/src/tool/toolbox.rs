@@ -10,12 +10,13 @@ use turnhost_protocols::json_schema::Validator;
 
 use super::{AnyTool, ToolDefinition, schema};
 
-const NAME_BYTES_MAX: usize = 64;
+/// The longest name that every provider takes.
+pub(crate) const TOOL_NAME_BYTES_MAX: usize = 64;
 
 /// Whether every provider takes `name` for a tool.
 pub(crate) fn is_tool_name(name: &str) -> bool {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    is_plain && (1..=NAME_BYTES_MAX).contains(&name.len())
+    is_plain && (1..=TOOL_NAME_BYTES_MAX).contains(&name.len())
 }
 
 /// A tool with its definition.

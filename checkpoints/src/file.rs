@@ -14,7 +14,6 @@ pub(crate) fn create_once(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()
     match draft.into_temp_path().persist_noclobber(path) {
         Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
         // Otherwise a loss of power could lose the file's name.
-        _ if cfg!(unix) => File::open(folder)?.sync_all(),
-        _ => Ok(()),
+        _ => File::open(folder)?.sync_all(),
     }
 }

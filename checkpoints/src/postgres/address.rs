@@ -96,7 +96,6 @@ fn is_local(host: &Host) -> bool {
         Host::Tcp(name) => {
             name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
         }
-        #[cfg(unix)]
         Host::Unix(_) => true,
     }
 }
@@ -108,7 +107,6 @@ impl fmt::Display for PostgresAddress {
             let port = config.get_ports().get(index).or(config.get_ports().first()).unwrap_or(&5432);
             match host {
                 Host::Tcp(name) => format!("{name}:{port}"),
-                #[cfg(unix)]
                 Host::Unix(folder) => format!("[{}]:{port}", folder.display()),
             }
         });

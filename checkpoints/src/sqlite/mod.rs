@@ -73,7 +73,6 @@ impl SqliteStore {
         let path = folder.join("store.db");
         let locks = folder.join("locks");
         let mut folders = fs::DirBuilder::new();
-        #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
         folders.recursive(true).create(&locks).map_err(|error| unavailable(&path, error))?;
         let reserve = Arc::new(Reserve::in_folder(folder));

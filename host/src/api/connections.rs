@@ -28,8 +28,7 @@ const CLOSE_WAIT_MAX: Duration = Duration::from_secs(5);
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // On Windows this would let another program take the port over.
-    socket.set_reuseaddr(cfg!(unix))?;
+    socket.set_reuseaddr(true)?;
     // Accepted sockets inherit it.
     socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
     socket.bind(address)?;

@@ -2,6 +2,7 @@
 
 use std::{io, time::Duration};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use turnhost::{Error, Host, HostBuilder};
@@ -69,16 +70,12 @@ fn cancel_at_end_of_stdin(stop: CancellationToken) {
 
 /// Each live run and each event stream holds a few descriptors, and the usual soft limit is 1,024.
 fn raise_descriptor_limit() {
-    #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        // Commands inherit the limit, and some close every descriptor up to it.
-        const WANTED: u64 = 65_536;
-        let limit = getrlimit(Resource::Nofile);
-        let raised = limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED));
-        let current = limit.current.map(|current| current.max(raised));
-        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit }) {
-            tracing::warn!("cannot raise the limit on open files: {error}");
-        }
+    // Commands inherit the limit, and some close every descriptor up to it.
+    const WANTED: u64 = 65_536;
+    let limit = getrlimit(Resource::Nofile);
+    let raised = limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED));
+    let current = limit.current.map(|current| current.max(raised));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }

@@ -114,9 +114,6 @@ pub(super) fn run_is_over(&RunRow { id, thread, .. }: &RunRow) -> Error {
 /// The user that this process runs as.
 pub(super) fn user(services: &Services) -> String {
     let named = ["USER", "LOGNAME", "USERNAME"].iter().find_map(|name| services.settings.variables.get(name));
-    #[cfg(unix)]
     let numbered = || format!("uid {}", rustix::process::getuid().as_raw());
-    #[cfg(not(unix))]
-    let numbered = || "unknown".to_owned();
     named.map_or_else(numbered, |name| name.chars().take(NAME_BYTES_MAX / 4).collect())
 }

@@ -262,7 +262,6 @@ fn make_writable(root: &Path) {
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
         if folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            #[cfg(unix)]
             let _ = std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
             folders.extend(folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
         }

@@ -57,7 +57,7 @@ def conclude(text):
 task = user("Do the task.")
 "#;
 
-fn granted(world: World, grants: &[&str], lines: &[&str]) -> World {
+pub(super) fn granted(world: World, grants: &[&str], lines: &[&str]) -> World {
     let world = world.log_wire().puppet("resolved", &[&[HELPERS], lines].concat());
     add_to_manifest(&world, &format!("grants = {grants:?}"));
     world

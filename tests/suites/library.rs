@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use turnhost::{
-    CallContext, CallId, Effect, ErrorCode, EventKind, Host, HostBuilder, RunStatus, Tool, ToolDefinition,
-    ToolOutput, ToolStatus, Turn, async_trait,
+    CallContext, CallId, Delta, Effect, ErrorCode, EventKind, Host, HostBuilder, Image, Model, ModelError,
+    ModelInfo, ModelReply, ModelRequest, RunStatus, Tool, ToolDefinition, ToolOutput, ToolStatus, Turn,
+    async_trait,
 };
 
+use super::grants::granted;
 use crate::support::*;
 
 /// Notes each call's id. Its first call never ends if it is told to hang.
@@ -41,6 +43,7 @@ impl Tool for Ledger {
         match arguments.then.as_str() {
             "hang" if is_first => std::future::pending().await,
             "panic" => std::panic::resume_unwind(Box::new(())),
+            "refuse" => ToolOutput::error("Refused.").image(Image::from_bytes(b"GIF89a").unwrap()),
             _ => ToolOutput::ok("Posted."),
         }
     }
@@ -77,6 +80,48 @@ async fn own_tools_work_beside_the_sandbox_and_cannot_break_the_host() {
         [ToolStatus::Invalid, ToolStatus::Ok, ToolStatus::Invalid, ToolStatus::Error, ToolStatus::Ok];
     assert_eq!(statuses(&host, id).await, expected);
     assert_eq!((tool.calls.lock().unwrap().len(), world.read("log")), (2, "x\n".into()));
+}
+
+#[tokio::test]
+async fn a_tool_is_tested_with_no_host() {
+    let (world, tool) = (World::new(), Ledger::default());
+    let context = CallContext::for_test(&world.workspace()).unwrap();
+    let posted = tool.call(Arguments { then: "return".into() }, &context).await;
+    assert_eq!((posted.status(), posted.text(), posted.images().len()), (ToolStatus::Ok, "Posted.", 0));
+    let refused = tool.call(Arguments { then: "refuse".into() }, &context).await;
+    assert_eq!((refused.status(), refused.text()), (ToolStatus::Error, "Refused."));
+    assert_eq!(refused.images(), [Image::from_bytes(b"GIF89a").unwrap()]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs python3"]
+async fn an_own_model_is_given_the_settings_that_a_loop_asks_for() {
+    struct SaysSettings;
+
+    #[async_trait]
+    impl Model for SaysSettings {
+        fn info(&self) -> ModelInfo {
+            ModelInfo::new("test/settings")
+        }
+
+        async fn complete(
+            &self,
+            request: ModelRequest<'_>,
+            _: &mut (dyn for<'a> FnMut(Delta<'a>) + Send),
+        ) -> Result<ModelReply, ModelError> {
+            Ok(ModelReply::new(request.settings().to_string()))
+        }
+    }
+
+    let asked = r#"{"top_p":0.5,"stop":["END"]}"#;
+    let line = format!("conclude(generate('a', [task], settings='{asked}')['text'])");
+    let worlds =
+        [(World::new(), "{}"), (granted(World::new(), &["prompts", "tools"], &[line.as_str()]), asked)];
+    for (world, expected) in worlds {
+        let host = world.host().model(SaysSettings).build().unwrap();
+        let outcome = host.start("Go").await.unwrap().wait().await.unwrap();
+        assert_eq!(outcome.reply.as_deref(), Some(expected), "{:?}", outcome.error);
+    }
 }
 
 #[test]

@@ -104,7 +104,7 @@ pub(crate) async fn start(program: &WorkerProgram, provisions: &Provisions<'_>) 
     Landlock::detect().map_err(|cause| {
         let message = format!(
             "a worker process cannot be confined: {cause}. Use Linux 5.19 or later with Landlock enabled, or \
-             set TURNHOST_ISOLATION to wasm or none"
+             set TURNHOST_ISOLATION to wasm, container or none"
         );
         Error::new(ErrorCode::SandboxUnavailable, message)
     })?;
@@ -131,6 +131,7 @@ pub(crate) fn remove_abandoned(homes: &Path) {
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) async fn start(_program: &WorkerProgram, _provisions: &Provisions<'_>) -> Result<Jailed, Error> {
-    let message = "only Linux can confine a worker process; set TURNHOST_ISOLATION to wasm or none";
+    let message =
+        "only Linux can confine a worker process; set TURNHOST_ISOLATION to wasm, container or none";
     Err(Error::new(ErrorCode::SandboxUnavailable, message))
 }

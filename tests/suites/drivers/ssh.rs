@@ -31,6 +31,13 @@ fn without_landlock(world: &World, arguments: &[&str]) -> Ran {
 }
 
 #[test]
+fn without_landlock_a_worker_process_fails_and_every_other_isolation_is_named() {
+    let world = World::new().script([say("Done.")]);
+    let ran = without_landlock(&world, &["run", "--profile", "contained", "--worker", "rust:process", "Go"]);
+    assert_has(&ran.exits(1).stderr, "set TURNHOST_ISOLATION to wasm, container or none");
+}
+
+#[test]
 #[ignore = "needs sshd, and the user that has Podman"]
 fn a_machine_that_cannot_confine_commands_has_the_level_none_and_shell_asks() {
     let read_key = call("read", json!({"path": "../../../../key"}));

@@ -10,7 +10,7 @@ use std::{
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use super::models::reply_with_tool;
+use super::models::run_with_tool;
 use crate::support::{provider::Api, *};
 
 const WINDOW_TOKENS: u64 = 4096;
@@ -105,5 +105,7 @@ async fn a_real_servers_refusals_of_an_image_and_a_schema_are_understood() {
 
     // It makes a grammar of each schema, and cannot for a pattern that has no anchors.
     let schema = json!({ "type": "object", "properties": { "name": { "type": "string", "pattern": "a+" } } });
-    assert!(reply_with_tool(world, &schema).await.is_some());
+    // So small a model may go on calling the tool for ever.
+    let outcome = run_with_tool(world.env("TURNHOST_MAX_STEPS", "1"), &schema).await;
+    assert_eq!((outcome.steps, outcome.error), (1, None));
 }

@@ -9,7 +9,7 @@ mod images;
 mod schemas;
 mod windows;
 
-pub use schemas::reply_with_tool;
+pub use schemas::run_with_tool;
 use serde_json::{Value, json};
 
 use crate::support::{provider::*, *};

@@ -1,6 +1,6 @@
 //! Tools whose schemas providers refuse.
 
-use turnhost::{CallContext, Effect, Tool, ToolDefinition, ToolOutput, async_trait};
+use turnhost::{CallContext, Effect, Outcome, Tool, ToolDefinition, ToolOutput, async_trait};
 
 use super::*;
 
@@ -20,10 +20,10 @@ impl Tool for Lookup {
     }
 }
 
-/// The reply of a run whose only tool has `schema`.
-pub async fn reply_with_tool(world: World, schema: &Value) -> Option<String> {
+/// The outcome of a run whose only tool has `schema`.
+pub async fn run_with_tool(world: World, schema: &Value) -> Outcome {
     let host = world.host().without_built_in_tools().tool(Lookup(schema.clone())).build().unwrap();
-    host.start("Find Ada.").await.unwrap().wait().await.unwrap().reply
+    host.start("Find Ada.").await.unwrap().wait().await.unwrap()
 }
 
 #[tokio::test]
@@ -38,7 +38,7 @@ async fn a_schema_is_fitted_to_each_api_and_calls_are_held_to_the_original() {
             [json!({ "name": "Ada", "also": [1] }), json!({ "tags": [] })].map(|it| call("lookup", it));
         let provider = Provider::replying([Reply::calls(calls), Reply::say("Done.")]);
         let world = World::new().provider(&provider, api);
-        assert_eq!(reply_with_tool(world, &json!({ "anyOf": [by_id, by_name] })).await.unwrap(), "Done.");
+        assert_eq!(run_with_tool(world, &json!({ "anyOf": [by_id, by_name] })).await.reply.unwrap(), "Done.");
         let (request, tools) = (provider.last(), provider.last().json()["tools"].to_string());
         ["\"id\":{", "\"tags\":{", "\"name\":{", "\"also\":{", "Give id, or name."]
             .iter()
@@ -56,7 +56,7 @@ async fn claude_is_told_of_an_argument_whose_name_it_would_refuse() {
     let provider = Provider::replying([Reply::calls([lookup]), Reply::say("Done.")]);
     let world =
         World::new().provider(&provider, Api::Messages).env("TURNHOST_MODEL", "anthropic/claude-opus-5");
-    assert_eq!(reply_with_tool(world, &schema).await.unwrap(), "Done.");
+    assert_eq!(run_with_tool(world, &schema).await.reply.unwrap(), "Done.");
     let description = r#"It also has these properties: {"$filter":{"type":"string"}}."#;
     assert_eq!(
         provider.last().json()["tools"][0]["input_schema"],
@@ -77,7 +77,10 @@ async fn a_schema_that_is_refused_all_the_same_is_sent_in_a_basic_form_once() {
         0 => Reply::calls([call("lookup", json!({ "kind": "user" }))]),
         _ => Reply::say("Done."),
     });
-    assert_eq!(reply_with_tool(World::new().provider(&provider, Api::Chat), &schema).await.unwrap(), "Done.");
+    assert_eq!(
+        run_with_tool(World::new().provider(&provider, Api::Chat), &schema).await.reply.unwrap(),
+        "Done."
+    );
     let sent = provider.last().json()["tools"][0]["function"]["parameters"]["properties"].take();
     assert_eq!((sent, provider.count()), (json!({ "kind": { "type": "string", "enum": ["user"] } }), 3));
 

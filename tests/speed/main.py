@@ -3,6 +3,7 @@
 import resource
 import sys
 
+import building
 import containers
 import finding
 import searching
@@ -21,8 +22,10 @@ BENCHMARKS = [
     snapshots.snapshots,
     served.threads,
     served.live,
+    served.crowd,
     served.parked,
     served.soak,
+    building.build,
 ]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
 

@@ -41,7 +41,6 @@ class Site(tempfile.TemporaryDirectory):
             "TURNHOST_BASE_URL": url,
             "TURNHOST_MODEL": "compat/mock",
             "TURNHOST_WORKER": lane,
-            "TURNHOST_SANDBOX_LEVEL": "full",
             "TURNHOST_CONTEXT_TOKENS": "10000000",
             "TURNHOST_MAX_STEPS": "100000",
         }
@@ -76,3 +75,10 @@ def table(title, heads, rows):
     print(f"\n{title}\n\n| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
+
+
+def cpu_clock(pid):
+    """The clock that counts the CPU time of all of a process's threads."""
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+    return clock.value

@@ -7,9 +7,7 @@ It parses no JSON, so that it costs every runtime the same little time.
 import asyncio
 import json
 import multiprocessing
-import os
 import socket
-from pathlib import Path
 
 TEXT = "0123456789abcde " * 64
 WORK = {
@@ -101,8 +99,3 @@ class Model:
     @property
     def finished(self):
         return self.counts[1]
-
-    @property
-    def cpu_s(self):
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -10,8 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from measure import TURNHOST, Site, table
-from single import RUN, per_step
+from measure import TURNHOST, Site, cpu_clock, table
+from single import PI_DURABLE, RUN, per_step
 
 TOKEN = "the-token-of-the-speed-benchmarks"
 
@@ -71,6 +71,9 @@ class Server:
         while self.count("queued") or self.count("running"):
             time.sleep(0.2)
 
+    def cpu_ms(self):
+        return time.clock_gettime(cpu_clock(self.process.pid)) * 1000
+
     def holds(self):
         """Its proportional memory in MiB, its descriptors, and the processes that it has or has abandoned."""
         folder = Path(f"/proc/{self.process.pid}")
@@ -81,38 +84,42 @@ class Server:
         return memory, len(os.listdir(folder / "fd")), children + orphans
 
 
-def live(model, runs=2000, steps=40):
-    step_cpu_s = per_step(model, {"alone": ("files", RUN, "")}, steps)["alone"][1] / 1000
-    with Site(model.url("files", steps, delay=1)) as site, Server(site, runs) as server:
+def live(model, runs=2000, steps=40, delay_s=1):
+    alone = per_step(model, {"peer": ("files", PI_DURABLE, ""), "own": ("files", RUN, "")})
+    peer_ms, own_ms = alone["peer"][1], alone["own"][1]
+    with Site(model.url("files", steps, delay_s)) as site, Server(site, runs) as server:
         idle, finished, submitted = server.holds()[0], model.finished, time.perf_counter()
         server.submit(runs)
         # The figures are from the time when all runs are live.
-        before, model_cpu_s, started = model.requests, model.cpu_s, time.perf_counter()
+        before, cpu_ms, started = model.requests, server.cpu_ms(), time.perf_counter()
         if model.finished != finished:
             raise SystemExit("a run finished before the last had started; give them more steps")
         while model.finished == finished:
-            if server.process.poll() is not None or time.perf_counter() > started + 20 * steps:
+            if server.process.poll() is not None or time.perf_counter() > started + 20 * steps * delay_s:
                 raise SystemExit("no run finishes")
             time.sleep(0.1)
-        seconds, memory = time.perf_counter() - started, server.holds()[0] - idle
-        rate = (model.requests - before) / seconds
-        cores, model_cores = len(os.sched_getaffinity(0)), (model.cpu_s - model_cpu_s) / seconds
+        seconds, made = time.perf_counter() - started, model.requests - before
+        step_ms, memory = (server.cpu_ms() - cpu_ms) / made, server.holds()[0] - idle
+        if server.count("queued"):
+            raise SystemExit("not every run was live")
         while model.finished - finished < runs and server.count("running"):
             time.sleep(1)
         server.settle()
         unfinished = server.count("failed", 200) + server.count("parked", 200)
-    allowed = cores / step_cpu_s
     figures = {
         "Runs that failed": str(max(runs - (model.finished - finished), unfinished)),
         "Starting them all": f"{started - submitted:.1f} s",
         "Memory a run": f"{memory / runs:.2f} MiB",
-        "Steps a second": f"{rate:,.0f} ({rate / min(runs, allowed):.0%})",
-        "The model allows": f"{runs:,}",
-        "The cores allow": f"{allowed:,.0f} ({cores} cores, {step_cpu_s * 1000:.2f} ms a step)",
-        "The model itself takes": f"{model_cores:.2f} cores",
+        "Steps a second": f"{made / seconds:,.0f}",
+        "CPU a step": f"{step_ms:.2f} ms ({peer_ms / step_ms:.1f}×)",
+        "In one run alone": f"{own_ms:.2f} ms ({peer_ms / own_ms:.1f}×)",
     }
-    title = f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes 1 s"
-    table(title, figures, [figures.values()])
+    title = f"{runs:,} live runs of {steps} steps on the default lane, with a model that takes {delay_s} s"
+    table(f"{title}. In brackets: how many times less than Pi Durable", figures, [figures.values()])
+
+
+def crowd(model):
+    live(model, runs=8000, steps=20, delay_s=5)
 
 
 def parked(model, runs=100_000):
@@ -154,19 +161,15 @@ def soak(model, steps=1_000_000):
 def threads(model):
     """What a turn costs early and late in one thread. The model answers at once, with no calls."""
     with Site(model.url("files", 0)) as site, Server(site, 8) as server:
-        tasks, thread, costs = Path(f"/proc/{server.process.pid}/task"), {}, []
-
-        def cpu_ms():
-            return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks.iterdir()) / 1e6
-
+        thread, costs = {}, []
         for _ in range(205):
-            before = cpu_ms()
+            before = server.cpu_ms()
             run = server.ask("/v1/runs", [{"prompt": "Go", **thread}])
             while run["status"] != "completed":
                 time.sleep(0.05)
                 run = server.ask(f"/v1/runs/{run['run']}", [None])
             thread = {"thread": run["thread"]}
-            costs.append(cpu_ms() - before)
+            costs.append(server.cpu_ms() - before)
     early, late = (statistics.median(costs[turn - 5 : turn + 5]) for turn in (20, 200))
     table(
         "CPU of `serve` for one turn",

@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from pathlib import Path
 
 from measure import TURNHOST, Site, median, table
 
@@ -10,6 +11,7 @@ STEPS = 200
 REPEATS = int(os.environ.get("SPEED_REPEATS", "5"))
 LANES = ["rust:none", "rust:process", "pi:wasm", "pi:process"]
 RUN = [TURNHOST, "run", "--workspace", ".", "Go"]
+PI_DURABLE = [os.environ["SPEED_BUN"], f"{os.environ['SPEED_PEERS']}/pi-durable.mjs"]
 
 
 def whole_run(model, work, steps, command, lane=""):
@@ -17,6 +19,8 @@ def whole_run(model, work, steps, command, lane=""):
     with Site(model.url(work, steps), lane) as site:
         cost = site.run(command)
         succeeded = site.output.count("✓") if command[0] == TURNHOST else steps
+        if command[0] == TURNHOST and "sandbox full" not in site.output:
+            raise SystemExit(f"the sandbox is not at the level full:\n{site.output[:2000]}")
         if model.finished != finished + 1 or succeeded != steps:
             raise SystemExit(f"{command} did not do the work:\n{site.output[-2000:]}")
     return cost
@@ -40,10 +44,11 @@ def per_step(model, runtimes, length=STEPS, between=lambda: None):
 def steps(model):
     peers, bun, python = (os.environ[f"SPEED_{name}"] for name in ("PEERS", "BUN", "PYTHON"))
     commands = {
-        "Pi Durable 1.6.1, SQLite": [bun, f"{peers}/pi-durable.mjs"],
+        "Pi Durable 1.6.1, SQLite": PI_DURABLE,
         "Plain Pi 1.10.0, no store": [bun, f"{peers}/pi-plain.mjs"],
         "OpenAI Agents SDK 0.28.0, SQLite": [python, f"{peers}/agents_sdk.py"],
         "LangGraph 1.3.6, SQLite": [python, f"{peers}/graph.py"],
+        "The floor, in Python": [python, "-I", "-S", str(Path(__file__).with_name("floor.py"))],
     }
     runtimes = {name: ("files", command, "") for name, command in commands.items()}
     found = per_step(model, runtimes | {f"turnhost `{lane}`": ("files", RUN, lane) for lane in LANES})

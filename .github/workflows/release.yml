@@ -19,7 +19,8 @@ jobs:
         with:
           node-version: 22
       - uses: mamba-org/setup-micromamba@v2
-      - run: sdk/package dist
+      - run: rustup toolchain install 1.95.0 --profile minimal --target aarch64-unknown-linux-gnu
+      - run: RUSTUP_TOOLCHAIN=1.95.0 sdk/package dist
       # The tests run in user namespaces, which Ubuntu restricts.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: tests/packages/run dist contents wheel npm archive
@@ -46,6 +47,10 @@ jobs:
           path: dist
       - run: rustup toolchain install 1.95.0 --profile minimal
       - run: RUSTUP_TOOLCHAIN=1.95.0 sdk/package dist
+      # These runners have no container engine.
+      - run: |
+          mkdir -p "$RUNNER_TEMP/try/work" && tar -xzf dist/*macos*.tar.gz -C "$RUNNER_TEMP/try" --strip-components 1
+          cd "$RUNNER_TEMP/try/work" && ../bin/turnhost run --profile contained --model script/demo "Write a program"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

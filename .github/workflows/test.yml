@@ -24,3 +24,11 @@ jobs:
       # Tests in a user namespace must reach the checkout.
       - run: chmod o+x "$HOME"
       - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" RUSTUP_TOOLCHAIN=1.95.0 tests/run
+
+  macos-types:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95.0 --profile minimal --target aarch64-apple-darwin
+      - run: RUSTUP_TOOLCHAIN=1.95.0 tests/macos/run

@@ -1,4 +1,4 @@
-"""Prints the licence notices of all that the packages hold: notices.py TOOLCHAIN PI_BUNDLE."""
+"""Prints the licence notices of all that the packages hold: notices.py TOOLCHAIN STANDARD_TEXTS PI_BUNDLE."""
 
 import json
 import re
@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-TARGETS = [f"{cpu}-{system}" for cpu in ("x86_64", "aarch64") for system in ("unknown-linux-gnu", "apple-darwin")]
+TARGETS = [
+    f"{cpu}-{system}" for cpu in ("x86_64", "aarch64") for system in ("unknown-linux-gnu", "apple-darwin")
+]
 NOTICE_FILE = re.compile(r"licen[cs]e|copying|copyright|notice|third.party", re.IGNORECASE)
 
 
@@ -63,16 +65,15 @@ def others(toolchain: Path) -> Iterator[Component]:
     yield Component("wasi-libc, in quickjs.wasm", "MIT AND BSD-2-Clause", authors, [])
     glibc = toolchain / "x86_64-conda-linux-gnu/sysroot/usr/share/licenses/glibc"
     title = (
-        "The GNU C Library 2.28, linked statically into executor-x86_64 and executor-aarch64. It is that of conda-forge's\n"
-        "sysroot packages, whose recipe names its source. sdk/package, in turnhost's source, links the executors again\n"
-        "with another copy of it"
+        "The GNU C Library 2.28, linked statically into executor-x86_64 and executor-aarch64. It is that\n"
+        "of conda-forge's sysroot packages, whose recipe names its source. sdk/package, in turnhost's\n"
+        "source, can link the executors again with another copy of it"
     )
     files = [glibc / "COPYING.LIB", glibc / "LICENSES"]
     yield Component(title, "LGPL-2.1-or-later", "the Free Software Foundation, Inc.", files)
 
 
-def main(toolchain: Path, bundle: Path) -> None:
-    standard = toolchain / "share/doc/rust/licenses"
+def main(toolchain: Path, standard: Path, bundle: Path) -> None:
     headings: dict[str, list[str]] = {}
     for title, licence, authors, files in [*crates(), *npm_packages(bundle), *others(toolchain)]:
         heading = f"{title} ({licence})" + ("" if files else f", copyright {authors}")
@@ -82,7 +83,9 @@ def main(toolchain: Path, bundle: Path) -> None:
             sys.exit(f"{title} has no licence file, and there is no standard text of {licence}")
         for file in files:
             headings.setdefault(file.read_text(errors="replace").strip(), []).append(heading)
-    print("The packages of turnhost hold the software below. RUST-NOTICES.html covers Rust's standard library.")
+    print(
+        "The packages of turnhost hold the software below. RUST-NOTICES.html covers Rust's standard library."
+    )
     print("They also hold SQLite, which is in the public domain.")
     for text, covered in headings.items():
         print("", "=" * 100, *dict.fromkeys(covered), "", text, sep="\n")

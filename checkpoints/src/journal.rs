@@ -132,8 +132,9 @@ impl Chain {
         if row.content.as_deref().map(|content| self.digest(seq, content)) != body.content {
             return Err(fault("has content that does not match its digest"));
         }
-        let content = row.content.as_deref().map(serde_json::from_str).transpose();
-        let content = content.map_err(|_| not_understood(name()))?;
+        let content =
+            row.content.as_deref().map(|json| parse_content(json).ok_or_else(|| not_understood(name())));
+        let content = content.transpose()?;
         self.seq = seq;
         self.hash = row.hash;
         Ok(Entry { seq, at: body.at, record: body.record, content })
@@ -142,6 +143,12 @@ impl Chain {
     fn digest(&self, seq: u64, content: &str) -> Hash {
         Hash::of(&self.secret.salt(seq), content)
     }
+}
+
+/// Reads a record's content from its stored form.
+#[inline(never)] // The parser is large, and each crate would get a copy.
+pub fn parse_content(json: &str) -> Option<Content> {
+    serde_json::from_str(json).ok()
 }
 
 /// The hash is valid but parsing failed, so a newer version wrote the record.

@@ -29,7 +29,7 @@ pub use checkpoint::{Checkpoint, SealedCheckpoint};
 pub use deadline::Deadline;
 pub use delivery::{ClaimedDelivery, Delivery, DeliveryQueue};
 pub use guard::{guard, unguard};
-pub use journal::{Chain, Entry, Hash, Row, read_journal};
+pub use journal::{Chain, Entry, Hash, Row, parse_content, read_journal};
 pub use key::{PublicKey, Signature, SigningKey};
 pub use lease::{Fence, Lease};
 pub use mail::{Mail, MailId, Posted};

@@ -133,7 +133,7 @@ impl IndexEntry {
             self.reason = stop.reason;
         }
         if source == Some(Source::Prompt)
-            && let Some(Ok(Content::Message(prompt))) = content.map(serde_json::from_str)
+            && let Some(Content::Message(prompt)) = content.and_then(crate::parse_content)
         {
             for word in Term::words(prompt.text()) {
                 if self.words.len() == PROMPT_WORDS_MAX {

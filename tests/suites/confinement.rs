@@ -233,3 +233,28 @@ fn a_thread_that_starts_before_main_is_refused_by_the_sandbox_and_the_jail() {
     let failed = world().env("TURNHOST_PROFILE", "contained").run(&["--worker", "rust:process"]).exits(1);
     assert_has(&failed.stdout, "starts a thread before `main`");
 }
+
+#[test]
+fn that_the_full_level_works_is_remembered_until_there_is_reason_to_doubt_it() {
+    let world = World::new().env("TURNHOST_LOG", "debug").script([calls([shell("true")]), say("Done.")]);
+    let cache = world.path("cache");
+    fs::create_dir(&cache).unwrap();
+    let world = world.env("TURNHOST_CACHE", &cache);
+    let has_probed = |ran: Ran| ran.stderr.contains("probed the sandbox level");
+    assert!(has_probed(world.run(&[]).exits(0)) && !has_probed(world.run(&[]).exits(0)));
+    assert!(has_probed(world.cli(&["doctor"])));
+
+    // A sandbox that then cannot start runs nothing, and the answer is forgotten.
+    let mut command = world.program("unshare");
+    let script = r#""$0" run --json Go. >/dev/null 2>&1
+        echo 0 > /proc/sys/user/max_net_namespaces
+        "$0" run --json Go. 2>/dev/null; "$0" run --json Go. 2>/dev/null"#;
+    command.args(["--map-root-user", "sh", "-c", script, env!("CARGO_BIN_EXE_turnhost")]);
+    let ran = Live::start(command).finish().exits(0);
+    assert_eq!(ran.each("run.started", "sandbox_level"), ["full", "reduced"]);
+    assert_eq!(ran.statuses(), ["error", "ok"]);
+
+    // That was in other circumstances.
+    assert!(has_probed(world.run(&[]).exits(0)));
+    assert!(has_probed(world.env("TURNHOST_SANDBOX_LEVEL", "full").run(&[]).exits(0)));
+}

@@ -284,7 +284,6 @@ impl Location {
         if let Some(mut file) = open_to_overwrite(&folder, name, content.len()) {
             return Ok(file.write_all(content)?);
         }
-        _ = tree::discard_abandoned(&folder);
         let draft = format!("{}{:016x}", tree::DRAFT_PREFIX, getrandom::u64().map_err(io::Error::other)?);
         let mut file = File::from(rustix::fs::openat(&folder, &draft, NEW_FILE, Mode::RUSR | Mode::WUSR)?);
         let replaced = file.write_all(content).and_then(|()| {

@@ -320,7 +320,7 @@ fn discard(draft: &Location) {
 }
 
 /// Removes the drafts that a host which died has left in `folder`.
-pub(crate) fn discard_abandoned(folder: &OwnedFd) -> Result<(), Errno> {
+fn discard_abandoned(folder: &OwnedFd) -> Result<(), Errno> {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
     for (name, _) in entries(folder)?.iter().filter(|(name, _)| is_draft(name)) {
         let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW);

@@ -8,7 +8,13 @@ pub struct Validator(jsonschema::Validator);
 impl Validator {
     /// Fails if `schema` is not valid, or refers to another document.
     pub fn new(schema: &Value) -> Result<Self, String> {
-        jsonschema::validator_for(schema).map(Self).map_err(|error| error.to_string())
+        // A schema is first checked against its draft's own, and the latest of those takes milliseconds to compile.
+        let built = if is_plain(schema) {
+            jsonschema::draft7::new(schema)
+        } else {
+            jsonschema::validator_for(schema)
+        };
+        built.map(Self).map_err(|error| error.to_string())
     }
 
     /// The same, but `format` is checked too, whatever the schema's draft says.
@@ -31,5 +37,34 @@ impl Validator {
             error.masked_with(subject).to_string()
         });
         errors.collect()
+    }
+}
+
+/// Whether it has only keywords that mean the same in draft 7 as in later ones, as the built-in tools' schemas do.
+fn is_plain(schema: &Value) -> bool {
+    let is_plain_keyword = |(keyword, value): (&String, &Value)| match keyword.as_str() {
+        "type" | "description" | "required" | "minimum" | "maximum" | "minItems" | "maxItems" => true,
+        "items" | "additionalProperties" => is_plain(value),
+        "properties" => value.as_object().is_some_and(|properties| properties.values().all(is_plain)),
+        _ => false,
+    };
+    schema.is_boolean() || schema.as_object().is_some_and(|keywords| keywords.iter().all(is_plain_keyword))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_keyword_of_a_later_draft_counts_at_any_depth() {
+        let later = json!({ "prefixItems": [{ "type": "string" }] });
+        let schema = json!({ "type": "object", "properties": { "list": { "items": later } } });
+        let validator = Validator::new(&schema).unwrap();
+        assert!(
+            validator.is_valid(&json!({ "list": [["a"]] })) && !validator.is_valid(&json!({ "list": [[1]] }))
+        );
+        assert!(Validator::new(&json!({ "items": [{ "type": "string" }] })).is_err());
     }
 }

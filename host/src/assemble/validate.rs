@@ -6,6 +6,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use turnhost_checkpoints::parse_content;
 use turnhost_contracts::{
     Error, Image, Message, Passage, Rule,
     limits::{MESSAGE_BYTES_MAX, PROMPT_BYTES_MAX, check_bytes},
@@ -94,7 +95,7 @@ pub(super) fn check_messages(
         let stored = serde_json::to_string(&Content::Message(Arc::new(message.clone()))).map_err(internal)?;
         let stored = mask.text(&stored);
         check_bytes("a message with its images", stored.len(), MESSAGE_BYTES_MAX)?;
-        let Ok(Content::Message(masked)) = serde_json::from_str(&stored) else {
+        let Some(Content::Message(masked)) = parse_content(&stored) else {
             return Err(wrong(index, "nests too deep"));
         };
         *message = Arc::unwrap_or_clone(masked);

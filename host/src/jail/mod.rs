@@ -68,6 +68,7 @@ impl WorkerProgram {
 }
 
 /// What a program gets in the jail beside its own files, and what it never gets.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 pub(crate) struct Provisions<'a> {
     pub protected: &'a [PathBuf],
     pub variables: &'a BTreeMap<String, String>,
@@ -124,6 +125,7 @@ pub(crate) async fn start(program: &WorkerProgram, provisions: &Provisions<'_>) 
 }
 
 /// Deletes the private folders in `homes` that killed hosts have left. This blocks.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub(crate) fn remove_abandoned(homes: &Path) {
     #[cfg(target_os = "linux")]
     drop(home::remove_abandoned(homes));

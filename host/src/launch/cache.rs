@@ -55,7 +55,6 @@ impl Cache {
     fn lock(&self, name: &str) -> io::Result<File> {
         let mut builder = fs::DirBuilder::new();
         // The cache holds native code, which the host runs.
-        #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         builder.recursive(true).create(&self.folder)?;
         let file = File::create(self.folder.join(format!("{name}.lock")))?;

@@ -26,7 +26,6 @@ pub(crate) enum Traffic<'a> {
 pub(crate) fn wire_log(path: &Path) -> Result<Arc<dyn Tap>, Error> {
     let mut options = File::options();
     // Frames to a resolved worker hold the conversation.
-    #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let file = options.create(true).append(true).open(path).map_err(|error| {
         let message = format!(

@@ -42,6 +42,7 @@ pub(crate) enum Location {
     /// In a place that a driver makes.
     Place(Place),
     /// Here, since this process is the executor in such a place. Commands start with these variables.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     Inside(CommandVariables),
 }
 

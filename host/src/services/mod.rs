@@ -210,7 +210,8 @@ impl Services {
     /// The sandbox level for new work, or for a run that has had the level `earlier`.
     /// It is never weaker than that unless the operator demands it.
     pub(crate) async fn sandbox_level(&self, earlier: Option<SandboxLevel>) -> Result<SandboxLevel, Error> {
-        self.find_sandbox_level(earlier, true).await
+        // A level that the operator requires stops the start unless it works now.
+        self.find_sandbox_level(earlier, self.settings.sandbox_level.is_none()).await
     }
 
     /// The level for new work, without trusting what another process has found.

@@ -38,7 +38,7 @@ fn is_cheap_to_explain(root: &Value, value: &Value) -> bool {
         next += 1;
         for (keyword, held) in schema.as_object().into_iter().flatten() {
             let (schemas, values) = match keyword.as_str() {
-                "$ref" => match held.as_str().and_then(|to| root.pointer(to.strip_prefix('#')?)) {
+                "$ref" => match super::ref_target(held, root) {
                     Some(target) => (vec![target], vec![value]),
                     None => return false,
                 },

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use turnhost_contracts::{Error, ErrorCode, EventKind};
+use turnhost_contracts::{Error, ErrorCode};
 
 use crate::{
     http_client::{self, Address},
@@ -13,7 +12,13 @@ use crate::{
 
 pub(super) const SECRET_PREFIX: &str = "whsec_";
 const ALL_EVENTS: &str = "*";
-const LIVE_ONLY_EVENTS: [&str; 3] = ["model.delta", "model.reasoning", "tool.output"];
+/// The types of event that the journal gives, and that can therefore be delivered.
+const STORED_EVENTS: &str = "\
+    approval.decided approval.requested content.disclosed context.compacted context.limited context.masked \
+    context.omitted files.captured files.changed files.observed files.restored files.skipped input.delivered \
+    input.received message.added model.completed model.discarded model.requested model.retry network.decided \
+    program.refused program.requested run.cancelling run.resumed run.started run.stopped run.warning \
+    tool.completed tool.deferred tool.started worker.faulted";
 
 /// The tables by name.
 pub(crate) type Webhooks = BTreeMap<String, WebhookSettings>;
@@ -67,12 +72,24 @@ impl WebhookSettings {
     }
 }
 
-/// An event of a known type, given with no fields, is either parsed as that or refused for the fields.
 fn is_stored_event(name: &str) -> bool {
-    let parsed = serde_json::from_value(json!({ "type": name }));
-    !matches!(parsed, Ok(EventKind::Unknown)) && !LIVE_ONLY_EVENTS.contains(&name)
+    STORED_EVENTS.split(' ').any(|known| known == name)
 }
 
 pub(super) fn invalid(name: &str, problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorCode::InvalidSettings, format!("[webhooks.{name}]: {problem}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_type_of_event_can_be_named_unless_it_is_only_live() {
+        let declared = include_str!("../../../contracts/src/event.rs").split("rename = \"").skip(1);
+        let (stored, others): (Vec<_>, Vec<_>) =
+            declared.filter_map(|rest| rest.split('"').next()).partition(|name| is_stored_event(name));
+        assert_eq!(others, ["model.delta", "model.reasoning", "tool.output", "unknown"]);
+        assert_eq!(stored.len(), STORED_EVENTS.split(' ').count());
+    }
 }

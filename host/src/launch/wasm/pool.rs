@@ -96,9 +96,6 @@ fn on_demand() -> Config {
 fn config() -> Config {
     let mut config = Config::new();
     config.epoch_interruption(true).max_wasm_stack(STACK_BYTES_MAX);
-    if std::env::var_os("XINLINE").is_some() {
-        config.compiler_inlining(wasmtime::Inlining::Yes);
-    }
     config.wasm_multi_memory(false).wasm_memory64(false);
     // These tables serve only native debuggers, and would be checked and loaded at each start.
     config.generate_address_map(false).native_unwind_info(cfg!(windows));

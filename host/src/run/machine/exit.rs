@@ -102,7 +102,8 @@ impl Machine {
     pub(crate) fn can_be_handed_back(&self) -> bool {
         let Some(deadline) = self.hand_back_by else { return false };
         let is_calling = self.attempt.as_ref().is_some_and(|attempt| attempt.is_in_flight());
-        let is_worth_waiting = is_calling || self.ledger.run.batch.answer().is_some();
+        let is_worth_waiting =
+            is_calling || self.attempt.is_none() && self.ledger.run.batch.answer().is_some();
         let is_safe = !self.calls.any_running() && !self.owes_a_snapshot();
         self.halt.is_none() && is_safe && (deadline <= self.now || !is_worth_waiting)
     }

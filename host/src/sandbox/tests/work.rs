@@ -160,12 +160,11 @@ async fn commands_reach_the_proxy() {
 }
 
 #[tokio::test]
-async fn a_write_uses_a_draft_that_snapshots_omit_and_removes_abandoned_ones() {
+async fn a_write_uses_a_draft_that_snapshots_omit() {
     use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
     let scene = Scene::new(SandboxLevel::None);
-    scene.succeeds("echo longer > file; touch .turnhost-draft-new").await;
-    scene.succeeds("touch -d '11 minutes ago' .turnhost-draft-old").await;
+    scene.succeeds("echo longer > file").await;
     let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
     inotify::add_watch(&watch, scene.inside(""), WatchFlags::CREATE).unwrap();
 
@@ -176,6 +175,6 @@ async fn a_write_uses_a_draft_that_snapshots_omit_and_removes_abandoned_ones() {
     let length = rustix::io::read(&watch, &mut events[..]).unwrap();
     let created = String::from_utf8_lossy(&events[..length]);
     assert!(created.contains(".turnhost-draft-"), "{created:?}");
-    assert_eq!(scene.succeeds("ls -d .turnhost-*").await, ".turnhost-draft-new\n");
+    assert_eq!(scene.succeeds("ls -A").await, "file\n");
     assert_eq!(fs::read(scene.inside("file")).unwrap(), b"x");
 }

@@ -40,7 +40,7 @@ fn user_home(host: &Variables) -> Option<&Path> {
 }
 
 /// The paths that commands must be able to read. Some may not exist. This blocks.
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(super) fn readable(spec: &Spec) -> io::Result<Vec<PathBuf>> {
     let mut inspector = Inspector::new(spec);
     let programs = Programs::find(spec, &mut inspector)?;

@@ -10,11 +10,12 @@ use turnhost_protocols::mcp::{CallError, Tool};
 use super::{connection::ServerHandle, structured};
 use crate::{
     secret::Mask,
-    tool::{AnyTool, CallContext, Capture, ToolDefinition, ToolOutput, terminal::EscapeFilter},
+    tool::{
+        AnyTool, CallContext, Capture, TOOL_NAME_BYTES_MAX, ToolDefinition, ToolOutput,
+        terminal::EscapeFilter,
+    },
 };
 
-/// The longest name that every provider takes.
-const NAME_BYTES_MAX: usize = 64;
 const DESCRIPTION_BYTES_MAX: usize = 8 * 1024;
 /// A result's images together, in base64. Providers refuse a larger image.
 const IMAGES_BYTES_MAX: usize = 5_000_000;
@@ -99,11 +100,11 @@ impl AnyTool for McpTool {
 fn offered_name(server: &str, tool: &str) -> String {
     let real = format!("{server}__{tool}");
     let mut name = real.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    if name == real && name.len() <= NAME_BYTES_MAX {
+    if name == real && name.len() <= TOOL_NAME_BYTES_MAX {
         return name;
     }
     let suffix = format!("_{}", hex::encode(&Sha256::digest(&real)[..4]));
-    name.truncate(NAME_BYTES_MAX - suffix.len());
+    name.truncate(TOOL_NAME_BYTES_MAX - suffix.len());
     name + &suffix
 }
 

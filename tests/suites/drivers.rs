@@ -248,10 +248,11 @@ async fn an_embedders_tool_works_in_the_runs_place_and_in_a_test_with_no_host() 
 
 #[test]
 #[ignore = "needs strace in TEST_STRACE"]
-fn a_local_run_with_no_shell_starts_no_process_but_the_hosts_probe() {
+fn a_local_run_with_no_shell_starts_no_process_once_the_sandbox_has_been_probed() {
+    let cache = tempfile::tempdir().unwrap();
     let programs = |steps: &[Value]| {
         let script = steps.iter().map(|step| calls([step.clone()])).chain([say("Done.")]);
-        let world = World::new().script(script).env("TURNHOST_WORKER", "rust:none");
+        let world = World::new().script(script).env("TURNHOST_WORKER", "rust:none").env("TURNHOST_CACHE", cache.path());
         let mut strace = world.program(std::env::var("TEST_STRACE").expect("set TEST_STRACE"));
         strace.args(["-f", "-e", "trace=execve", "-o"]).arg(world.path("trace"));
         strace.args([env!("CARGO_BIN_EXE_turnhost"), "run", "--json", "--workspace", ".", "Go."]);
@@ -262,5 +263,6 @@ fn a_local_run_with_no_shell_starts_no_process_but_the_hosts_probe() {
         [write("a", "x"), call("read", json!({"path": "a"})), call("search", json!({"pattern": "x"}))];
     // The host, and the probe's supervisor and command.
     assert_eq!(programs(&files), 3);
-    assert!(programs(&[shell("true")]) > 3);
+    assert_eq!(programs(&files), 1);
+    assert!(programs(&[shell("true")]) > 1);
 }

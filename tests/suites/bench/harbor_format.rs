@@ -16,6 +16,7 @@ fn what_is_not_supported_is_an_error_for_that_task_by_name() {
         (environment("mcp_servers = [{name = 'a', url = 'b'}]"), "MCP servers"),
         (environment("network_mode = 'open'"), "unknown variant `open`"),
         (environment("network_mode = 'allowlist'\nallowed_hosts = ['192.0.2.0/24']"), "a range of addresses"),
+        (environment("network_mode = 'allowlist'\nallowed_hosts = ['localhost:5432']"), "has a port"),
         (environment("allowed_hosts = ['a.test']"), "needs network_mode"),
         (environment("workdir = 'app'"), "not an absolute path"),
         (environment("healthcheck = { command = 'true', interval_sec = nan }"), "times from 0 to a week"),

@@ -179,9 +179,13 @@ fn hosts(mode: NetworkMode, listed: &[String]) -> Result<Vec<String>, String> {
         if name.contains('/') {
             return Err(format!("it needs a range of addresses ({name:.80}), which is not supported"));
         }
-        if !is_address(name) {
-            patterns.extend([format!("{name}:80"), name.to_owned()]);
+        if is_address(name) {
+            continue;
         }
+        if name.contains(':') {
+            return Err(format!("the allowed host {name:.80?} has a port; give its name alone"));
+        }
+        patterns.extend([format!("{name}:80"), name.to_owned()]);
     }
     Ok(patterns)
 }

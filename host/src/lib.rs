@@ -37,6 +37,8 @@ mod export;
 mod facade;
 #[cfg(test)]
 mod fuzz;
+#[cfg(test)]
+mod fuzz_targets;
 mod http_client;
 mod inspect;
 mod jail;

@@ -4,6 +4,9 @@ mod acp;
 mod api;
 mod bench;
 mod cli;
+#[cfg(test)]
+#[expect(dead_code, reason = "the library uses the rest")]
+mod fuzz;
 mod parse;
 mod printable;
 mod questions;

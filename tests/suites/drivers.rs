@@ -252,7 +252,10 @@ fn a_local_run_with_no_shell_starts_no_process_once_the_sandbox_has_been_probed(
     let cache = tempfile::tempdir().unwrap();
     let programs = |steps: &[Value]| {
         let script = steps.iter().map(|step| calls([step.clone()])).chain([say("Done.")]);
-        let world = World::new().script(script).env("TURNHOST_WORKER", "rust:none").env("TURNHOST_CACHE", cache.path());
+        let world = World::new()
+            .script(script)
+            .env("TURNHOST_WORKER", "rust:none")
+            .env("TURNHOST_CACHE", cache.path());
         let mut strace = world.program(std::env::var("TEST_STRACE").expect("set TEST_STRACE"));
         strace.args(["-f", "-e", "trace=execve", "-o"]).arg(world.path("trace"));
         strace.args([env!("CARGO_BIN_EXE_turnhost"), "run", "--json", "--workspace", ".", "Go."]);

@@ -88,7 +88,7 @@ impl Judgement {
     }
 
     /// The last object that is a judgement, whatever prose or fences are around it.
-    fn find(reply: &str) -> Option<Self> {
+    pub(super) fn find(reply: &str) -> Option<Self> {
         let mut rest = reply;
         let mut last = None;
         for _ in 0..OBJECTS_TRIED_MAX {

@@ -3,6 +3,8 @@
 mod attempt;
 mod compare;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod grader;
 mod harbor;
 mod harness;

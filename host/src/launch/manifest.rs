@@ -128,7 +128,7 @@ impl Manifest {
             .map_err(|cause| format!("the worker's manifest {} is wrong: {cause}", path.display()))
     }
 
-    fn parse(path: &Path, bytes: &[u8]) -> Result<Self, String> {
+    pub(super) fn parse(path: &Path, bytes: &[u8]) -> Result<Self, String> {
         let (text, true) = text::decode(bytes) else { return Err("it is not UTF-8".into()) };
         let keys: ManifestFile = toml::from_str(&text).map_err(|error| {
             let before = error.span().map_or(0, |span| span.start);

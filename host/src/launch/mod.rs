@@ -6,6 +6,8 @@ mod cache;
 mod command;
 mod container;
 mod engines;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod inline;
 mod install;
 mod lane;

@@ -1,6 +1,12 @@
-//! Fuzzes the reading of arguments, of commands' output and of web pages.
+//! Fuzzes the reading of arguments, of commands' output, of web pages and of globs.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
+use turnhost_executor::{Access, FileRequest, Files, Query, Reach, lines};
 use url::Url;
 
 use super::{
@@ -73,4 +79,42 @@ fn pages(bytes: &[u8]) {
     let text = text.replace('\0', "");
     let quoted = page_text(&format!("<p>{}</p>", text.replace('&', "&amp;").replace('<', "&lt;")), &url);
     assert!(quoted.split_whitespace().eq(text.split_whitespace()), "{quoted}");
+}
+
+pub(crate) const GLOBS: Parser = Parser {
+    seeds: &[b"*.{rs,md} !b/**", b"./a/[id]/c.rs;/b/", br"**/@(a|b)\*.rs,../*", b"A.MD"],
+    check: globs,
+};
+
+struct OnlyWorkspace;
+
+impl Reach for OnlyWorkspace {
+    fn home(&self) -> Option<PathBuf> {
+        None
+    }
+
+    fn tmp(&self) -> Option<PathBuf> {
+        None
+    }
+
+    fn root(&self, _: &Path, _: Access) -> io::Result<Option<PathBuf>> {
+        Ok(None)
+    }
+}
+
+/// A glob selects only files of the folder that is searched.
+fn globs(bytes: &[u8]) {
+    const NAMES: [&str; 3] = ["a.md", "a/[id]/c.rs", "b/é d.rs"];
+    let folder = tempfile::tempdir().unwrap();
+    let workspace = folder.path().canonicalize().unwrap().join("work");
+    for path in NAMES.into_iter().chain(["../outside.rs"]).map(|name| workspace.join(name)) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "text").unwrap();
+    }
+    let glob = Some(String::from_utf8_lossy(bytes).into_owned());
+    let search = FileRequest::Search(Query { path: ".".into(), glob, limit: 9, ..Query::default() });
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    if let Ok((_, found)) = runtime.block_on(Files::new(workspace, OnlyWorkspace).serve(search, Vec::new())) {
+        assert!(lines(&found).all(|line| NAMES.map(str::as_bytes).contains(&line.prefix)));
+    }
 }

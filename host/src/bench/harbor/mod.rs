@@ -3,6 +3,8 @@
 mod compose;
 mod config;
 mod container;
+#[cfg(test)]
+pub(super) mod fuzz;
 mod healthcheck;
 mod image;
 mod reward;

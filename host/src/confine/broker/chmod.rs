@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, io, path::PathBuf};
 
-use libc::{AT_FDCWD, c_long};
+use libc::c_long;
 use rustix::{
     fs::{AtFlags, CWD, Gid, Mode, Timespec, Timestamps, Uid},
     io::Errno,
@@ -48,11 +48,11 @@ pub(super) fn perform(
         libc::SYS_utimensat if b == 0 => (caller.descriptor(a as i32)?, Change::Times(c)),
         libc::SYS_utimensat => (caller.path(a as i32, b, d as i32)?, Change::Times(c)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_chmod => (caller.path(AT_FDCWD, a, 0)?, Change::Mode(b)),
+        libc::SYS_chmod => (caller.path(libc::AT_FDCWD, a, 0)?, Change::Mode(b)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_chown => (caller.path(AT_FDCWD, a, 0)?, Change::Owner(b, c)),
+        libc::SYS_chown => (caller.path(libc::AT_FDCWD, a, 0)?, Change::Owner(b, c)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_lchown => (caller.path(AT_FDCWD, a, libc::AT_SYMLINK_NOFOLLOW)?, Change::Owner(b, c)),
+        libc::SYS_lchown => (caller.path(libc::AT_FDCWD, a, libc::AT_SYMLINK_NOFOLLOW)?, Change::Owner(b, c)),
         _ => return Err(Errno::NOSYS.into()),
     };
     let path = path_of(&file);

@@ -28,11 +28,13 @@ def median(costs):
 class Site(tempfile.TemporaryDirectory):
     """A new home and workspace, on the disk that holds the benchmark's tools."""
 
-    def __init__(self, url, lane=""):
+    def __init__(self, url, lane="", settings=""):
         super().__init__(dir=os.environ["SPEED_TOOLS"])
         self.home, self.workspace = Path(self.name, "home"), Path(self.name, "work")
         self.home.mkdir()
         self.workspace.mkdir()
+        if settings:
+            (self.home / "config.toml").write_text(settings)
         self.variables = {
             **{name: os.environ[name] for name in ("PATH", "HOME", "TURNHOST_CACHE")},
             "MODEL_URL": url,

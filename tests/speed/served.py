@@ -84,10 +84,10 @@ class Server:
         return memory, len(os.listdir(folder / "fd")), children + orphans
 
 
-def live(model, runs=2000, steps=40, delay_s=1):
+def live(model, runs=2000, steps=40, delay_s=1, settings=""):
     alone = per_step(model, {"peer": ("files", PI_DURABLE, ""), "own": ("files", RUN, "")})
     peer_ms, own_ms = alone["peer"][1], alone["own"][1]
-    with Site(model.url("files", steps, delay_s)) as site, Server(site, runs) as server:
+    with Site(model.url("files", steps, delay_s), settings=settings) as site, Server(site, runs) as server:
         idle, finished, submitted = server.holds()[0], model.finished, time.perf_counter()
         server.submit(runs)
         # The figures are from the time when all runs are live.
@@ -119,7 +119,8 @@ def live(model, runs=2000, steps=40, delay_s=1):
 
 
 def crowd(model):
-    live(model, runs=8000, steps=20, delay_s=5)
+    """With no `shell`, these runs fit a limit of 20,000 open files."""
+    live(model, runs=8000, steps=20, delay_s=5, settings='rules = [{ tool = "shell", action = "deny" }]')
 
 
 def parked(model, runs=100_000):

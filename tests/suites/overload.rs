@@ -92,14 +92,30 @@ fn only_a_run_that_is_driven_starts_its_mcp_servers() {
     world.cli(&["replay", text(&queued["run"])]).exits(0);
 }
 
+fn server_with_few_descriptors(world: &World) -> Server {
+    let mut command = world.program("sh");
+    let script = r#"ulimit -n 160 && exec "$0" serve --json --listen 127.0.0.1:0 --max-runs 300"#;
+    command.args(["-c", script, env!("CARGO_BIN_EXE_turnhost")]).env("TURNHOST_TOKEN", TOKEN);
+    Server::await_address(Live::start(command))
+}
+
+#[test]
+fn a_server_that_denies_the_shell_has_room_for_more_runs() {
+    let steps = [calls([write("f", "ok"), call("read", json!({ "path": "f" }))]), say("Done.")];
+    let world = World::new().script(steps).config("rules = [{ tool = 'shell', action = 'deny' }]");
+    let server = server_with_few_descriptors(&world);
+    let paths: Vec<_> = (0..24).map(|_| server.start(json!({}))).collect();
+    assert_has(&server.get("/metrics").text(200), "max 12\n");
+    for run in wait_for_status(&server, &paths, "completed") {
+        assert_eq!(world.journal(text(&run["run"])).statuses(), ["ok", "ok"]);
+    }
+}
+
 #[test]
 fn a_server_admits_only_the_runs_that_fit_its_limit_on_open_files() {
     let steps = [calls([shell("sleep 1; echo ok > f"), call("read", json!({ "path": "f" }))]), say("Done.")];
     let world = World::new().script(steps);
-    let mut command = world.program("sh");
-    let script = r#"ulimit -n 160 && exec "$0" serve --json --listen 127.0.0.1:0 --max-runs 300"#;
-    command.args(["-c", script, env!("CARGO_BIN_EXE_turnhost")]).env("TURNHOST_TOKEN", TOKEN);
-    let server = Server::await_address(Live::start(command));
+    let server = server_with_few_descriptors(&world);
     let paths: Vec<_> = (0..24).map(|_| server.start(json!({}))).collect();
     assert_has(&server.get("/metrics").text(200), "max 6\n");
     for run in wait_for_status(&server, &paths, "completed") {

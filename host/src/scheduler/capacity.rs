@@ -1,9 +1,12 @@
 //! How many live runs fit the process's limit on open files.
 
+use std::path::Path;
+
 use turnhost_contracts::Isolation;
 
 use crate::{
     launch::{self, Lane},
+    policy::Policy,
     services::Services,
 };
 
@@ -25,7 +28,7 @@ pub(super) fn runs_that_fit(services: &Services, lane: &Lane, max_runs: u32) -> 
     };
     let has_process = matches!(lane.isolation, Isolation::Process | Isolation::Container);
     let processes = services.settings.mcp.len() as u64 + u64::from(has_process);
-    let shell = if services.is_disabled("shell") { 0 } else { SHELL_DESCRIPTORS };
+    let shell = if runs_commands(services, lane) { SHELL_DESCRIPTORS } else { 0 };
     let home = if has_process && launch::is_path(&lane.worker) { HOME_DESCRIPTORS } else { 0 };
     let each = RUN_DESCRIPTORS + shell + processes * PROCESS_DESCRIPTORS + home;
     // A sixteenth is left for clients, and for what is open only for a moment.
@@ -39,4 +42,10 @@ pub(super) fn runs_that_fit(services: &Services, lane: &Lane, max_runs: u32) -> 
          queued; raise it to {needed} with `ulimit -n` or LimitNOFILE"
     );
     fitting as u32
+}
+
+/// An agent program is a command itself. No run can allow what the settings deny.
+fn runs_commands(services: &Services, lane: &Lane) -> bool {
+    let is_offered = Policy::of_operator(&services.settings.rules, Path::new("")).offers("shell");
+    lane.isolation == Isolation::Sandbox || is_offered && !services.is_disabled("shell")
 }

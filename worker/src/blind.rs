@@ -22,6 +22,8 @@ pub struct BlindLoop {
     context: Vec<Entry>,
     /// How much of `context` is the host's last list.
     sent: usize,
+    /// A note for the next model call. Until that is answered the host's context lacks it, so no summary can cover it.
+    note: Option<Entry>,
     /// Whether input waits for the next model call.
     unread: bool,
     saved: SavedState,
@@ -115,6 +117,7 @@ impl BlindLoop {
                 self.on_history_page(&messages, total, open_calls)
             }
             (Phase::Model, Answer::Model { delivered, message }) => {
+                self.context.extend(self.note.take());
                 self.extend(&delivered);
                 self.sent = self.context.len();
                 self.unread &= delivered.is_empty();
@@ -139,7 +142,7 @@ impl BlindLoop {
                 vec![self.call_model()]
             }
             (Phase::Notice, Answer::Author { message }) => {
-                self.extend(&[message]);
+                self.note = Some(Entry::from(&message));
                 vec![self.begin_step()]
             }
             (Phase::Summary { replaced }, Answer::Compact { summary }) => {
@@ -197,7 +200,7 @@ impl BlindLoop {
     }
 
     fn call_model(&mut self) -> WorkerFrame {
-        let append = self.context[self.sent..].iter().map(|entry| entry.handle).collect();
+        let append = self.context[self.sent..].iter().chain(&self.note).map(|entry| entry.handle).collect();
         WorkerFrame::Model { id: self.request(Phase::Model), keep: self.sent as u32, append }
     }
 

@@ -171,6 +171,21 @@ fn it_asks_once_for_a_check_when_the_model_stops_straight_after_a_failure() {
 }
 
 #[test]
+fn the_question_outlasts_a_compaction_that_it_causes() {
+    let provider = Provider::replying([
+        Reply::calls([shell("seq 1000; exit 1")]),
+        Reply::say("Fixed."),
+        Reply::error(400, "invalid_request_error", "prompt is too long"),
+        Reply::say("A command failed."),
+        Reply::say("It fails."),
+    ]);
+    let done = World::new().provider(&provider, Api::Chat).env("TURNHOST_WORKER", "lean").run(&[]).exits(0);
+    assert_eq!(text(&done.stopped()["reply"]), "It fails.");
+    assert!(provider.requests()[3].is_summary());
+    assert_eq!(provider.last().user_texts().iter().filter(|text| text.contains(VERIFY)).count(), 1);
+}
+
+#[test]
 fn it_takes_an_answer_after_a_success_or_a_denial_and_rust_takes_any() {
     let cases = [
         ("lean", vec![calls([shell("exit 1")]), calls([shell("true")])]),

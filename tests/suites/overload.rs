@@ -102,13 +102,19 @@ fn server_with_few_descriptors(world: &World) -> Server {
 #[test]
 fn a_server_that_denies_the_shell_has_room_for_more_runs() {
     let steps = [calls([write("f", "ok"), call("read", json!({ "path": "f" }))]), say("Done.")];
-    let world = World::new().script(steps).config("rules = [{ tool = 'shell', action = 'deny' }]");
+    let denial = "rules = [{ tool = 'shell', action = 'deny' }]";
+    let world = World::new().script(steps).config(denial);
     let server = server_with_few_descriptors(&world);
     let paths: Vec<_> = (0..24).map(|_| server.start(json!({}))).collect();
     assert_has(&server.get("/metrics").text(200), "max 12\n");
     for run in wait_for_status(&server, &paths, "completed") {
         assert_eq!(world.journal(text(&run["run"])).statuses(), ["ok", "ok"]);
     }
+
+    // Through a driver, the file tools need a process too.
+    let driver = "driver = 'own'\n[drivers.own]\nkind = 'command'\nprogram = ['/bin/true']";
+    let world = World::new().script([say("Done.")]).config(&format!("{denial}\n{driver}"));
+    assert_has(&server_with_few_descriptors(&world).get("/metrics").text(200), "max 6\n");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::{
     launch::{self, Lane},
     policy::Policy,
     services::Services,
+    tool::builtin,
 };
 
 /// The store, the runtime and the listener.
@@ -28,7 +29,7 @@ pub(super) fn runs_that_fit(services: &Services, lane: &Lane, max_runs: u32) -> 
     };
     let has_process = matches!(lane.isolation, Isolation::Process | Isolation::Container);
     let processes = services.settings.mcp.len() as u64 + u64::from(has_process);
-    let shell = if runs_commands(services, lane) { SHELL_DESCRIPTORS } else { 0 };
+    let shell = if holds_a_sandbox(services, lane) { SHELL_DESCRIPTORS } else { 0 };
     let home = if has_process && launch::is_path(&lane.worker) { HOME_DESCRIPTORS } else { 0 };
     let each = RUN_DESCRIPTORS + shell + processes * PROCESS_DESCRIPTORS + home;
     // A sixteenth is left for clients, and for what is open only for a moment.
@@ -44,8 +45,14 @@ pub(super) fn runs_that_fit(services: &Services, lane: &Lane, max_runs: u32) -> 
     fitting as u32
 }
 
-/// An agent program is a command itself. No run can allow what the settings deny.
-fn runs_commands(services: &Services, lane: &Lane) -> bool {
-    let is_offered = Policy::of_operator(&services.settings.rules, Path::new("")).offers("shell");
-    lane.isolation == Isolation::Sandbox || is_offered && !services.is_disabled("shell")
+/// Whether a run may hold a process for its sandbox. No run can allow what the settings deny.
+fn holds_a_sandbox(services: &Services, lane: &Lane) -> bool {
+    let settings = &services.settings;
+    let is_local = matches!(settings.drivers.choose(&settings.driver_choice), Ok(None));
+    let policy = Policy::of_operator(&settings.rules, Path::new(""));
+    // An embedder's tool may run commands too.
+    let runs_commands = |name: &str| name == "shell" || !builtin::NAMES.contains(&name);
+    !is_local
+        || lane.isolation == Isolation::Sandbox
+        || services.tools.specs().any(|tool| runs_commands(&tool.name) && policy.offers(&tool.name))
 }

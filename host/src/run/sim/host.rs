@@ -68,7 +68,9 @@ impl SimHost {
         let (mut ledger, chain) = world.disk.recover();
         let mut setup = ledger.run.setup.clone();
         setup.budget.steps += 1;
-        setup.budget.time_ms = setup.budget.time_ms.map(|time| (time * 2).min(1 << 40));
+        // The clock may have jumped to the budget's end, so the bound against overflow stays ahead of it.
+        let time_max = (world.now + 1).next_multiple_of(1 << 40);
+        setup.budget.time_ms = setup.budget.time_ms.map(|time| (time * 2).min(time_max));
         let window = setup.context_tokens;
         let may_read = setup.visibility == Visibility::Resolved;
         let pipe = setup.driver.as_ref().map(|_| Pipe::Untried);

@@ -15,7 +15,7 @@ const PINCHBENCH_TASKS: Parser = Parser {
     seeds: &[
         include_bytes!("tasks/easy/copy_file.md"),
         include_bytes!("tasks/easy/recall_word.md"),
-        b"---\ngrading_type: hybrid\ngrading_weights: {automated: 1}\nworkspace_files: [{source: a, dest: ../b}]\n---\n\
+        b"---\ngrading_type: hybrid\ngrading_weights: {automated: 1}\nworkspace_files: [{path: ../b, content: a}]\n---\n\
           ## Prompt\nGo\n## Grading Criteria\n- a\n## Automated Checks\n```py\npass\n```\n",
     ],
     check: pinchbench_tasks,

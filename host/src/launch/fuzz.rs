@@ -11,6 +11,7 @@ pub(crate) const MANIFESTS: Parser = Parser {
     seeds: &[
         b"command = ['a', 'b']\nreadable = ['..']\nimage = 'a.example/b:1'\nenv = { A = 'b' }\n",
         b"javascript = 'a.js'\nvisibility = 'resolved'\ngrants = ['prompts']\nmodels = ['a/b']\n",
+        b"wasm = 'a.wasm'\ngrants = ['prompts']\nmodels = ['a/b']\n",
         b"agent = ['a', '{prompt}']\n[check]\naction = '{command}'\ngives_up = true\n",
         b"\xef\xbb\xbfwasm = 'a.wasm'\r\n",
     ],

@@ -10,6 +10,7 @@ pub(in crate::bench) const TASKS: Parser = Parser {
     seeds: &[
         b"[environment]\ndocker_image = 'a'\nnetwork_mode = 'allowlist'\nallowed_hosts = ['a.example', '::1']\n\
           healthcheck = { command = 'true', retries = 2 }\n[agent]\nuser = 1\ntimeout_sec = 9.5\n\0# canary\n\nGo",
+        b"[environment]\ndocker_image = 'a'\nnetwork_mode = 'allowlist'\nallowed_hosts = ['127.0.0.1', 'localhost']\0Go",
         b"steps = []\n[environment]\ndocker_image = 'a'\nenv = { A = '${B:-c}' }\n\0Go\0\
           services:\n  main:\n    network_mode: none\n    build: { context: ., network: none }\n",
     ],

@@ -29,6 +29,7 @@ pub(crate) const FILES: Parser = Parser {
         br#"{"mcpServers": {"My files": {"command": "./a b", "args": ["--in=../c", 1], "env": {"A": "${B}"}}}}"#,
         br#"{"servers": {"3": {"type": "sse", "url": "http://a.example", "headers": {"A": "b"}, "timeout": 5e3}}}"#,
         br#"{"mcpServers": {"a": {"command": "${workspaceFolder}/a", "cwd": ".", "odd": 1}, "b": {"disabled": true}}}"#,
+        br#"{"mcpServers": {"a": {"command": "a"}, "b": 1}}"#,
     ],
     check: files,
 };

@@ -176,7 +176,6 @@ fn the_question_outlasts_a_compaction_that_it_causes() {
         Reply::calls([shell("seq 1000; exit 1")]),
         Reply::say("Fixed."),
         Reply::error(400, "invalid_request_error", "prompt is too long"),
-        Reply::say("A command failed."),
         Reply::say("It fails."),
     ]);
     let done = World::new().provider(&provider, Api::Chat).env("TURNHOST_WORKER", "lean").run(&[]).exits(0);

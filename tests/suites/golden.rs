@@ -223,10 +223,11 @@ fn labelled(world: &World, name: &str) -> Vec<Value> {
 }
 
 fn reads_every_record(world: &World) {
-    assert_has(&world.cli(&["doctor"]).exits(0).stdout, "7 runs");
-    let kinds: [(&str, &[&str]); 5] = [
+    assert_has(&world.cli(&["doctor"]).exits(0).stdout, "8 runs");
+    let kinds: [(&str, &[&str]); 6] = [
         ("loop", &["model.requested", "model.answered", "context.masked", "input.delivered"]),
         ("program", &["program.requested", "program.answered", "program.refused"]),
+        ("image", &["context.omitted"]),
         ("skipped", &["files.skipped"]),
         ("parked", &["files.captured", "files.changed", "files.observed"]),
         ("deferred", &["tool.deferred"]),

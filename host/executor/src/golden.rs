@@ -45,7 +45,6 @@ fn message<T: DeserializeOwned + Serialize>(json: &[u8]) -> T {
     message
 }
 
-/// A scan's form is also that in which a sandbox's private folder keeps the state of its copy.
 fn listing_keeps_its_bytes(step: &TreeRequest, bytes: &[u8]) {
     let mut encoded = Vec::new();
     match step {

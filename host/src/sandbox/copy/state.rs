@@ -1,4 +1,6 @@
 //! What a sandbox's private folder remembers of its copy.
+//!
+//! These files have the version of the store, through which alone they are found. A new form needs a new store version.
 
 use std::{
     fs, io,
@@ -110,5 +112,29 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_golden_state_keeps_its_meaning_and_its_bytes() {
+        let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden/copy-2");
+        let id = fs::read_to_string(golden.join("copy-id")).unwrap().parse().unwrap();
+        let (base, bundles) = (load_base(&golden).unwrap(), load_bundles(&golden).unwrap());
+        assert!(is_pending(&golden) && has_base_for(&golden, id) && describes_another(&golden, !id));
+        assert_eq!((base.0.len(), bundles.len(), &*bundles[0].git_folder), (11, 1, ".git"));
+
+        let private = tempfile::tempdir().unwrap();
+        let private = private.path();
+        adopt(private, id).unwrap();
+        set_pending(private).unwrap();
+        save_base(private, &base).unwrap();
+        save_bundles(private, &bundles).unwrap();
+        for entry in fs::read_dir(&golden).unwrap().map(Result::unwrap) {
+            assert_eq!(fs::read(private.join(entry.file_name())).unwrap(), fs::read(entry.path()).unwrap());
+        }
     }
 }

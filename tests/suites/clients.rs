@@ -22,7 +22,7 @@ fn read(path: &str) -> String {
     fs::read_to_string(repository().join(path)).unwrap()
 }
 
-fn sdk_python(world: &World) -> Command {
+pub fn sdk_python(world: &World) -> Command {
     let mut python = world.program(std::env::var("TEST_SDK_PYTHON").expect("tests/run sets TEST_SDK_PYTHON"));
     python.env("PYTHONPATH", repository().join("sdk/python/src"));
     python

@@ -5,6 +5,7 @@ use std::{fs, time::SystemTime};
 use serde_json::{Value, json};
 use turnhost_checkpoints::{guard, unguard};
 
+use super::clients::sdk_python;
 use crate::support::{postgres::Postgres, *};
 
 fn sample(name: &str) -> String {
@@ -368,4 +369,18 @@ fn kept_results_of_a_benchmark_can_be_compared() {
     let tasks =
         ["copy_file", "create_file"].map(|task| json!({ "task": task, "baseline": 1.0, "score": 1.0 }));
     assert_eq!((&compared["comparable"], &compared["pairs"][0]["tasks"]), (&json!(true), &json!(tasks)));
+}
+
+#[test]
+#[ignore = "needs TEST_SDK_PYTHON, which tests/run sets"]
+fn the_kept_settings_of_a_virtual_machine_still_give_its_command() {
+    let world = World::new();
+    let mut python = sdk_python(&world);
+    python.current_dir(repository().join("tests/golden/machine-1"));
+    python.args(["-c", "from turnhost.drivers._machine import Settings; print(*Settings.load().command())"]);
+    let command = Live::start(python).finish().exits(0).stdout;
+    for part in ["-accel tcg", "-smp 1 -m 1024", "-kernel /guest/kernel -initrd /guest/initrd", "format=raw"]
+    {
+        assert_has(&command, part);
+    }
 }

@@ -224,3 +224,14 @@ fn lock(file: &Path) -> io::Result<File> {
     let file = File::options().create(true).append(true).open(file)?;
     file.lock().map(|()| file)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_golden_label_of_a_workspace_gives_its_copy() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden/sandbox-2/workspace");
+        assert_eq!(read_copy(&folder), 524_336_672_419_645_434);
+    }
+}

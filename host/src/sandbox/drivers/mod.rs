@@ -4,6 +4,8 @@ mod bundle;
 mod command;
 mod container;
 mod disposable;
+#[cfg(test)]
+mod golden;
 mod images;
 mod kubernetes;
 mod limits;

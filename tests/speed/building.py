@@ -23,7 +23,8 @@ COMMAND = [
 
 def first_command(revision):
     """Its CPU time in seconds, with the crates downloaded and nothing else."""
-    with tempfile.TemporaryDirectory(dir=os.environ["SPEED_TOOLS"]) as folder:
+    # Beneath this repository, the release would get today's .cargo/config.toml.
+    with tempfile.TemporaryDirectory() as folder:
         clone, log = Path(folder, "clone"), Path(folder, "log")
         subprocess.run(["git", "clone", "--quiet", "--no-checkout", ".", clone], check=True)
         subprocess.run(["git", "checkout", "--quiet", revision], cwd=clone, check=True)

@@ -1,7 +1,7 @@
 //! A real model behind a real server. It is tiny, so this proves the protocols and nothing about quality.
 //!
-//! Its prompt has the date and a random path, and these sway whether it stops or calls a tool once more. So each run has
-//! a budget of steps, and may end by spending it.
+//! Its prompt can have the date and a random path, which may sway whether it stops or calls a tool once more. So each run
+//! has a budget of steps, and may end by spending it.
 
 use std::{
     fs,

@@ -22,7 +22,10 @@ impl Tool for Lookup {
 
 /// The outcome of a run whose only tool has `schema`.
 pub async fn run_with_tool(world: World, schema: &Value) -> Outcome {
-    let host = world.host().without_built_in_tools().tool(Lookup(schema.clone())).build().unwrap();
+    // A builder reads no file.
+    let config = std::fs::read_to_string(world.home().join("config.toml")).unwrap_or_default();
+    let host =
+        world.host().config(config).without_built_in_tools().tool(Lookup(schema.clone())).build().unwrap();
     host.start("Find Ada.").await.unwrap().wait().await.unwrap()
 }
 

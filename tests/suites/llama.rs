@@ -1,7 +1,4 @@
 //! A real model behind a real server. It is tiny, so this proves the protocols and nothing about quality.
-//!
-//! Its prompt can have the date and a random path, which may sway whether it stops or calls a tool once more. So each run
-//! has a budget of steps, and may end by spending it.
 
 use std::{
     fs,
@@ -12,7 +9,6 @@ use std::{
 
 use serde_json::json;
 use tempfile::NamedTempFile;
-use turnhost::ErrorCode;
 
 use super::models::run_with_tool;
 use crate::support::{provider::Api, *};
@@ -82,9 +78,7 @@ fn a_real_model_leaves_a_file_over_each_api_on_both_loops() {
             (server.world(api), ["rust", "process"]),
         ];
         for (world, lane) in lanes {
-            let ran = world.cli(&["run", "--json", "--workspace", ".", "--max-steps", "2", prompt]);
-            let error = ran.stopped()["error"].take();
-            assert!(error.is_null() || error["code"] == "budget_spent", "{}", ran.stdout);
+            let ran = world.cli(&["run", "--json", "--workspace", ".", "--max-steps", "4", prompt]).exits(0);
             let (started, steps) = (&ran.all("run.started")[0], ran.all("model.completed"));
             assert_eq!([text(&started["worker"]), text(&started["isolation"])], lane);
             assert_eq!(steps[0]["calls"][0]["arguments"], json!({ "command": "touch proof.txt" }));
@@ -111,8 +105,7 @@ async fn a_real_servers_refusals_of_an_image_and_a_schema_are_understood() {
 
     // It makes a grammar of each schema, and cannot for a pattern that has no anchors.
     let schema = json!({ "type": "object", "properties": { "name": { "type": "string", "pattern": "a+" } } });
+    // So small a model may go on calling the tool for ever.
     let outcome = run_with_tool(world.env("TURNHOST_MAX_STEPS", "1"), &schema).await;
-    // Either of these shows that the server took the request, and the model answered.
-    let models_own = [ErrorCode::BudgetSpent, ErrorCode::EmptyReply];
-    assert_eq!(outcome.error.filter(|error| !models_own.contains(&error.code)), None);
+    assert_eq!((outcome.steps, outcome.error), (1, None));
 }
